@@ -1,0 +1,3 @@
+"""Supporting code for benchmark.py."""
+
+__version__ = "0.1.0"

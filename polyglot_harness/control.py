@@ -1,0 +1,80 @@
+"""What the threads of one invocation share: the stop signal, the slots and the budget."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from polyglot_harness.errors import Interrupted, RunStopped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """None of these changes a score."""
+
+    threads: int = 1
+    test_slots: int = 1
+    max_cost: float | None = None
+    outage_limit: float = 3600.0  # seconds for which a provider's general outage is waited out
+
+
+class Control:
+    """A stop lets paid calls and tests that are under way finish. An interrupt abandons them."""
+
+    def __init__(self, limits: Limits | None = None, notify: Callable[[str], None] = lambda line: None) -> None:
+        self.limits = limits or Limits()
+        self.notify = notify  # shows one line to the user
+        self.reason: RunStopped | None = None
+        self.spent = 0.0
+        self.interrupted = threading.Event()
+        self._stopped = threading.Event()
+        self._lock = threading.Lock()
+        self._model_slots = threading.Semaphore(self.limits.threads)
+        self._test_slots = threading.Semaphore(self.limits.test_slots)
+
+    def stop(self, reason: RunStopped) -> None:
+        with self._lock:
+            self.reason = self.reason or reason
+        self._stopped.set()
+
+    def interrupt(self) -> None:
+        self.reason = Interrupted("Interrupted.")
+        self._stopped.set()
+        self.interrupted.set()
+
+    def raise_if_stopped(self) -> None:
+        if self.reason:
+            raise type(self.reason)(*self.reason.args)
+
+    def raise_if_interrupted(self) -> None:
+        if self.interrupted.is_set():
+            self.raise_if_stopped()
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, unless the run stops first."""
+        self._stopped.wait(seconds)
+        self.raise_if_stopped()
+
+    def charge(self, cost: float) -> None:
+        with self._lock:
+            self.spent += cost
+
+    def permit_call(self) -> None:
+        """Raise unless a paid call may start."""
+        limit = self.limits.max_cost
+        if limit is not None and self.spent >= limit:
+            self.stop(RunStopped(f"Spent ${self.spent:.4f}, which reaches --max-cost {limit:g}."))
+        self.raise_if_stopped()
+
+    @contextmanager
+    def model_slot(self) -> Iterator[None]:
+        """Hold this around each paid call."""
+        with self._model_slots:
+            self.permit_call()
+            yield
+
+    @contextmanager
+    def test_slot(self) -> Iterator[None]:
+        with self._test_slots:
+            self.raise_if_interrupted()
+            yield

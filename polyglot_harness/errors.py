@@ -1,0 +1,36 @@
+"""Failures that are not the model's. None of them is ever scored."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HarnessError(Exception):
+    """A failure whose message is one line, fit to show to the user."""
+
+    exit_status = 1
+
+
+class BadInput(HarnessError):
+    """A wrong option or file, found before any money is spent."""
+
+    exit_status = 2
+
+
+class ExerciseError(HarnessError):
+    """One exercise cannot be scored. It is saved as errored, the run goes on, and --cont does it again."""
+
+
+class RunStopped(HarnessError):
+    """No exercise can go on. Those under way stay unfinished, for --cont."""
+
+
+class Interrupted(RunStopped):
+    """The user pressed Ctrl-C."""
+
+    exit_status = 130
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error, or nothing when no choice is near."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

@@ -1,0 +1,52 @@
+"""Prepared files, built once and kept between runs."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from polyglot_harness.errors import RunStopped
+
+
+def cache_dir() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "polyglot-harness"
+    return Path(os.environ.get("POLYGLOT_CACHE_DIR") or default).resolve()
+
+
+def cached(name: str, key: object, build: Callable[[Path], None]) -> Path:
+    """The directory that `build` filled for this key, whose repr must hold all that the contents depend on."""
+    directory = cache_dir() / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
+    # Built in place, because compilers record paths; so a marker says when it is whole.
+    ready = directory / ".ready"
+    if ready.exists():
+        return directory
+    directory.parent.mkdir(parents=True, exist_ok=True)
+    with directory.with_name(f"{directory.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not ready.exists():
+            shutil.rmtree(directory, ignore_errors=True)
+            directory.mkdir()
+            build(directory)
+            ready.touch()
+    return directory
+
+
+def require_program(name: str, install: str) -> Path:
+    path = shutil.which(name)
+    if path is None:
+        raise RunStopped(f"{name} is not installed. Install it with: {install}")
+    return Path(path)
+
+
+def run_tool(argv: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+    """Run a step of preparation, which involves no model's code, and return its stdout."""
+    done = subprocess.run(
+        argv, cwd=cwd, env={**os.environ, **(env or {})}, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if done.returncode:
+        said = " ".join((done.stderr or done.stdout).split())
+        raise RunStopped(f"Preparation failed in {Path(argv[0]).name}: {said[:600]}")
+    return done.stdout

@@ -1,0 +1,72 @@
+"""What a language must provide."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from polyglot_harness.control import Control
+from polyglot_harness.exercise import Exercise
+from polyglot_harness.sandbox import Command, Completed, Sandbox
+
+Kit = TypeVar("Kit")
+"""A language's own record of what it prepared: paths, flags, expected tests."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What to prepare for."""
+
+    exercise: Exercise
+    all_tests: bool
+    reference: bool  # only the reference solution may bring dependencies of its own
+
+
+@dataclass
+class Trial:
+    """One judging, in a fresh copy of the exercise. All its commands share one time limit."""
+
+    needs: Needs
+    scratch: Path
+    work: Path  # the copy, inside scratch and named after the exercise
+    seconds_left: float
+    sandbox: Sandbox
+    control: Control
+    commands: list[Completed] = field(default_factory=list)
+
+    def run(
+        self, argv: Sequence[str | Path], *, env: Mapping[str, str] | None = None, readable: Sequence[Path] = ()
+    ) -> Completed:
+        command = Command(
+            argv=[str(word) for word in argv],
+            scratch=self.scratch,
+            cwd=self.work,
+            timeout=max(self.seconds_left, 0),
+            env=env or {},
+            readable=readable,
+        )
+        completed = self.sandbox.run(command, self.control)
+        self.seconds_left -= completed.seconds
+        self.commands.append(completed)
+        return completed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What the test runner said. A pass needs every expected test to pass, and every command to exit with 0."""
+
+    output: str
+    compiled: bool = True
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0  # by the pristine tests' own choice
+    complete: bool = False  # the runner reached its end, and every test that the pristine files declare has run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toolchain(Generic[Kit]):
+    language: str
+    version: Callable[[], str]  # raises RunStopped, with the command that installs it, when a program is missing
+    prepare: Callable[[Needs], Kit]  # the only step that may use the network; quick when all is cached
+    test: Callable[[Trial, Kit], Report]
+    clean: Callable[[str], str]  # drops what differs between identical runs

@@ -1,0 +1,71 @@
+"""One exercise's history and tallies, kept as things happen so that an error loses neither."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from polyglot_harness.credentials import mask
+from polyglot_harness.records import Usage
+
+HISTORY = ".aider.chat.history.md"
+EVENTS = ".aider.events.jsonl"
+
+
+class Kind(StrEnum):
+    """The value is the heading in the history."""
+
+    SYSTEM = "System prompt"
+    MESSAGE = "Message"
+    REASONING = "Reasoning"
+    REPLY = "Reply"
+    AGENT = "Agent output"
+    EDIT = "Edit"
+    TESTS = "Tests"
+    NOTE = "Note"
+
+
+@dataclass(frozen=True)
+class Event:
+    try_number: int
+    kind: Kind
+    text: str
+
+
+class Logbook:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.usage = Usage()
+        self.details: dict[str, Any] = {}  # becomes Result.details
+        self._try_number = 0
+        for name in (HISTORY, EVENTS):
+            (folder / name).write_bytes(b"")
+
+    def count(self, usage: Usage) -> None:
+        self.usage += usage
+
+    def begin_try(self) -> None:
+        self._try_number += 1
+        self._append(HISTORY, f"# Try {self._try_number}\n\n".encode())
+
+    def add(self, kind: Kind, text: str) -> None:
+        text = mask(text).encode(errors="replace").decode()
+        # Fenced, so that a Markdown viewer shows a model's markup as text.
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+        syntax = "diff" if kind is Kind.EDIT else "text"
+        self._append(HISTORY, f"## {kind}\n\n{fence}{syntax}\n{text.rstrip()}\n{fence}\n\n".encode())
+        self._append(EVENTS, msgspec.json.encode(Event(self._try_number, kind, text)) + b"\n")
+
+    def _append(self, name: str, data: bytes) -> None:
+        with (self.folder / name).open("ab") as file:
+            file.write(data)
+
+
+def read_events(folder: Path) -> list[Event]:
+    """Empty for a run by the original, which has only the Markdown history."""
+    path = folder / EVENTS
+    complete_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [msgspec.json.decode(line, type=Event) for line in complete_lines]

@@ -1,0 +1,144 @@
+"""What happened in an exercise, and its form in .aider.results.json."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import Any, Self
+
+import msgspec
+
+FORMAT_VERSION = 1
+
+Files = Mapping[str, str]
+"""File contents by path, relative to the exercise."""
+
+
+class Failure(StrEnum):
+    """Why a try failed. The first three come from the solver, the rest from the judge."""
+
+    NO_EDIT = "no_edit"
+    MALFORMED = "malformed"
+    CONTEXT_EXHAUSTED = "context_exhausted"
+    DID_NOT_COMPILE = "did_not_compile"
+    TESTS_FAILED = "tests_failed"
+    TIMED_OUT = "timed_out"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What a solver spent and how it behaved. Every field adds up, and is a key of the result file."""
+
+    cost: float = 0.0
+    unpriced_calls: int = 0  # calls whose cost is unknown, so missing from `cost`
+    discarded_cost: float = 0.0  # paid before an interruption, for replies that could not be used again
+    prompt_tokens: int = 0  # includes cached_tokens
+    cached_tokens: int = 0
+    completion_tokens: int = 0  # includes reasoning_tokens
+    reasoning_tokens: int = 0
+    duration: float = 0.0  # seconds in the solver, less queue_seconds
+    model_seconds: float = 0.0  # in calls that were answered
+    retry_seconds: float = 0.0  # in failed calls and the waits after them
+    queue_seconds: float = 0.0  # waiting for one of the --threads
+    provider_errors: int = 0
+    num_error_outputs: int = 0
+    num_user_asks: int = 0
+    num_exhausted_context_windows: int = 0
+    num_malformed_responses: int = 0
+    lazy_comments: int = 0
+    replay_mismatches: int = 0
+    chat_hashes: tuple[tuple[str, str], ...] = ()
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self)})
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a solver made of one message."""
+
+    files: Files
+    failure: Failure | None = None  # set when its last reply was malformed or cut off
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """What the judge made of one set of files."""
+
+    failure: Failure | None
+    output: str = ""  # cleaned and cut, as the model reads it
+    tests_passed: int = 0
+    tests_failed: int = 0
+    tests_skipped: int = 0
+    seconds: float = 0.0
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One try."""
+
+    passed: bool
+    failure: Failure | None = None
+    edited: bool = True
+    tests_passed: int = 0
+    tests_failed: int = 0
+    tests_skipped: int = 0
+    test_seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One exercise. The names are the original's keys, and the defaults fill in what its files lack."""
+
+    language: str
+    testcase: str
+    format_version: int = 0  # 0 marks a file written by the original
+    testdir: str = ""
+    model: str | None = None
+    edit_format: str | None = None
+    editor_model: str | None = None
+    editor_edit_format: str | None = None
+    reasoning_effort: str | None = None
+    thinking_tokens: int | str | None = None
+    commit_hash: str | None = None
+    tests_outcomes: tuple[bool, ...] = ()
+    tries: tuple[Attempt, ...] = ()
+    test_seconds: float = 0.0
+    test_timeouts: int = 0
+    syntax_errors: int = 0
+    indentation_errors: int = 0
+    details: dict[str, Any] = field(default_factory=dict)  # the solver's own facts, such as the parameters sent
+    exception: str | None = None
+    usage: Usage = Usage()
+
+    @property
+    def id(self) -> str:
+        return f"{self.language}/{self.testcase}"
+
+    @property
+    def errored(self) -> bool:
+        return self.exception is not None
+
+    @property
+    def passed(self) -> bool:
+        return any(self.tests_outcomes)
+
+    def passed_within(self, tries: int) -> bool:
+        return any(self.tests_outcomes[:tries])
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = msgspec.to_builtins(self)
+        # Scripts written for the original test for the presence of these keys.
+        for key in ("exception", "editor_model", "editor_edit_format"):
+            if data[key] is None:
+                del data[key]
+        usage = data.pop("usage")
+        return {**data, **usage}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any], exercise_id: str) -> Self:
+        language, name = exercise_id.split("/")
+        return msgspec.convert({**data, "language": language, "testcase": name, "usage": data}, cls)

@@ -1,0 +1,1 @@
+"""What runs are turned into: records, comparisons, pages and progress."""

@@ -1,0 +1,25 @@
+"""One command to run in isolation, and how it ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    argv: Sequence[str]
+    scratch: Path  # from Sandbox.scratch(): the only place it can write, and the parent of its HOME and TMPDIR
+    cwd: Path  # inside scratch
+    timeout: float
+    env: Mapping[str, str] = field(default_factory=dict)  # added to a minimal PATH, HOME, TMPDIR and LANG
+    readable: Sequence[Path] = ()  # toolchains and caches beyond the system's directories, at their own paths
+    network: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Completed:
+    status: int  # 128 + N after signal N
+    output: str  # stdout and stderr together; past the cap, the start and the end
+    seconds: float
+    timed_out: bool = False
+    exceeded: str | None = None  # the cap for which it was ended, such as "memory"

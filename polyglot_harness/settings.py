@@ -1,0 +1,83 @@
+"""All that can change a score."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+from polyglot_harness.model_settings import REFERENCE, ModelSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeSettings:
+    all_tests: bool = False
+    test_timeout: float = 180.0
+    test_commands: dict[str, str] = field(default_factory=dict)  # shell commands by language
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Holds no credential. A field with compare=False cannot change a score, so --cont may change it."""
+
+    model: ModelSettings | None = None
+    edit_format: str = "whole"
+    editor: ModelSettings | None = None
+    editor_edit_format: str | None = None
+    agent: str | None = None  # a shell command, or "aider"
+    agent_timeout: float = 1800.0
+    aider_path: str | None = None
+    custom_solver: str | None = None  # the name of a solver given through the Python API
+    replay: str | None = None  # the path of the run whose replies are used
+    tries: int = 2
+    lint: bool = True
+    solve: bool = True
+    test: bool = True
+    judge: JudgeSettings = field(default_factory=JudgeSettings)
+    prompts: dict[str, str] = field(default_factory=dict)
+    commit_hash: str | None = field(default=None, compare=False)
+
+    @property
+    def solver_name(self) -> str:
+        """What results give as their `model`."""
+        if not self.solve:
+            return "none"
+        return self.custom_solver or (self.model.name if self.model else "agent")
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether every edit is the exercise's own reference solution."""
+        models = [model.name for model in (self.model, self.editor) if model]
+        return self.solve and set(models) == {REFERENCE} and not (self.agent or self.custom_solver or self.replay)
+
+    @property
+    def runs_untrusted_code(self) -> bool:
+        return self.solve and not self.is_reference
+
+    @property
+    def fingerprint(self) -> str:
+        return _digest(_scored(self))
+
+    @property
+    def prompts_digest(self) -> str:
+        return _digest(self.prompts)
+
+    def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
+        """Both values of each scored setting that differs, by dotted name: `model.temperature`, `prompts.NAME`."""
+        ours, theirs = _scored(self), _scored(other)
+        pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _scored(value: Any, name: str = "") -> dict[str, Any]:
+    if is_dataclass(value):
+        value = {f.name: getattr(value, f.name) for f in fields(value) if f.compare}
+    if not isinstance(value, dict):
+        return {name: value}
+    flat: dict[str, Any] = {}
+    for key, item in value.items():
+        flat |= _scored(item, f"{name}.{key}" if name else key)
+    return flat
+
+
+def _digest(data: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]

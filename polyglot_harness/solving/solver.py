@@ -1,0 +1,47 @@
+"""The seams of solving: a solver, and a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from polyglot_harness.control import Control
+from polyglot_harness.exercise import Exercise
+from polyglot_harness.logbook import Logbook
+from polyglot_harness.records import Files, Turn
+from polyglot_harness.sandbox import Sandbox
+from polyglot_harness.settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a solver is made from. It lives for one exercise."""
+
+    exercise: Exercise
+    settings: Settings
+    log: Logbook
+    control: Control
+    sandbox: Sandbox
+
+
+class Solver(Protocol):
+    def solve(self, message: str, files: Files) -> Turn:
+        """Make one try. Usage goes to the job's logbook as it happens."""
+
+
+SolverFactory = Callable[[Job], Solver]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    reasoning: str = ""  # where the provider gives it apart from the text
+    exhausted: bool = False  # the request overflowed the context, or the reply was cut at the token limit
+
+
+Model = Callable[[Sequence[Message]], Reply]

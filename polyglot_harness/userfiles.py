@@ -1,0 +1,25 @@
+"""Read a text file that a user wrote."""
+
+from pathlib import Path
+
+from polyglot_harness.errors import BadInput, did_you_mean
+
+MAX_FILE_BYTES = 5_000_000
+
+
+def read_text(path: Path) -> str:
+    """The file's text, with no BOM and with Unix line ends."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise BadInput(f"{path} does not exist.{did_you_mean(path.name, _names_in(path.parent))}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _names_in(directory: Path) -> list[str]:
+    return [path.name for path in directory.glob("*")]
