@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
+
+from polyglot_harness.credentials import is_secret_name
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_real_keys(monkeypatch):
+    for name in list(os.environ):
+        if is_secret_name(name) or name.endswith(("_API_BASE", "_BASE_URL")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def benchmark_dir(tmp_path, monkeypatch):
+    directory = tmp_path / "benchmarks"
+    monkeypatch.setenv("AIDER_BENCHMARK_DIR", str(directory))
+    # The tests' own replies are safe to run, so they also run on machines with no sandbox.
+    monkeypatch.setenv("AIDER_DOCKER", "1")
+    monkeypatch.chdir(tmp_path)  # away from the developer's .env
+    return directory
+
+
+@pytest.fixture
+def cli(benchmark_dir):
+    import benchmark
+
+    return lambda *args: CliRunner().invoke(benchmark.app, [str(arg) for arg in args], catch_exceptions=False)
+
+
+@pytest.fixture
+def real_set():
+    if not os.environ.get("POLYGLOT_REAL_SET"):
+        pytest.skip("set POLYGLOT_REAL_SET to a clone of the exercise set")
+    return Path(os.environ["POLYGLOT_REAL_SET"]).resolve()
