@@ -1,0 +1,5 @@
+class Leap {
+    boolean isLeapYear(int year) {
+        return year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+    }
+}

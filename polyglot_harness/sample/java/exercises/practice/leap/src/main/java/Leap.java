@@ -1,0 +1,5 @@
+class Leap {
+    boolean isLeapYear(int year) {
+        throw new UnsupportedOperationException("Not written yet.");
+    }
+}

@@ -1,0 +1,1 @@
+module.exports = { presets: ['@exercism/babel-preset-javascript'] };

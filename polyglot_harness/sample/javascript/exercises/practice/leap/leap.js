@@ -1,0 +1,3 @@
+export const isLeap = (year) => {
+  throw new Error('Not written yet.');
+};
