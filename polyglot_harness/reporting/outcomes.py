@@ -1,0 +1,104 @@
+"""What every report needs to know about a run, whether ours or the original's."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import replace
+
+from polyglot_harness.errors import BadInput
+from polyglot_harness.records import Failure, Result
+from polyglot_harness.reporting.text import printable, warn
+from polyglot_harness.rundir import Run
+
+Languages = AbstractSet[str] | None
+
+ERRORED = "errored"
+UNFINISHED = "unfinished"
+NOT_TESTED = "not_tested"
+NOT_RECORDED = "not_recorded"
+_ORIGINAL_DEFAULT_TRIES = 2
+_DATE_PREFIX = re.compile(r"^\d{4}(-\d\d){5}--(?=.)")
+
+
+def language_of(exercise_id: str) -> str:
+    return exercise_id.partition("/")[0]
+
+
+def narrow(run: Run, languages: Languages) -> Run:
+    """The run as if it had held only these languages."""
+    if not languages:
+        return run
+    kept = tuple(id for id in run.selection if language_of(id) in languages)
+    manifest = run.manifest and replace(
+        run.manifest, set_sizes={name: size for name, size in run.manifest.set_sizes.items() if name in languages}
+    )
+    results = {id: run.results[id] for id in kept if id in run.results}
+    return Run(run.path, manifest, kept, results, tuple(id for id in run.damaged if language_of(id) in languages))
+
+
+def check_languages(runs: Sequence[Run], languages: Languages) -> None:
+    present = {language_of(id) for run in runs for id in run.selection}
+    if absent := sorted((languages or set()) - present):
+        message = f"No exercise is in {' or '.join(absent)}. The languages here are {', '.join(sorted(present))}."
+        if len(absent) == len(languages or ()):
+            raise BadInput(printable(message))
+        warn(message)
+
+
+def tries_of(run: Run) -> int:
+    if run.manifest:
+        return run.manifest.settings.tries
+    # The original does not record --tries, but an exercise that failed used them all.
+    scored = [result for result in run.results.values() if is_scored(result)]
+    longest = max((len(result.tests_outcomes) for result in scored), default=0)
+    return max(longest, _ORIGINAL_DEFAULT_TRIES) if all(result.passed for result in scored) else longest
+
+
+def is_scored(result: Result) -> bool:
+    return not result.errored and bool(result.tests_outcomes)
+
+
+def passed_within(result: Result, tries: int) -> bool:
+    return not result.errored and result.passed_within(tries)
+
+
+def why_unscored(result: Result | None) -> str | None:
+    if result is None:
+        return UNFINISHED
+    if result.errored:
+        return ERRORED
+    return None if result.tests_outcomes else NOT_TESTED
+
+
+def failure_reason(result: Result, tries: int) -> str:
+    """Why an exercise had not passed after this many tries."""
+    if unscored := why_unscored(result):
+        return unscored
+    if attempts := result.tries[:tries]:
+        return str(attempts[-1].failure or NOT_RECORDED)
+    # The original keeps only totals, which tell the reason in this one case.
+    return str(Failure.TIMED_OUT) if result.test_timeouts >= len(result.tests_outcomes) else NOT_RECORDED
+
+
+def group_repeats(runs: Sequence[Run]) -> list[list[Run]]:
+    """Runs that are repeats of one setting, in order of first mention. A copy of a run is no repeat of it."""
+    groups: dict[object, dict[int, Run]] = {}
+    for run in runs:
+        repeat = run.manifest.repeat if run.manifest else 1
+        key: object = (run.manifest.experiment, run.manifest.cell) if run.manifest else run.path
+        if groups.get(key, {}).get(repeat, run).path != run.path:
+            key = run.path
+        groups.setdefault(key, {})[repeat] = run
+    return [list(group.values()) for group in groups.values()]
+
+
+def short_names(runs: Sequence[Run]) -> list[str]:
+    """For each run the shortest of these that no other has: its name without the date, its name, its path."""
+    choices = [(_DATE_PREFIX.sub("", run.name), run.name, str(run.path)) for run in runs]
+    uses = Counter(name for names in choices for name in set(names))
+    return [next((name for name in names if uses[name] == 1), names[-1]) for names in choices]
+
+
+def in_words(reason: str) -> str:
+    return "reason not recorded" if reason == NOT_RECORDED else reason.replace("_", " ")
