@@ -64,5 +64,15 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def points(size: float) -> str:
+    """One decimal, or more where that would show a change as none."""
+    return f"{size:.1g}" if 0 < abs(size) < 0.05 else f"{size:.1f}"
+
+
+def p_text(p_value: float) -> str:
+    """Three digits, or more where those would round up to the threshold."""
+    return f"{p_value:.8g}" if f"{p_value:.3g}" == "0.05" else f"{p_value:.3g}"
+
+
 def _longest_ticks(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
