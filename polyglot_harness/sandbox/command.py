@@ -23,3 +23,13 @@ class Completed:
     seconds: float
     timed_out: bool = False
     exceeded: str | None = None  # the cap for which it was ended, such as "memory"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caps:
+    """Far above what an honest solution needs."""
+
+    memory: int = 4 * 2**30  # bytes, of all the command's processes together
+    tasks: int = 4096  # processes and threads; one Java exercise starts 1,000 threads at a time
+    file_size: int = 512 * 2**20
+    output: int = 2**20  # bytes kept; the command may print more

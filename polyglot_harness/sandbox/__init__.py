@@ -1,0 +1,6 @@
+"""Run one command: isolation, deadline, output cap, clean-up."""
+
+from polyglot_harness.sandbox.command import Caps, Command, Completed
+from polyglot_harness.sandbox.isolation import Sandbox, detect
+
+__all__ = ["Caps", "Command", "Completed", "Sandbox", "detect"]

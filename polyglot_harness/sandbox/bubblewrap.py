@@ -1,0 +1,75 @@
+"""Isolation by namespaces, for a Linux host."""
+
+import os
+import shutil
+import socket
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from polyglot_harness.control import Control
+from polyglot_harness.errors import ExerciseError, RunStopped
+from polyglot_harness.sandbox import launch, seccomp
+from polyglot_harness.sandbox.command import Caps, Command, Completed
+from polyglot_harness.sandbox.view import View
+
+OPTIONS = "--unshare-user-try --unshare-pid --unshare-ipc --unshare-uts --cap-drop ALL --die-with-parent"
+
+
+def gaps() -> tuple[str, ...]:
+    if seccomp.supported():
+        return ()
+    return ("There is no system-call filter for this processor, so a model's code can read the kernel's keyrings.",)
+
+
+def run(command: Command, view: View, caps: Caps, control: Control) -> Completed:
+    bwrap = shutil.which("bwrap")
+    if bwrap is None:
+        raise RunStopped("bwrap is not installed")
+    with _memory_file() as status, _memory_file() as call_filter:
+        argv = [bwrap, *OPTIONS.split(), *_mounts(command, view), "--json-status-fd", str(status.fileno())]
+        inherited = [status.fileno()]
+        if not command.network:
+            argv.append("--unshare-net")
+        if seccomp.supported():
+            # On the host's network, a Unix socket would reach the desktop's abstract sockets.
+            call_filter.write(seccomp.program([*seccomp.INTERNET, *([] if command.network else [socket.AF_UNIX])]))
+            call_filter.seek(0)
+            argv += ["--seccomp", str(call_filter.fileno())]
+            inherited.append(call_filter.fileno())
+        argv += ["--chdir", str(command.cwd), "--", *command.argv]
+        completed = launch.run(replace(command, argv=argv, cwd=Path("/")), caps, control, inherited=inherited)
+        status.seek(0)
+        started = b'"exit-code"' in status.read()  # bwrap's own failures give status 1, as a failing test does
+    if not (started or completed.timed_out or completed.exceeded):
+        raise ExerciseError(f"Could not run {command.argv[0]}: {launch.last_line(completed.output)}")
+    return completed
+
+
+def _memory_file() -> IO[bytes]:
+    return os.fdopen(os.memfd_create("bwrap"), "w+b", buffering=0)
+
+
+def _mounts(command: Command, view: View) -> list[str]:
+    # Outer paths come first, since a later mount covers an earlier one.
+    masks = {
+        name / path.relative_to(real): path for name, real in view.readable.items() for path in view.hidden_in(real)
+    }
+    words: list[str | Path] = ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
+    sealed: list[str | Path] = ["--remount-ro", "/dev", "--remount-ro", "/"]
+    shown: dict[Path, bool] = {}
+    for name in sorted({*view.readable, *masks}, key=lambda path: len(path.parts)):
+        already_shown = next((shown[parent] for parent in name.parents if parent in shown), False)
+        shown[name] = name not in masks
+        if shown[name] == already_shown:
+            continue
+        if shown[name]:
+            words += ["--ro-bind", view.readable[name], name]
+        elif masks[name].is_dir():
+            words += ["--tmpfs", name]
+            sealed += ["--remount-ro", name]
+        else:
+            words += ["--ro-bind", os.devnull, name]
+    # Semaphores live in /dev/shm. A tmpfs there would hold memory that no cap counts.
+    words += ["--bind", command.scratch, command.scratch, "--bind", command.scratch, "/dev/shm"]
+    return [str(word) for word in words + sealed]

@@ -1,0 +1,66 @@
+"""A system-call filter for what file rules and namespaces leave open. See seccomp(2)."""
+
+import errno
+import platform
+import socket
+import struct
+from collections.abc import Sequence
+
+MACHINES = ("x86_64", "aarch64")  # each pair of numbers below is in this order
+AUDIT_ARCH = (0xC000003E, 0xC00000B7)
+SOCKET = (41, 198)
+SOCKETPAIR = (53, 199)
+ABSENT = {
+    # The user's keyrings.
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    # Memory that no process accounts for, or that outlives the command.
+    "shmget": (29, 194),
+    "semget": (64, 190),
+    "msgget": (68, 186),
+    "mq_open": (240, 180),
+    "memfd_create": (319, 279),
+    # Other ways to open files and sockets.
+    "open_by_handle_at": (304, 265),
+    "io_uring_setup": (425, 425),
+}
+INTERNET = (socket.AF_INET, socket.AF_INET6, 16)  # 16 is AF_NETLINK, which name resolution uses
+
+LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+NUMBER, ARCH, FIRST_ARGUMENT, SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in struct seccomp_data
+ALLOW, FAIL = 0x7FFF0000, 0x00050000
+X32_CALLS = 0x40000000
+
+
+def supported() -> bool:
+    return platform.machine() in MACHINES
+
+
+def program(families: Sequence[int]) -> bytes:
+    """A filter under which only sockets of these address families can be opened."""
+    column = MACHINES.index(platform.machine())
+    absent = _step(RETURN, FAIL | errno.ENOSYS)
+    steps = [_step(LOAD, ARCH), _step(IF_EQUAL, AUDIT_ARCH[column], skip_if_true=1), absent]
+    steps += [_step(LOAD, NUMBER), _step(IF_AT_LEAST, X32_CALLS, skip_if_false=1), absent]
+    for numbers in ABSENT.values():
+        steps += _when(numbers[column], [absent])
+    steps += _when(SOCKET[column], [_step(LOAD, FIRST_ARGUMENT), *_allow_only(families)])
+    if socket.AF_UNIX not in families:
+        # One of a pair of datagram sockets could still send to any socket that has a name.
+        connected = _allow_only([socket.SOCK_STREAM, socket.SOCK_SEQPACKET])
+        steps += _when(SOCKETPAIR[column], [_step(LOAD, SECOND_ARGUMENT), _step(AND, 0xF), *connected])
+    return b"".join([*steps, _step(RETURN, ALLOW)])
+
+
+def _allow_only(values: Sequence[int]) -> list[bytes]:
+    allowed = [step for value in values for step in _when(value, [_step(RETURN, ALLOW)])]
+    return [*allowed, _step(RETURN, FAIL | errno.EACCES)]
+
+
+def _when(value: int, steps: list[bytes]) -> list[bytes]:
+    return [_step(IF_EQUAL, value, skip_if_false=len(steps)), *steps]
+
+
+def _step(code: int, operand: int, skip_if_true: int = 0, skip_if_false: int = 0) -> bytes:
+    return struct.pack("HBBI", code, skip_if_true, skip_if_false, operand)

@@ -1,0 +1,45 @@
+"""Which files a command may read. Both kinds of isolation enforce this one answer."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from polyglot_harness.sandbox.command import Command
+
+# /etc is listed piece by piece, because it also holds passwords and private keys.
+SYSTEM = """
+    usr bin sbin lib lib32 lib64 sys/devices/system/cpu sys/fs/cgroup
+    etc/alternatives etc/ld.so.cache etc/passwd etc/group etc/nsswitch.conf etc/hosts etc/localtime etc/os-release
+    etc/java* etc/crypto-policies etc/ssl/openssl.cnf etc/pki/tls/openssl.cnf
+"""
+NETWORK = """
+    etc/resolv.conf etc/host.conf etc/gai.conf etc/services etc/protocols etc/mime.types
+    etc/ssl/certs etc/ssl/cert.pem etc/ca-certificates etc/pki/ca-trust etc/pki/tls/certs etc/pki/tls/cert.pem
+"""
+
+
+@dataclass(frozen=True)
+class View:
+    """Where one path lies inside another, the inner one decides. A path that is in both lists is hidden."""
+
+    readable: dict[Path, Path]  # the name by which a command knows it -> the same without symlinks
+    hidden: frozenset[Path]
+
+    @classmethod
+    def of(cls, command: Command, hidden: Sequence[Path]) -> "View":
+        concealed = frozenset(path.resolve() for path in hidden if path.exists())
+        readable = _matches(SYSTEM) | (_matches(NETWORK) if command.network else {})
+        for path in command.readable:
+            if path.exists():
+                real = path.resolve()
+                readable |= {path.absolute(): real, real: real}
+        return cls({name: real for name, real in readable.items() if real not in concealed}, concealed)
+
+    def hidden_in(self, directory: Path) -> list[Path]:
+        return [path for path in self.hidden if path.is_relative_to(directory)]
+
+
+@functools.cache
+def _matches(patterns: str) -> dict[Path, Path]:
+    return {path: path.resolve() for pattern in patterns.split() for path in Path("/").glob(pattern) if path.exists()}

@@ -1,0 +1,228 @@
+"""The process that stands between the harness and one command: it starts it, watches it, and ends all it started.
+
+It reads its order from stdin, and gives up as soon as stdin closes, so nothing outlives even a killed harness.
+The command writes to stdout. The last line on stderr is the report, or after a failure its cause.
+One is started for every command, so this file imports little, and nothing of the package.
+"""
+
+# ruff: noqa: PTH
+
+import ctypes
+import marshal
+import os
+import resource
+import select
+import signal
+import struct
+import sys
+import time
+
+Confinement = tuple[int, int, bytes, bool]  # uid, Landlock ruleset, seccomp filter, whether it may pass any directory
+Usage = dict[int, tuple[int, int]]  # pid -> bytes of memory, threads
+
+WATCH_INTERVAL = 0.1  # seconds between looks at the caps; an exit is noticed at once
+KILLED = 128 + signal.SIGKILL
+MEMORY_FIELDS = (b"RssAnon:", b"RssShmem:", b"VmSwap:")
+
+# From linux/prctl.h, linux/capability.h and their neighbours.
+PR_SET_SECCOMP, PR_SET_SECUREBITS, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT = 22, 28, 36, 38, 47
+SECCOMP_MODE_FILTER, SECBIT_NO_SETUID_FIXUP, PR_CAP_AMBIENT_RAISE = 2, 4, 2
+CAPABILITY_VERSION, CAP_DAC_READ_SEARCH = 0x20080522, 2
+LANDLOCK_RESTRICT_SELF = 446
+
+
+def libc(function: str, *arguments: int | bytes | None) -> int:
+    words = [ctypes.c_long(word) if isinstance(word, int) else word for word in arguments]
+    result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def main() -> None:
+    (argv, cwd, env, file_size, confinement), (timeout, memory, tasks) = marshal.load(sys.stdin.buffer)
+    if sys.platform == "linux":
+        libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children, however they detach
+    signals = _signal_pipe()
+    failure, failure_writer = os.pipe()  # a successful exec closes it unwritten
+    started = time.monotonic()
+    child = os.fork()
+    if child == 0:
+        try:
+            _prepare(file_size)
+            if confinement:
+                _confine(confinement, tasks)
+            os.chdir(cwd)
+            os.execve(_find(argv[0], env["PATH"]), argv, env)
+        except Exception as error:
+            os.write(failure_writer, str(error).encode(errors="replace"))
+        finally:
+            os._exit(1)
+    os.close(failure_writer)
+    try:
+        if cause := os.read(failure, 4096):
+            sys.exit(cause.decode(errors="replace"))
+        status, ending = _watch(child, signals, started + timeout, memory, tasks)
+        seconds = time.monotonic() - started
+    finally:
+        _end_all(child, signals)
+    os.write(2, f"\n{status} {seconds} {ending}".encode())
+    os._exit(0)
+
+
+def _find(program: str, search_path: str) -> str:
+    """os.execvpe would import a module, and Python's library may be out of sight by now."""
+    places = (os.path.join(directory, program) for directory in search_path.split(os.pathsep))
+    found = (place for place in places if os.path.isfile(place) and os.access(place, os.X_OK))
+    return program if os.sep in program else next(found, os.path.join("/usr/bin", program))
+
+
+def _signal_pipe() -> int:
+    """A descriptor from which each signal's number can be read."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    return reader
+
+
+def _prepare(file_size: int) -> None:
+    os.setsid()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(1, 2)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
+        signal.signal(number, signal.SIG_DFL)
+    _lower(resource.RLIMIT_CORE, 0)
+    _lower(resource.RLIMIT_FSIZE, file_size)
+    if os.access("/proc/self/oom_score_adj", os.W_OK):  # should the machine run out, the harness is not the victim
+        with open("/proc/self/oom_score_adj", "wb") as score:
+            score.write(b"1000")
+
+
+def _lower(limit: int, value: int) -> None:
+    hard = resource.getrlimit(limit)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    resource.setrlimit(limit, (value, value))
+
+
+def _confine(confinement: Confinement, tasks: int) -> None:
+    uid, ruleset, call_filter, may_search = confinement
+    _lower(resource.RLIMIT_NPROC, 2 * tasks)  # holds a fork bomb until the next look at the caps
+    os.fchown(1, uid, uid)  # or /dev/stdout could not be opened
+    if may_search:
+        libc("prctl", PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0)  # also makes access(2) heed the capability
+    os.setgroups([])
+    os.setgid(uid)
+    os.setuid(uid)
+    kept = may_search << CAP_DAC_READ_SEARCH
+    libc("capset", struct.pack("Ii", CAPABILITY_VERSION, 0), struct.pack("6I", kept, kept, kept, 0, 0, 0))
+    if may_search:
+        libc("prctl", PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_READ_SEARCH, 0, 0)
+    libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    libc("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
+    steps = ctypes.create_string_buffer(call_filter)
+    program = struct.pack("HP", len(call_filter) // 8, ctypes.addressof(steps))
+    libc("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0)
+
+
+def _watch(child: int, signals: int, deadline: float, memory: int, tasks: int) -> tuple[int, str]:
+    """The command's status, and what ended it."""
+    next_look = time.monotonic() + WATCH_INTERVAL
+    while True:
+        ready = select.select([0, signals], [], [], max(0, min(deadline, next_look) - time.monotonic()))[0]
+        if 0 in ready or (ready and set(os.read(signals, 4096)) != {signal.SIGCHLD}):
+            sys.exit("it was told to stop")
+        if (status := _reap()[0].get(child)) is not None:
+            return status if status >= 0 else 128 - status, "exit"
+        if time.monotonic() >= deadline:
+            return KILLED, "time"
+        if time.monotonic() >= next_look:
+            usage = descendants().values()
+            if sum(size for size, _ in usage) > memory:
+                return KILLED, "memory"
+            if sum(threads for _, threads in usage) > tasks:
+                return KILLED, "processes"
+            next_look = time.monotonic() + WATCH_INTERVAL
+
+
+def _reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of the children that have ended, and whether any child is left."""
+    codes: dict[int, int] = {}
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return codes, False
+        if pid == 0:
+            return codes, True
+        codes[pid] = os.waitstatus_to_exitcode(status)
+
+
+def _end_all(child: int, signals: int) -> None:
+    _kill(-child)  # the whole group at one stroke, which a fork bomb cannot outrun
+    while _reap()[1]:
+        for pid in descendants():
+            _kill(pid)
+        if select.select([signals], [], [], WATCH_INTERVAL)[0]:
+            os.read(signals, 4096)
+
+
+def _kill(pid: int) -> None:
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies
+        return
+
+
+def descendants() -> Usage:
+    pid = os.getpid()
+    return (
+        descendants_by_proc(pid) if os.access(f"/proc/{pid}/task/{pid}/children", os.R_OK) else descendants_by_ps(pid)
+    )
+
+
+def descendants_by_proc(root: int) -> Usage:
+    usage: Usage = {}
+    pending = [root]
+    while pending:
+        pid = pending.pop()
+        try:
+            threads = os.listdir(f"/proc/{pid}/task")
+        except OSError:
+            continue
+        pending += [int(child) for task in threads for child in _read(f"/proc/{pid}/task/{task}/children").split()]
+        # The first thread reports no memory once it has exited, though the others go on.
+        status = _read(f"/proc/{pid}/task/{threads[-1]}/status") if threads else b""
+        kilobytes = sum(int(line.split()[1]) for line in status.splitlines() if line.startswith(MEMORY_FIELDS))
+        usage[pid] = (kilobytes * 1024, len(threads))
+    usage.pop(root, None)
+    return usage
+
+
+def descendants_by_ps(root: int) -> Usage:
+    """For macOS. It counts no threads."""
+    import subprocess
+
+    children: dict[int, list[tuple[int, int]]] = {}
+    with subprocess.Popen(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "rss="], stdout=subprocess.PIPE) as ps:
+        for pid, parent, kilobytes in (map(int, line.split()) for line in ps.communicate()[0].splitlines()):
+            if pid != ps.pid:
+                children.setdefault(parent, []).append((pid, kilobytes))
+    usage: Usage = {}
+    pending = [root]
+    while pending:
+        for pid, kilobytes in children.pop(pending.pop(), []):
+            usage[pid] = (kilobytes * 1024, 1)
+            pending.append(pid)
+    return usage
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:  # it has just ended
+        return b""
