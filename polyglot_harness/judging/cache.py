@@ -10,6 +10,8 @@ from pathlib import Path
 
 from polyglot_harness.errors import RunStopped
 
+_in_use: set[Path] = set()
+
 
 def cache_dir() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "polyglot-harness"
@@ -21,8 +23,21 @@ def cached(name: str, key: object, build: Callable[[Path], None]) -> Path:
     directory = cache_dir() / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
     # Built in place, because compilers record paths; so a marker says when it is whole.
     ready = directory / ".ready"
-    if ready.exists():
-        return directory
+    if not ready.exists():
+        _fill(directory, ready, build)
+    _in_use.add(ready)
+    return directory
+
+
+def require_intact() -> None:
+    """Tests fail when the cache is deleted during a run, and that is not the solution's doing."""
+    root = cache_dir()
+    for ready in tuple(_in_use):
+        if ready.is_relative_to(root) and not ready.exists():
+            raise RunStopped(f"{ready.parent} was deleted during the run.")
+
+
+def _fill(directory: Path, ready: Path, build: Callable[[Path], None]) -> None:
     directory.parent.mkdir(parents=True, exist_ok=True)
     with directory.with_name(f"{directory.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -31,7 +46,6 @@ def cached(name: str, key: object, build: Callable[[Path], None]) -> Path:
             directory.mkdir()
             build(directory)
             ready.touch()
-    return directory
 
 
 def require_program(name: str, install: str) -> Path:

@@ -50,6 +50,18 @@ class Trial:
         self.commands.append(completed)
         return completed
 
+    def read(self, path: Path) -> str:
+        """A file that a command wrote in scratch. Empty if there is none that is safe to read."""
+        return self.sandbox.read_file(self.scratch, path) or ""
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a command needs beyond the system's directories."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    readable: Sequence[Path] = ()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -70,3 +82,5 @@ class Toolchain(Generic[Kit]):
     prepare: Callable[[Needs], Kit]  # the only step that may use the network; quick when all is cached
     test: Callable[[Trial, Kit], Report]
     clean: Callable[[str], str]  # drops what differs between identical runs
+    probe: Callable[[Trial, Kit], Completed] | None = None  # a quick use of the kit, once a run, that must exit with 0
+    equip: Callable[[Trial, Kit], Access] | None = None  # lends the prepared dependencies to a --test-command

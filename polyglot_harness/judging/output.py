@@ -1,0 +1,36 @@
+"""Make test output the same on every run, and short enough to send to a model."""
+
+import re
+from pathlib import Path
+
+from polyglot_harness.judging.cache import cache_dir
+
+HEAD_CHARACTERS = 18_000
+TAIL_CHARACTERS = 6_000
+CUT_MARK = "[... output cut here ...]"
+
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+# Nine digits and more, so that 32-bit values in a test's data stay as they are.
+_ADDRESS = re.compile(r"\b0x(?:0000)?[0-9a-f]{9,12}\b")
+
+
+def without_paths(text: str, work: Path, scratch: Path) -> str:
+    """Paths in the exercise become relative. Those of the scratch and cache directories get fixed names."""
+    text = text.replace(f"{work}/", "").replace(str(work), ".").replace(str(scratch), "<tmp>")
+    return re.sub(rf"{re.escape(str(cache_dir()))}/([\w-]+)-[0-9a-f]{{16}}", r"<\1>", text)
+
+
+def without_noise(text: str) -> str:
+    return _ADDRESS.sub("0x...", _TERMINAL_CODE.sub("", text)).strip()
+
+
+def cut(text: str, keep_end: bool = True) -> str:
+    """The start, which has the first errors, and the end, which has the summary; in whole lines where possible."""
+    if len(text) <= HEAD_CHARACTERS + TAIL_CHARACTERS:
+        return text
+    head, tail = text[:HEAD_CHARACTERS], text[-TAIL_CHARACTERS:]
+    if "\n" in head[-1000:]:
+        head = head.rpartition("\n")[0]
+    if "\n" in tail[:1000]:
+        tail = tail.partition("\n")[2]
+    return f"{head}\n{CUT_MARK}\n{tail}" if keep_end else f"{head}\n{CUT_MARK}"

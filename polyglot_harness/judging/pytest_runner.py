@@ -1,0 +1,50 @@
+"""Run pytest inside the sandbox, and write each test's outcome to the file named first. Imports nothing of ours."""
+
+import gc
+import json
+import random
+import site
+import sys
+from pathlib import Path
+from typing import Any
+
+_WORST_FIRST = ["failed", "skipped", "passed"]
+
+
+class Recorder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.outcomes: dict[str, str] = {}
+        self.imported = True
+
+    def pytest_collection(self) -> None:
+        # The collector was off while pytest loaded. The solution gets it back, with pytest's own objects set aside.
+        gc.freeze()
+        gc.enable()
+        random.seed(0)
+
+    def pytest_collectreport(self, report: Any) -> None:
+        self.imported &= not report.failed
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.when == "call" or not report.passed:
+            so_far = self.outcomes.get(report.nodeid, "passed")
+            self.outcomes[report.nodeid] = min(so_far, report.outcome, key=_WORST_FIRST.index)
+
+    def pytest_sessionfinish(self) -> None:
+        self.path.write_text(json.dumps({"imported": self.imported, "outcomes": self.outcomes}))
+
+
+def main() -> int:
+    gc.disable()
+    import pytest
+
+    # Python starts with -S, to hide installed packages; that also drops these builtins.
+    site.setquit()
+    site.sethelper()
+    site.setcopyright()
+    return pytest.main(sys.argv[2:], plugins=[Recorder(Path(sys.argv[1]))])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,5 @@
+#pragma once
+
+namespace leap {
+
+}  // namespace leap

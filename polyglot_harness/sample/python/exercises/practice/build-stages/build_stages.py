@@ -1,0 +1,2 @@
+def stages(needs):
+    pass
