@@ -1,0 +1,64 @@
+// Most of a jest run goes into finding, reading and compiling the same thousand modules. The first run,
+// which is part of preparation, records their paths, sources and V8 bytecode in one file for all later runs.
+'use strict';
+
+const fs = require('fs');
+const Module = require('module');
+const path = require('path');
+const v8 = require('v8');
+const vm = require('vm');
+
+const FILE = path.join(__dirname, 'code-cache.bin');
+const PACKAGES = path.dirname(__dirname) + path.sep;
+
+const recording = !fs.existsSync(FILE);
+const cache = recording
+  ? { paths: new Map(), sources: new Map(), bytecode: new Map() }
+  : v8.deserialize(fs.readFileSync(FILE));
+const scripts = new Map();
+
+// Jest compiles the modules that run beside the tests with this class too.
+vm.Script = class Script extends vm.Script {
+  constructor(source, options) {
+    if (!options?.filename?.startsWith(PACKAGES)) {
+      super(source, options);
+      return;
+    }
+    // A module may be compiled with two wrappers, node's and jest's.
+    const key = `${options.filename}:${source.length}`;
+    super(source, { ...options, cachedData: cache.bytecode.get(key) });
+    scripts.set(key, this);
+  }
+};
+
+const resolve = Module._resolveFilename;
+Module._resolveFilename = function (request, parent, isMain, options) {
+  if (options || !parent?.filename?.startsWith(PACKAGES)) {
+    return resolve.call(this, request, parent, isMain, options);
+  }
+  const key = `${path.dirname(parent.filename)}:${request}`;
+  if (!cache.paths.has(key)) {
+    cache.paths.set(key, resolve.call(this, request, parent, isMain));
+  }
+  return cache.paths.get(key);
+};
+
+const load = Module._extensions['.js'];
+Module._extensions['.js'] = function (module, filename) {
+  if (recording && filename.startsWith(PACKAGES)) {
+    cache.sources.set(filename, Module.wrap(fs.readFileSync(filename, 'utf8').replace(/^#!/, '//')));
+  }
+  if (!cache.sources.has(filename)) {
+    return load(module, filename);
+  }
+  const body = new vm.Script(cache.sources.get(filename), { filename }).runInThisContext();
+  body.call(module.exports, module.exports, Module.createRequire(filename), module, filename, module.path);
+};
+
+if (recording) {
+  // At the end, the bytecode includes the functions that V8 compiled on their first call.
+  process.on('exit', () => {
+    scripts.forEach((script, key) => cache.bytecode.set(key, script.createCachedData()));
+    fs.writeFileSync(FILE, v8.serialize(cache));
+  });
+}

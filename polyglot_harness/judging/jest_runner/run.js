@@ -1,0 +1,36 @@
+// Runs jest on the working directory, and writes the test counts to the file that the argument names.
+'use strict';
+
+require('./code-cache');
+const fs = require('fs');
+const { runCLI } = require('@jest/core');
+const Environment = require('./environment');
+
+const options = {
+  cacheDirectory: fs.mkdtempSync(`${require('os').tmpdir()}/jest-`),
+  env: require.resolve('./environment'),
+  haste: JSON.stringify({ forceNodeFilesystemAPI: true }),
+  runInBand: true,
+  transform: JSON.stringify({ '\\.[jt]sx?$': require.resolve('./transform') }),
+  watchman: false,
+};
+
+function report(results) {
+  const loadErrors = results.testResults.map((suite) => suite.testExecError).filter(Boolean);
+  return {
+    compiled: !loadErrors.some((error) => /^SyntaxError\b/m.test(error.stack)),
+    passed: results.numPassedTests,
+    failed: results.numFailedTests,
+    skipped: results.numPendingTests + results.numTodoTests - Environment.deselected,
+    complete: loadErrors.length === 0 && Environment.deselected === 0,
+  };
+}
+
+// Like jest's own command, this does not force an exit: a timer or worker left running is a time-out.
+runCLI(options, [process.cwd()]).then(({ results }) => {
+  fs.writeFileSync(process.argv[2], JSON.stringify(report(results)));
+  if (!results.success) {
+    process.on('exit', () => (process.exitCode = 1));
+  }
+  setTimeout(() => console.warn('Jest did not exit: a timer or a worker is still running.'), 1000).unref();
+});

@@ -1,0 +1,16 @@
+// babel-jest, except that a spec takes hold of jest's globals before it imports the solution,
+// so a solution that replaces `test` or `expect` changes nothing.
+'use strict';
+
+const babel = require('babel-jest').createTransformer();
+
+const GLOBALS = 'describe, test, it, expect, beforeAll, beforeEach, afterEach, afterAll';
+// On one line, so that the source map still holds.
+const OPENING = `[describe, test, it].forEach(Object.freeze); ((${GLOBALS}) => {`;
+
+module.exports = {
+  process(source, path, options) {
+    const { code, map } = babel.process(source, path, options);
+    return { code: path.endsWith('.spec.js') ? `${OPENING}${code}\n})(${GLOBALS});` : code, map };
+  },
+};

@@ -1,0 +1,38 @@
+<!-- Maven resolves an exercise's jars from this template, so the user's mirror settings apply. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>polyglot</groupId>
+  <artifactId>exercise</artifactId>
+  <version>1</version>
+  <dependencyManagement>
+    <dependencies>$platforms</dependencies>
+  </dependencyManagement>
+  <dependencies>$dependencies</dependencies>
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.6.1</version>
+        <executions>
+          <execution>
+            <id>main</id>
+            <phase>validate</phase>
+            <goals><goal>copy-dependencies</goal></goals>
+            <configuration>
+              <includeScope>compile</includeScope>
+              <outputDirectory>main-jars</outputDirectory>
+            </configuration>
+          </execution>
+          <execution>
+            <id>test</id>
+            <phase>validate</phase>
+            <goals><goal>copy-dependencies</goal></goals>
+            <configuration>
+              <outputDirectory>test-jars</outputDirectory>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
+  </build>
+</project>
