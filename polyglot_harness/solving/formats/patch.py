@@ -1,0 +1,142 @@
+"""patch: hunks under `*** Update File: NAME`, between `*** Begin Patch` and `*** End Patch`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from polyglot_harness.solving.formats.draft import Draft, Fault
+from polyglot_harness.solving.formats.fences import fence_info
+from polyglot_harness.solving.formats.hunks import Hunk, is_change
+from polyglot_harness.solving.formats.matching import Haystack, indent_of, is_blank, outdent
+
+_FILE = re.compile(r"\s*+\*\*\* ?(Update|Add|Delete) File:(.*)", re.IGNORECASE)
+_END = re.compile(r"\s*+\*\*\* ?End Patch[\s*`]*+", re.IGNORECASE)
+_END_OF_FILE = "*** End of File"
+_MOVE = "*** Move to:"
+
+
+@dataclass
+class _Section:
+    action: str
+    name: str
+    indent: str
+    lines: list[str] = field(default_factory=list)
+    finished: bool = False
+
+
+def write(name: str, old: list[str], new: list[str], fence: str) -> list[str]:
+    head = [f"*** Update File: {name}", "@@"] if old else [f"*** Add File: {name}"]
+    return ["*** Begin Patch", *head, *Hunk.between(old, new).lines, "*** End Patch"]
+
+
+def read(lines: list[str], draft: Draft) -> None:
+    sections = _sections(lines)
+    added = {draft.resolve(section.name) for section in sections if section.action == "add"} - {None}
+    for section in sections:
+        path = draft.target(section.name)
+        if path is None or (section.action == "delete" and path in added):
+            continue
+        body = [line for line in outdent(section.lines, section.indent) if not _is_wrapping(line)]
+        if not section.finished:
+            draft.refuse(Fault.UNFINISHED, path)
+        elif section.action == "delete" or any(line.startswith(_MOVE) for line in body):
+            draft.refuse(Fault.DELETES_FILE, path)
+        elif section.action == "add":
+            _add(path, body, draft)
+        else:
+            _update(path, body, draft)
+
+
+def _sections(lines: list[str]) -> list[_Section]:
+    sections: list[_Section] = []
+    current = None
+    for line in lines:
+        header = _FILE.fullmatch(line)
+        # Indented further than its section, a marker is a line of context.
+        if (header or _END.fullmatch(line)) and (current is None or len(indent_of(line)) <= len(current.indent)):
+            if current:
+                current.finished = True
+            current = _Section(header[1].lower(), header[2].strip(" \t*`\"'"), indent_of(line)) if header else None
+            sections += [current] if current else []
+        elif current:
+            current.lines.append(line)
+    return sections
+
+
+def _is_wrapping(line: str) -> bool:
+    return line.startswith("*** Begin Patch") or (line.startswith("```") and fence_info(line) is not None)
+
+
+def _add(path: str, body: list[str], draft: Draft) -> None:
+    lines = Hunk.parse([line for line in body if not line.startswith(("@@", _END_OF_FILE))]).lines
+    if all(line.startswith("+") for line in lines if line):
+        draft.write(path, [line[1:] for line in lines])
+    elif not any(line.startswith("+") for line in lines):
+        draft.write(path, lines)
+    else:
+        draft.refuse(Fault.WRONG_FORMAT, path)
+
+
+def _update(path: str, body: list[str], draft: Draft) -> None:
+    if not any(map(is_change, body)):
+        draft.refuse(Fault.WRONG_FORMAT, path)
+        return
+    cursor = 0
+    for anchors, hunk, at_end in _hunks(body):
+        draft.count_edit()
+        lines = draft.lines(path)
+        hunk, start = _place(hunk, Haystack(lines), _follow(anchors, lines, cursor), cursor, at_end)
+        if not isinstance(start, Fault):
+            draft.write(path, hunk.apply(lines, start))
+            cursor = start + len(hunk.new)
+        elif hunk.has_changes:
+            draft.refuse(start, path, hunk.lines, hunk.old)
+
+
+def _hunks(body: list[str]) -> Iterator[tuple[list[str], Hunk, bool]]:
+    """Each hunk, with the text of the @@ lines before it, and whether it is marked as ending the file."""
+    anchors: list[str] = []
+    lines: list[str] = []
+    for line in [*body, "@@"]:
+        if not line.startswith(("@@", _END_OF_FILE)):
+            lines.append(line)
+            continue
+        if (hunk := Hunk.parse(lines)).lines:
+            yield anchors, hunk, line.startswith(_END_OF_FILE)
+            anchors = []
+        lines = []
+        if line.startswith("@@") and (anchor := line.strip().rstrip("@").rpartition("@@")[2].strip()):
+            anchors = [*anchors[-2:], anchor]
+
+
+def _follow(anchors: list[str], lines: list[str], cursor: int) -> int | None:
+    """The line that the anchors lead to. One that is not in the file is ignored."""
+    found = None
+    for anchor in anchors:
+        matches = list(Haystack(lines).find([anchor], str.strip))
+        matches = matches or [index for index, line in enumerate(lines) if line.lstrip().startswith(anchor)]
+        if matches:
+            found = cursor = next((index for index in matches if index >= cursor), matches[0])
+    return found
+
+
+def _place(hunk: Hunk, haystack: Haystack, anchor: int | None, cursor: int, at_end: bool) -> tuple[Hunk, int | Fault]:
+    size = len(haystack.lines)
+    if not hunk.old:
+        if at_end or is_blank(haystack.lines):
+            return hunk, size
+        return hunk, Fault.NO_CONTEXT if anchor is None else anchor + 1
+    # Hunks come in the file's order, but one that fits only earlier is still clear.
+    starts = [cursor, 0] if anchor is None else [anchor]
+    if at_end:
+        starts.insert(0, max(size - len(hunk.old), 0))
+    for candidate in (hunk, _without_blank_edges(hunk)):
+        for start in starts if candidate.old else []:
+            if places := candidate.places(haystack, start):
+                return candidate, places[0] if len(places) == 1 or anchor is not None else Fault.AMBIGUOUS
+    return hunk, Fault.NO_MATCH
+
+
+def _without_blank_edges(hunk: Hunk) -> Hunk:
+    filled = [index for index, line in enumerate(hunk.lines) if line.strip()]
+    return Hunk(hunk.lines[filled[0] : filled[-1] + 1] if filled else [])

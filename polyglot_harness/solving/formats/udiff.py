@@ -1,0 +1,162 @@
+"""udiff and udiff-simple: unified diffs in a fence. Line numbers are ignored."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby, product
+
+from polyglot_harness.solving.formats.draft import Draft, Fault
+from polyglot_harness.solving.formats.fences import Block, find_blocks
+from polyglot_harness.solving.formats.hunks import SIGNS, Hunk, content, is_change
+from polyglot_harness.solving.formats.matching import Haystack, indent_of, is_blank
+from polyglot_harness.solving.formats.names import block_label
+
+_NO_FILE = "/dev/null"
+_GIT_HEADER = re.compile(r"diff -|index \w+\.\.|(?:new|deleted) file mode")
+_NEAR_CONTEXT = 3
+
+
+@dataclass
+class _FileDiff:
+    old_name: str | None
+    new_name: str | None
+    hunks: list[list[str]] = field(default_factory=lambda: [[]])
+
+
+def write(name: str, old: list[str], new: list[str], fence: str) -> list[str]:
+    return [f"{fence}diff", f"--- {name}", f"+++ {name}", "@@ ... @@", *Hunk.between(old, new).lines, fence]
+
+
+def read(lines: list[str], draft: Draft) -> None:
+    diffs: list[_FileDiff] = []
+    for block in filter(_is_diff, find_blocks(lines)):
+        if block.closed:
+            diffs += _parse(block.lines, block_label(block, draft) or (diffs[-1].new_name if diffs else None))
+        else:
+            draft.refuse(Fault.UNFINISHED)
+    created = {draft.resolve(diff.new_name or "") for diff in diffs if diff.old_name == _NO_FILE}
+    for diff in diffs:
+        if diff.new_name != _NO_FILE:
+            _edit(diff, draft)
+        elif draft.resolve(diff.old_name or "") not in created - {None}:
+            draft.refuse(Fault.DELETES_FILE, diff.old_name or "")
+
+
+def _is_diff(block: Block) -> bool:
+    if any(line.startswith(("*** Begin Patch", "*** Update File", "<<<<<")) for line in block.lines):
+        return False
+    return block.language in ("diff", "udiff", "patch") or any(line.startswith("@@") for line in block.lines)
+
+
+def _parse(lines: list[str], name: str | None) -> list[_FileDiff]:
+    lines = [line for line in lines if not _GIT_HEADER.match(line)]
+    diffs = [_FileDiff(name, name)]
+    index = 0
+    while index < len(lines):
+        line, second, third = [*lines[index : index + 3], "", ""][:3]
+        index += 1
+        # Inside a hunk, these could also be a removed `-- x` and an added `++ y`.
+        if (
+            line.startswith("--- ")
+            and second.startswith("+++ ")
+            and (third.startswith("@@") or len(diffs[-1].hunks) == 1)
+        ):
+            diffs.append(_FileDiff(_name(line), _name(second)))
+            index += 1
+        elif line.startswith("@@"):
+            diffs[-1].hunks.append([])
+        else:
+            diffs[-1].hunks[-1].append(line)
+    return diffs if len(diffs) == 1 or any(Hunk(lines).has_changes for lines in diffs[0].hunks) else diffs[1:]
+
+
+def _name(header: str) -> str:
+    return re.split(r"\s", header[4:].strip(), maxsplit=1)[0].strip("\"'`")
+
+
+def _edit(diff: _FileDiff, draft: Draft) -> None:
+    hunks = [hunk for hunk in map(Hunk.parse, diff.hunks) if hunk.has_changes]
+    path = draft.target(diff.new_name) if hunks else None
+    if path is None:
+        return
+    if diff.old_name == _NO_FILE or (is_blank(draft.lines(path)) and all(is_blank(hunk.old) for hunk in hunks)):
+        draft.write(path, [line for hunk in hunks for line in hunk.new])
+        return
+    for hunk in hunks:
+        draft.count_edit()
+        result = _apply(hunk, draft.lines(path), draft)
+        if isinstance(result, Fault):
+            draft.refuse(result, path, hunk.lines, hunk.old)
+        else:
+            draft.write(path, result)
+
+
+def _apply(hunk: Hunk, lines: list[str], draft: Draft) -> list[str] | Fault:
+    if not hunk.old:
+        return Fault.NO_CONTEXT
+    haystack = Haystack(lines)
+    if places := hunk.places(haystack):
+        return hunk.apply(lines, places[0]) if len(places) == 1 else Fault.AMBIGUOUS
+    if any(line and not line.startswith(SIGNS) for line in hunk.lines):
+        return Fault.NO_MATCH  # such a line may be new code that lacks its +, which must not be dropped
+    return _apply_piecemeal(hunk, haystack, draft)
+
+
+def _apply_piecemeal(hunk: Hunk, haystack: Haystack, draft: Draft) -> list[str] | Fault:
+    """Place each run of changes by as much of its context as is right. All are made, or none."""
+    done: list[str] = []
+    end = 0
+    for number, (before, change, after) in enumerate(_changes(hunk)):
+        draft.count_edit()
+        start = _locate(before, change, after, haystack)
+        if isinstance(start, Fault):
+            return start
+        between = haystack.lines[end:start]
+        # Context between two changes that stands for nothing in the file is new code that lacks its +.
+        if start < end or (number and _count_filled(before) > _count_filled(between)):
+            return Fault.NO_MATCH
+        done += between + change.replacement(haystack.lines, start)
+        end = start + len(change.old)
+    return done + haystack.lines[end:]
+
+
+def _changes(hunk: Hunk) -> Iterator[tuple[list[str], Hunk, list[str]]]:
+    runs: list[list[str]] = [[], *(list(run) for _, run in groupby(hunk.lines, is_change)), []]
+    for before, run, after in zip(runs, runs[1:], runs[2:], strict=False):
+        if is_change(run[0]):
+            yield before, Hunk(run), after
+
+
+def _locate(before: list[str], change: Hunk, after: list[str], haystack: Haystack) -> int | Fault:
+    sizes = product(*({len(context), *range(min(len(context), _NEAR_CONTEXT) + 1)} for context in (before, after)))
+    for _, same_total in groupby(sorted(sizes, key=sum, reverse=True), key=sum):
+        starts: set[int] = set()
+        for above, below in same_total:
+            trimmed = Hunk(before[len(before) - above :] + change.lines + after[:below])
+            if not is_blank(trimmed.old):
+                starts.update(place + above for place in trimmed.places(haystack))
+        if len(starts) > 1:
+            return Fault.AMBIGUOUS
+        if starts:
+            start = starts.pop()
+            return Fault.NO_MATCH if _points_elsewhere(before, change, haystack, start) else start
+    return Fault.NO_MATCH
+
+
+def _points_elsewhere(before: list[str], change: Hunk, haystack: Haystack, start: int) -> bool:
+    """Whether the dropped context is a real line of another part of the file, such as another function's head."""
+    head = next((content(line) for line in reversed(before) if re.search(r"\w", line)), None)
+    if head is None or next(haystack.find([head], str.strip), None) is None:
+        return False
+    depth = len(indent_of(head))
+    is_nested = len(indent_of(content(change.lines[0]))) > depth
+    for line in filter(str.strip, reversed(haystack.lines[:start])):
+        if line.strip() == head.strip():
+            return False
+        if is_nested and len(indent_of(line)) <= depth and re.search(r"\w", line):
+            return True
+    return True
+
+
+def _count_filled(lines: list[str]) -> int:
+    return len(list(filter(str.strip, lines)))

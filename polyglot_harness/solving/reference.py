@@ -1,0 +1,23 @@
+"""A stand-in for a model, which answers with the exercise's own solution. Its score checks the harness."""
+
+from collections.abc import Sequence
+
+from polyglot_harness.solving.architect import ARCHITECT
+from polyglot_harness.solving.formats import FORMATS
+from polyglot_harness.solving.solver import Job, Message, Model, Reply
+from polyglot_harness.solving.templates import Wording, paragraphs
+
+
+def reference_model(job: Job, edit_format: str) -> Model:
+    stub, solution = job.exercise.stub(), job.exercise.reference()
+    solved = Wording(job.settings.prompts, job.exercise, solution).show(solution)
+
+    def answer(messages: Sequence[Message]) -> Reply:
+        # It keeps no state, since --cont may answer earlier requests from the record.
+        newest = next(message for message in reversed(messages) if message.role == "user")
+        if solved in newest.content and edit_format != ARCHITECT:
+            return Reply("The files already hold the reference solution.")
+        edits = FORMATS["whole" if edit_format == ARCHITECT else edit_format].render(stub, solution)
+        return Reply(paragraphs("This is the exercise's reference solution.", edits))
+
+    return answer

@@ -1,0 +1,129 @@
+"""Load the prompts, check them, and fill them in."""
+
+import string
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+
+from polyglot_harness.errors import BadInput, did_you_mean
+from polyglot_harness.exercise import Exercise
+from polyglot_harness.records import Files
+from polyglot_harness.solving.formats import FORMATS
+from polyglot_harness.solving.formats.draft import Fault
+from polyglot_harness.solving.formats.fences import fence_for
+from polyglot_harness.solving.formats.matching import to_lines, to_text
+from polyglot_harness.userfiles import read_text
+
+_EVERYWHERE = ("file_list", "language", "fence")
+_FORMAT_TEMPLATES = (name for each in FORMATS.values() for name in (each.role, each.rules, each.reminder, each.example))
+# Every template, with the placeholders that it may use besides those above.
+PLACEHOLDERS: dict[str, tuple[str, ...]] = {
+    "instructions_addendum": (),
+    "test_failures": (),
+    **dict.fromkeys(filter(None, _FORMAT_TEMPLATES), ()),
+    "architect_role": (),
+    "architect_reminder": (),
+    "editor_message": ("plan",),
+    "new_java_classes": (),
+    "lazy": (),
+    "overeager": (),
+    "example_request": (),
+    "example_in_system": ("request", "reply"),
+    "example_end": (),
+    "current_files": ("files",),
+    "file_listing": ("path", "content"),
+    "empty_reply": (),
+    "cut_reply": (),
+    "lint_errors": ("complaints",),
+    "lint_syntax": ("path", "line", "detail", "excerpt"),
+    "lint_undefined_name": ("path", "line", "detail", "excerpt"),
+    "edits_failed": ("problems",),
+    "edits_partly_failed": ("problems",),
+    **dict.fromkeys((fault.value for fault in Fault), ("path", "edit")),
+    "nearest_lines": ("path", "lines"),
+}
+_LANGUAGE_NAMES = {"cpp": "C++", "javascript": "JavaScript"}
+
+
+class Wording:
+    """The prompts, for one exercise whose files stand as given."""
+
+    def __init__(self, prompts: Mapping[str, str], exercise: Exercise, files: Files) -> None:
+        self._prompts = prompts
+        self._everywhere = {
+            "file_list": ", ".join(exercise.editable),
+            "language": _LANGUAGE_NAMES.get(exercise.language, exercise.language.capitalize()),
+            "fence": fence_for(files.values()),
+        }
+
+    def __call__(self, name: str, **values: str) -> str:
+        return self._prompts[name].strip("\n").format_map(self._everywhere | values)
+
+    def show(self, files: Files) -> str:
+        listings = (self("file_listing", path=path, content=to_text(to_lines(text))) for path, text in files.items())
+        return self("current_files", files=paragraphs(*listings))
+
+
+def paragraphs(*texts: str | None) -> str:
+    return "\n\n".join(text for text in texts if text)
+
+
+def first_message(prompts: Mapping[str, str], exercise: Exercise) -> str:
+    return paragraphs(exercise.instructions(), Wording(prompts, exercise, exercise.stub())("instructions_addendum"))
+
+
+def retry_message(prompts: Mapping[str, str], exercise: Exercise, test_output: str) -> str:
+    return paragraphs(test_output.rstrip(), Wording(prompts, exercise, exercise.stub())("test_failures"))
+
+
+def load_prompts(defaults: Path, overrides: Path | None) -> dict[str, str]:
+    prompts = _read(defaults)
+    if missing := [name for name in PLACEHOLDERS if name not in prompts]:
+        raise BadInput(f"{defaults} lacks the template {missing[0]}. To change only some templates, use --prompts.")
+    return prompts | _read(overrides) if overrides else prompts
+
+
+def _read(path: Path) -> dict[str, str]:
+    prompts = {}
+    for name, value in _run(path).items():
+        is_helper = name.startswith("_") or callable(value) or isinstance(value, ModuleType)
+        if name in PLACEHOLDERS or not is_helper:
+            prompts[name] = _checked(name, value, path)
+    if not prompts:
+        raise BadInput(f'{path} defines no template. Write one as: test_failures = "..."')
+    return prompts
+
+
+def _run(path: Path) -> dict[str, object]:
+    source = read_text(path)
+    namespace: dict[str, object] = {"__file__": str(path), "__name__": "prompts"}
+    try:
+        exec(compile(source, str(path), "exec"), namespace)
+    except SyntaxError as error:
+        raise BadInput(f"{path}, line {error.lineno or 1}, is not valid Python: {error.msg}.") from None
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise BadInput(f"{path}, line {lines[-1] if lines else 1}, fails with {error!r}.") from None
+    return namespace
+
+
+def _checked(name: str, template: object, path: Path) -> str:
+    if name not in PLACEHOLDERS:
+        hint = did_you_mean(name.lower(), PLACEHOLDERS) or " Start the name of a helper with an underscore."
+        raise BadInput(f"{path} defines {name}, which is not a template.{hint}")
+    if not isinstance(template, str):
+        raise BadInput(f"{path}: {name} must be a string, not {type(template).__name__}.")
+    allowed = [f"{{{placeholder}}}" for placeholder in (*_EVERYWHERE, *PLACEHOLDERS[name])]
+    how_to_escape = " Write a literal brace as {{ or }}."
+    try:
+        fields = [parts[1:] for parts in string.Formatter().parse(template) if parts[1] is not None]
+    except ValueError:
+        raise BadInput(f"{path}: {name} has an unpaired brace.{how_to_escape}") from None
+    for field, spec, conversion in fields:
+        used = "".join(["{", field or "", f"!{conversion}" if conversion else "", f":{spec}" if spec else "", "}"])
+        if used not in allowed:
+            hint = did_you_mean(used.lower(), allowed) or how_to_escape
+            shown = " ".join(used.split())[:60]
+            raise BadInput(f"{path}: {name} uses {shown}, but its placeholders are {', '.join(allowed)}.{hint}")
+    return template

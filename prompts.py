@@ -1,0 +1,508 @@
+"""Every word that the harness sends to a model. `--prompts FILE` overrides any of these; see docs/prompts.md.
+
+Every template may use {file_list}, {language} and {fence}. Write a literal brace as {{ or }}.
+"""
+
+# The task
+
+instructions_addendum = """
+---
+
+Carry out the instructions above by editing {file_list}.
+
+Unit tests that you cannot see will check the result. They use the existing functions, classes and methods, so keep
+their names and the way they are called. Use only the standard library of {language}: nothing can be installed.
+"""
+
+test_failures = """
+---
+
+The output above comes from building and testing the files as they now stand. The tests are correct, and you cannot
+change them. Work out the cause of each failure, and fix the code in {file_list}.
+"""
+
+# The system text: a role, then the rules of the edit format
+
+coder_role = """
+You are an expert {language} programmer. You are given source files and a task, and you do the task by editing the
+files.
+
+A program applies the edits in your reply, and nobody is there to answer questions. Where the task is unclear, take
+its most likely meaning. You may explain your approach briefly before the edits. Write complete, working code.
+"""
+
+editor_role = """
+You are an expert {language} programmer. Another programmer has decided how some files should change, and you turn
+that plan into edits. A program applies them, so reply with the edits alone.
+"""
+
+architect_role = """
+You are an expert {language} programmer. You are given source files and a task, and you decide how the files should
+change. An editor then makes the changes.
+
+The editor sees only the files and your latest reply: not the task, not test output, and not your earlier replies.
+So name each file to change, say what goes where, and give the new code in full. Leave out code that stays the same.
+
+Nobody is there to answer questions. Where the task is unclear, take its most likely meaning, and give one solution
+rather than a choice.
+"""
+
+architect_reminder = """
+Describe the changes so that the editor can make them from your reply alone.
+"""
+
+editor_message = """
+Here is the plan:
+
+{plan}
+
+---
+
+Make all of these changes to the files.
+"""
+
+new_java_classes = """
+You may add a class as a new .java file in the same directory as the given files.
+"""
+
+# For models whose settings say `lazy` or `overeager`
+
+lazy = """
+Write out all of the code. Never leave a comment, an ellipsis or a TODO in place of code that is needed.
+"""
+
+overeager = """
+Change only what the task needs. Leave other code and comments as they are, and add no extra features.
+"""
+
+# The files, shown with the newest message
+
+current_files = """
+These are the files as they stand now, with every edit so far applied:
+
+{files}
+
+---
+"""
+
+file_listing = """
+{path}
+{fence}
+{content}{fence}
+"""
+
+# The worked example. Each format has its own reply to this request; an empty reply leaves the example out.
+
+example_request = """
+First, a small example to show the form of a reply.
+
+parcel.py
+{fence}
+def weight(items):
+    return sum(items)
+
+
+def boxes(items):
+    pass
+{fence}
+
+Make boxes() return the number of boxes needed, at 12 items to a box. Use the math module.
+"""
+
+example_end = """
+That was only an example, and parcel.py does not exist. The real task follows.
+"""
+
+example_in_system = """
+{request}
+
+A good reply to that:
+
+{reply}
+
+That was only an example, and parcel.py does not exist.
+"""
+
+# whole
+
+whole_rules = """
+To change a file, write all of it again, like this:
+
+path/of/the/file
+{fence}
+the complete new content of the file
+{fence}
+
+- Put the path alone on the line above the opening fence, exactly as it was given to you.
+- What you write replaces the file. Include every line, changed or not, and never shorten it with a comment such as
+  "the rest is unchanged".
+- Give each file once. Leave out files that do not change.
+"""
+
+whole_reminder = """
+Reply with each changed file in full: its path alone on a line, then all of its content between {fence} fences.
+"""
+
+whole_example = """
+A partly filled box still counts, so the division rounds up.
+
+parcel.py
+{fence}
+import math
+
+
+def weight(items):
+    return sum(items)
+
+
+def boxes(items):
+    return math.ceil(len(items) / 12)
+{fence}
+"""
+
+# diff and diff-fenced
+
+_search_replace_rules = """
+- The SEARCH lines must be whole, consecutive lines of the file as it stands now, copied exactly, with their
+  indentation, comments and blank lines.
+- Only the first place that matches is replaced. Include just enough lines to single out the place that you mean.
+- Use one block for each place. Blocks are applied in order, so they must not overlap.
+- To delete lines, leave the part after ======= empty.
+- To add to the end of a file, or to fill an empty or new file, leave the SEARCH part empty.
+- Code outside these blocks changes nothing.
+"""
+
+diff_rules = (
+    """
+Write each edit as a SEARCH/REPLACE block, like this:
+
+path/of/the/file
+{fence}
+<<<<<<< SEARCH
+lines that are in the file now
+=======
+the lines that take their place
+>>>>>>> REPLACE
+{fence}
+
+- Put the path alone on the line above the opening fence, exactly as it was given to you."""
+    + _search_replace_rules
+)
+
+diff_reminder = """
+Reply with SEARCH/REPLACE blocks, copying the SEARCH lines exactly from the files as they stand now:
+
+path/of/the/file
+{fence}
+<<<<<<< SEARCH
+old lines
+=======
+new lines
+>>>>>>> REPLACE
+{fence}
+"""
+
+diff_example = """
+A partly filled box still counts, so the division rounds up.
+
+parcel.py
+{fence}
+<<<<<<< SEARCH
+def weight(items):
+=======
+import math
+
+
+def weight(items):
+>>>>>>> REPLACE
+{fence}
+
+parcel.py
+{fence}
+<<<<<<< SEARCH
+def boxes(items):
+    pass
+=======
+def boxes(items):
+    return math.ceil(len(items) / 12)
+>>>>>>> REPLACE
+{fence}
+"""
+
+diff_fenced_rules = (
+    """
+Write each edit as a SEARCH/REPLACE block, like this:
+
+{fence}
+path/of/the/file
+<<<<<<< SEARCH
+lines that are in the file now
+=======
+the lines that take their place
+>>>>>>> REPLACE
+{fence}
+
+- Put the path alone on the first line inside the fence, exactly as it was given to you."""
+    + _search_replace_rules
+)
+
+diff_fenced_reminder = """
+Reply with SEARCH/REPLACE blocks, copying the SEARCH lines exactly from the files as they stand now:
+
+{fence}
+path/of/the/file
+<<<<<<< SEARCH
+old lines
+=======
+new lines
+>>>>>>> REPLACE
+{fence}
+"""
+
+diff_fenced_example = """
+A partly filled box still counts, so the division rounds up.
+
+{fence}
+parcel.py
+<<<<<<< SEARCH
+def weight(items):
+=======
+import math
+
+
+def weight(items):
+>>>>>>> REPLACE
+{fence}
+
+{fence}
+parcel.py
+<<<<<<< SEARCH
+def boxes(items):
+    pass
+=======
+def boxes(items):
+    return math.ceil(len(items) / 12)
+>>>>>>> REPLACE
+{fence}
+"""
+
+# udiff and udiff-simple
+
+udiff_rules = """
+Write your edits as unified diffs, like this:
+
+{fence}diff
+--- path/of/the/file
++++ path/of/the/file
+@@ ... @@
+ a line that stays
+-a line to remove
++a line to add
+{fence}
+
+- Give the path exactly as it was given to you.
+- Start each hunk with @@ ... @@. Line numbers are ignored: a hunk is placed by its lines.
+- Start every line of a hunk with a space if it stays, - if it goes, or + if it is new.
+- Copy the lines that stay or go exactly from the file as it stands now, skipping none. Include enough of them for
+  the hunk to fit in one place only.
+- To rewrite a function, remove all of its old lines and then add all of the new ones.
+- For a new file, write --- /dev/null as the first line.
+- Code outside these diffs changes nothing.
+"""
+
+udiff_simple_rules = """
+Write your edits as unified diffs, in a fence that opens with {fence}diff. Start each file with its --- and +++ lines,
+and each hunk with @@. Line numbers are ignored, so give each hunk enough context to fit in one place only. For a new
+file, write --- /dev/null.
+"""
+
+udiff_reminder = """
+Reply with unified diffs against the files as they stand now, in a fence that opens with {fence}diff: --- and +++ lines
+with the path, then @@ hunks in which every line starts with a space, - or +.
+"""
+
+udiff_example = """
+A partly filled box still counts, so the division rounds up.
+
+{fence}diff
+--- parcel.py
++++ parcel.py
+@@ ... @@
++import math
++
++
+ def weight(items):
+@@ ... @@
+ def boxes(items):
+-    pass
++    return math.ceil(len(items) / 12)
+{fence}
+"""
+
+# patch
+
+patch_rules = """
+Write your edits as one patch, like this:
+
+*** Begin Patch
+*** Update File: path/of/the/file
+@@
+ a line that stays
+-a line to remove
++a line to add
+*** End Patch
+
+- Give each file one section, with the path exactly as it was given to you, and its hunks in order from the top.
+- Start each hunk with @@, without line numbers. Start its every line with a space if it stays, - if it goes, or + if
+  it is new.
+- Copy the lines that stay or go exactly from the file as it stands now, skipping none. Include enough of them for
+  the hunk to fit in one place only, or follow @@ with the line that opens the enclosing function or class.
+- For a new or empty file, write *** Add File: and its path, then every line after a +.
+- Code outside the patch changes nothing.
+"""
+
+patch_reminder = """
+Reply with one patch against the files as they stand now: *** Begin Patch, then *** Update File: with the path, then
+@@ hunks in which every line starts with a space, - or +, and last *** End Patch.
+"""
+
+patch_example = """
+A partly filled box still counts, so the division rounds up.
+
+*** Begin Patch
+*** Update File: parcel.py
+@@
++import math
++
++
+ def weight(items):
+@@
+ def boxes(items):
+-    pass
++    return math.ceil(len(items) / 12)
+*** End Patch
+"""
+
+# What stands in later requests for a reply that cannot be sent back
+
+empty_reply = "(I gave no answer.)"
+
+cut_reply = "(My reply did not fit within the length limit, so none of it was applied.)"
+
+# The follow-up to a malformed reply, and the problems that it lists
+
+edits_failed = """
+Your reply changed nothing, because its edits could not be applied.
+
+{problems}
+
+Correct this, and send the edits again.
+"""
+
+edits_partly_failed = """
+Some of your edits could not be applied.
+
+{problems}
+
+The others were applied, and the files already include them. Do not repeat those: send only what is still missing.
+"""
+
+edit_no_name = """
+It is not clear which file your code is meant for. Give each edit the path of its file ({file_list}).
+"""
+
+edit_not_editable = """
+You cannot write {path}. Put all of the code in {file_list}.
+"""
+
+edit_deletes_file = """
+You cannot delete or rename {path}. Edit its content instead.
+"""
+
+edit_unfinished = """
+An edit stops before its closing line, so it may be incomplete. Write all of it, and close it as the format requires.
+"""
+
+edit_bad_markers = """
+The markers here are wrong:
+
+{fence}
+{edit}
+{fence}
+
+A block needs exactly one of each of these, in this order and alone on its line: <<<<<<< SEARCH, then =======, then
+>>>>>>> REPLACE. If the code itself has a line of seven equals signs, make all three markers nine characters long.
+"""
+
+edit_wrong_format = """
+Your edits are not written in the required format.
+"""
+
+edit_no_match = """
+This edit quotes lines that {path} does not have in that form and order:
+
+{fence}
+{edit}
+{fence}
+
+Copy the old lines exactly from the file as it stands now, with their indentation, comments and blank lines. If the
+file already has this change, leave the edit out.
+"""
+
+nearest_lines = """
+The most similar lines in {path} are:
+
+{fence}
+{lines}
+{fence}
+"""
+
+edit_no_context = """
+This hunk only adds lines, so nothing shows where in {path} they belong:
+
+{fence}
+{edit}
+{fence}
+
+Include the existing lines next to them as context, and mark with - any lines that they replace.
+"""
+
+edit_ambiguous = """
+This hunk fits more than one place in {path}:
+
+{fence}
+{edit}
+{fence}
+
+Include more of the lines around it, copied exactly, so that it fits only the place that you mean.
+"""
+
+edit_too_long = """
+The reply is too long, or has too many separate edits. Make fewer edits, and do not repeat any.
+"""
+
+# The follow-up to edits that fail the lint check
+
+lint_errors = """
+Your edits were applied, but a check of the code found errors. The line of each is marked with >.
+
+{complaints}
+
+Fix these errors. The line numbers are not part of the files.
+"""
+
+lint_syntax = """
+{path} has a syntax error at or near line {line}: {detail}
+
+{fence}
+{excerpt}
+{fence}
+"""
+
+lint_undefined_name = """
+{path} uses the name {detail} at line {line}, where it is not defined:
+
+{fence}
+{excerpt}
+{fence}
+"""
