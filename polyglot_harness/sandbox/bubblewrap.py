@@ -13,7 +13,7 @@ from polyglot_harness.sandbox import launch, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed
 from polyglot_harness.sandbox.view import View
 
-OPTIONS = "--unshare-user-try --unshare-pid --unshare-ipc --unshare-uts --cap-drop ALL --die-with-parent"
+OPTIONS = "--unshare-user-try --unshare-pid --unshare-ipc --unshare-uts --cap-drop ALL --die-with-parent --new-session"
 
 
 def gaps() -> tuple[str, ...]:

@@ -42,7 +42,7 @@ def read_file(directory: Path, path: Path | str) -> str | None:
     with ExitStack() as stack:
         opened = None
         try:
-            for step in (directory, *path.relative_to(directory).parts):
+            for step in (str(directory), *path.relative_to(directory).parts):
                 opened = os.open(step, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=opened)
                 stack.callback(os.close, opened)
         except OSError:

@@ -5,17 +5,22 @@ The command writes to stdout. The last line on stderr is the report, or after a 
 One is started for every command, so this file imports little, and nothing of the package.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH113, PTH118, PTH123, PTH208
 
 import ctypes
 import marshal
 import os
 import resource
 import select
-import signal
 import struct
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # the same without enums, whose import takes as long as Python's start
 
 Confinement = tuple[int, int, bytes, bool]  # uid, Landlock ruleset, seccomp filter, whether it may pass any directory
 Usage = dict[int, tuple[int, int]]  # pid -> bytes of memory, threads

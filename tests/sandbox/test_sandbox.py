@@ -1,0 +1,395 @@
+import os
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sandbox_support import ISOLATING, KINDS, MB, decoys, is_napping, sandbox_of, unique_nap
+from support import ROOT
+
+from polyglot_harness.control import Control
+from polyglot_harness.errors import BadInput, ExerciseError, Interrupted, RunStopped
+from polyglot_harness.sandbox import Command, Sandbox, detect, landlock, launch, scratch, warden
+
+PYTHON = [Path(sys.prefix), Path(sys.base_prefix)]
+each_kind = pytest.mark.parametrize("kind", KINDS)
+isolating = pytest.mark.parametrize("kind", ISOLATING)
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+def run_in(sandbox, directory, argv, control=None, timeout=120, **options):
+    command = Command(argv=argv, scratch=directory, cwd=directory, timeout=timeout, **options)
+    return sandbox.run(command, control or Control())
+
+
+def shell(sandbox, script, **options):
+    with sandbox.scratch() as directory:
+        return run_in(sandbox, directory, ["sh", "-c", script], **options)
+
+
+def python(sandbox, code, **options):
+    with sandbox.scratch() as directory:
+        return run_in(sandbox, directory, [sys.executable, "-S", "-c", code], readable=PYTHON, **options)
+
+
+def wait_until(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.05)
+    pytest.fail("it never happened")
+
+
+@pytest.fixture
+def decoy():
+    with decoys() as made:
+        yield made
+
+
+@each_kind
+@pytest.mark.parametrize(
+    ("script", "status", "output"),
+    [
+        ("echo out; echo err >/dev/stderr; cat; exit 3", 3, "out\nerr\n"),
+        (r"printf 'caf\303\251 \377'", 0, "café \ufffd"),
+        ("kill -TERM $$", 143, ""),
+        ("kill -KILL 0", 137, ""),
+        ("yes | head -1", 0, "y\n"),
+        ('touch "$HOME/a" "$TMPDIR/b" && mkdir c && mv "$HOME/a" c', 0, ""),
+    ],
+)
+def test_status_and_output(kind, script, status, output):
+    done = shell(sandbox_of(kind), script)
+    assert (done.status, done.output, done.timed_out, done.exceeded) == (status, output, False, None)
+
+
+@each_kind
+def test_the_environment_is_minimal(kind, decoy):
+    with (sandbox := sandbox_of(kind)).scratch() as directory:
+        output = run_in(sandbox, directory, ["env"], env={"GIVEN": "1"}).output
+    assert {line.split("=")[0] for line in output.splitlines()} - {"PWD"} == {"PATH", "HOME", "TMPDIR", "LANG", "GIVEN"}
+
+
+@each_kind
+def test_a_command_that_cannot_start_is_our_failure(kind):
+    with (sandbox := sandbox_of(kind)).scratch() as directory:
+        with pytest.raises(ExerciseError, match=r"Could not run no-such-program: .*No such file"):
+            run_in(sandbox, directory, ["no-such-program"])
+        with pytest.raises(ExerciseError, match="No such file"):
+            sandbox.run(Command(argv=["true"], scratch=directory, cwd=directory / "gone", timeout=60), Control())
+
+
+@each_kind
+def test_commands_share_their_scratch_directory_with_the_harness(kind):
+    with (sandbox := sandbox_of(kind)).scratch() as directory:
+        run_in(sandbox, directory, ["mkdir", "made"])
+        (directory / "made" / "file").write_text("ours\n")
+        run_in(sandbox, directory, ["sh", "-c", "echo theirs >>made/file"])
+        assert sandbox.read_file(directory, "made/file") == "ours\ntheirs\n"
+
+
+@linux_only
+@each_kind
+def test_a_detached_child_ends_with_a_command_that_succeeds(kind):
+    nap = unique_nap()
+    script = f"(setsid sh -c 'touch up; exec sleep {nap}' &); until [ -e up ]; do sleep 0.01; done"
+    assert shell(sandbox_of(kind), script).status == 0
+    assert not is_napping(nap)
+
+
+@each_kind
+def test_a_timeout_keeps_the_output_so_far(kind):
+    sandbox = sandbox_of(kind)
+    runs = (shell(sandbox, "echo so far; sleep 300", timeout=timeout) for timeout in (0, 0.3, 3, 30))
+    done = next(done for done in runs if done.output)
+    assert (done.status, done.timed_out, done.output) == (137, True, "so far\n")
+
+
+@each_kind
+def test_an_interrupt_ends_the_command_and_keys_are_on_no_command_line(kind):
+    nap, key, control = unique_nap(), f"key-{unique_nap()}", Control()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(shell, sandbox_of(kind), f"sleep {nap}", control=control, env={"KEY": key})
+        wait_until(lambda: is_napping(nap))
+        command_lines = subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], text=True, errors="replace")
+        control.interrupt()
+    assert isinstance(running.exception(), Interrupted)
+    assert not is_napping(nap)
+    assert key not in command_lines
+
+
+HARNESS = """
+import signal, sys
+from pathlib import Path
+from polyglot_harness.control import Control
+from polyglot_harness.sandbox import Command, detect
+signal.signal(signal.SIGINT, lambda *_: print("interrupted", flush=True))
+sandbox = detect()
+with sandbox.scratch() as directory:
+    print(directory, flush=True)
+    command = Command(argv=["sh", "-c", sys.argv[1]], scratch=directory, cwd=directory, timeout=300)
+    print(sandbox.run(command, Control()).status)
+"""
+
+
+def start_harness(kind, script, temporary):
+    sandbox_of(kind)
+    env = {**os.environ, "POLYGLOT_SANDBOX": kind, "TMPDIR": str(temporary)}
+    argv = [sys.executable, "-c", HARNESS, script]
+    return subprocess.Popen(argv, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True)
+
+
+@linux_only
+@each_kind
+def test_nothing_outlives_a_killed_harness(kind, decoy):
+    nap = unique_nap()
+    with start_harness(kind, f"(setsid sleep {nap} &); sleep {nap}", decoy.directory) as harness:
+        wait_until(lambda: is_napping(nap))
+        os.killpg(harness.pid, signal.SIGKILL)
+    wait_until(lambda: not is_napping(nap))
+
+
+@each_kind
+def test_the_terminals_ctrl_c_does_not_reach_a_command(kind, decoy):
+    with start_harness(kind, "touch up; until [ -e go ]; do sleep 0.05; done", decoy.directory) as harness:
+        directory = Path(harness.stdout.readline().strip())
+        wait_until((directory / "up").exists)
+        os.killpg(harness.pid, signal.SIGINT)
+        assert harness.stdout.readline() == "interrupted\n"
+        (directory / "go").touch()
+        assert harness.stdout.read() == "0\n"
+
+
+@each_kind
+@pytest.mark.parametrize(
+    "code",
+    [
+        "os.fork(); os.fork(); held = b'x' * 30 * 2**20",
+        "shared = mmap.mmap(-1, 120 * 2**20); [shared.write(b'x' * 2**20) for _ in range(120)]",
+    ],
+    ids=["split over processes", "shared mapping"],
+)
+def test_memory_is_capped(kind, code):
+    done = python(sandbox_of(kind, memory=100 * MB), f"import mmap, os, time; {code}; time.sleep(60)")
+    assert (done.status, done.exceeded) == (137, "memory")
+
+
+@each_kind
+def test_processes_are_capped(kind):
+    done = shell(sandbox_of(kind, tasks=20), "for i in $(seq 25); do sleep 60 & done; wait")
+    assert (done.status, done.exceeded) == (137, "processes")
+
+
+@each_kind
+def test_a_thousand_threads_are_within_the_caps(kind):
+    code = """
+import threading, time
+go = threading.Event()
+for _ in range(1000):
+    threading.Thread(target=go.wait).start()
+time.sleep(0.3)
+go.set()
+"""
+    done = python(sandbox_of(kind), code)
+    assert (done.status, done.output) == (0, "")
+
+
+@each_kind
+def test_file_size_is_capped(kind):
+    assert shell(sandbox_of(kind, file_size=MB), "exec head -c 2000000 /dev/zero >big").exceeded == "file size"
+
+
+@each_kind
+def test_long_output_keeps_its_start_and_end(kind):
+    output = shell(sandbox_of(kind), "echo first; head -c 5000000 /dev/zero; echo last").output
+    assert (output[:6], output[-5:]) == ("first\n", "last\n")
+    assert MB < len(output) < MB + 100
+
+
+@given(st.lists(st.text("abc", max_size=30)))
+def test_an_excerpt_does_not_depend_on_how_the_stream_arrives(chunks):
+    excerpt, whole = launch.Excerpt(20), "".join(chunks)
+    for chunk in chunks:
+        excerpt.add(chunk.encode())
+    assert excerpt.text() == (whole if len(whole) <= 20 else f"{whole[:10]}\n[... output left out ...]\n{whole[-10:]}")
+
+
+@each_kind
+def test_a_commands_cpu_time_is_counted_as_our_childrens(kind):
+    sandbox, before = sandbox_of(kind), resource.getrusage(resource.RUSAGE_CHILDREN)
+    python(sandbox, "import time\nwhile time.process_time() < 0.3: pass")
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime > 0.29
+
+
+@isolating
+def test_readable_is_read_only_and_the_innermost_path_decides(kind, decoy):
+    tools = decoy.directory / "tools"
+    for name in ("shown", ".env", "set/answer", "set/cache/shown"):
+        (tools / name).parent.mkdir(parents=True, exist_ok=True)
+        (tools / name).write_text(f"{name}\n")
+        (tools / name).chmod(0o666)
+    (tools / "shortcut").symlink_to("set/answer")
+    (link := decoy.directory / "link").symlink_to(tools)
+    sandbox = sandbox_of(kind, hidden=[link / ".env", tools / "set"])
+    script = "exec 2>/dev/null; echo changed >>shown; cat shown .env set/answer shortcut set/cache/shown"
+    done = shell(sandbox, f"cd {tools}; {script}", readable=[link, tools / "set" / "cache"])
+    assert done.output == "shown\nset/cache/shown\n"
+    assert shell(sandbox, f"cd {link}; {script}", readable=[link]).output == "shown\n"
+
+
+@isolating
+def test_a_toolchain_behind_a_private_directory_works_or_the_cause_is_named(kind, decoy, monkeypatch):
+    tools = decoy.directory / "private" / "tools"
+    tools.mkdir(parents=True)
+    (tools / "shown").write_text("shown")
+    (tools.parent / "secret").write_text("secret")
+    tools.parent.chmod(0o700)
+    sandbox, script = sandbox_of(kind), f"cd {tools} && test -r shown && cat shown ../secret 2>/dev/null"
+    if kind == "bubblewrap" or landlock._holds(warden.CAP_DAC_READ_SEARCH):
+        assert shell(sandbox, script, readable=[tools]).output == "shown"
+    if kind == "landlock":
+        monkeypatch.setattr(landlock, "_holds", lambda capability: False)
+        with pytest.raises(RunStopped, match=f"may not read {tools.parent}"):
+            shell(sandbox, script, readable=[tools])
+
+
+@each_kind
+def test_a_command_cannot_touch_another_that_runs_beside_it(kind):
+    sandbox, nap, control = sandbox_of(kind), unique_nap(), Control()
+    with sandbox.scratch() as theirs, ThreadPoolExecutor() as pool:
+        pool.submit(run_in, sandbox, theirs, ["sh", "-c", f"touch file; exec sleep {nap}"], control)
+        wait_until(lambda: is_napping(nap))
+        table = subprocess.check_output(["ps", "-A", "-o", "pid=,args="], text=True, errors="replace")
+        pid = next(line.split()[0] for line in table.splitlines() if line.split()[1:] == ["sleep", nap])
+        probes = [f"cat {theirs}/file", f"touch {theirs}/new", f"chmod 600 {theirs}/file", f"kill -0 {pid}"]
+        done = shell(sandbox, "; ".join(f"{probe} 2>/dev/null && echo reached" for probe in probes))
+        control.interrupt()
+    assert done.output.count("reached") == (len(probes) if kind == "none" else 0)
+
+
+SOCKET_PROBES = """
+from socket import *
+probes = {{
+    "tcp": lambda: create_connection(("127.0.0.1", {tcp})),
+    "udp": lambda: socket(type=SOCK_DGRAM).sendto(b"udp", ("127.0.0.1", {udp})),
+    "path": lambda: socket(AF_UNIX, SOCK_DGRAM).sendto(b"path", {path!r}),
+    "pair": lambda: socketpair(type=SOCK_DGRAM)[0].sendto(b"pair", {path!r}),
+    "abstract": lambda: socket(AF_UNIX, SOCK_DGRAM).sendto(b"abstract", "\\0" + {path!r}),
+}}
+for probe in probes.values():
+    try:
+        probe()
+    except OSError:
+        pass
+socketpair()
+"""
+
+
+@linux_only
+@each_kind
+@pytest.mark.parametrize("network", [False, True])
+def test_which_sockets_can_be_reached(kind, network, decoy):
+    path = str(decoy.directory / "socket")
+    with (
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as named,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as abstract,
+    ):
+        for server, address in ((udp, ("127.0.0.1", 0)), (named, path), (abstract, f"\0{path}")):
+            server.bind(address)
+        Path(path).chmod(0o777)
+        code = SOCKET_PROBES.format(tcp=decoy.port, udp=udp.getsockname()[1], path=path)
+        assert python(sandbox_of(kind), code, network=network).status == 0
+        reached = {"tcp"} if decoy.was_called() else set()
+        while ready := select.select([udp, named, abstract], [], [], 0)[0]:
+            reached.add(ready[0].recv(20).decode())
+    internet = {"tcp", "udp"} if network else set()
+    assert reached == ({"tcp", "udp", "path", "pair", "abstract"} if kind == "none" else internet)
+
+
+@isolating
+def test_with_the_network_come_names_and_certificates(kind):
+    code = """
+import socket, ssl
+print(socket.gethostbyname("localhost"), len(ssl.create_default_context().get_ca_certs()))
+print(open("/etc/resolv.conf").read())
+"""
+    assert python(sandbox_of(kind), code, network=True).output == python(sandbox_of("none"), code).output
+
+
+@each_kind
+def test_a_booby_trapped_scratch_directory_is_read_safely_and_removed(kind, decoy):
+    code = f"""
+import os
+os.symlink("{decoy.env_file}", "link"); os.symlink("{decoy.directory}", "folder"); os.mkfifo("fifo")
+open("huge", "w").truncate({scratch.LARGEST_READ + 1}); open("plain", "w").write("text")
+os.makedirs("locked/inner"); os.symlink("{decoy.directory}", "locked/link"); os.chmod("locked", 0)
+for _ in range(1500):
+    os.mkdir("deep"); os.chdir("deep")
+"""
+    before = decoy.env_file.stat()
+    with (sandbox := sandbox_of(kind)).scratch() as directory:
+        assert run_in(sandbox, directory, [sys.executable, "-c", code], readable=PYTHON).output == ""
+        assert run_in(sandbox, directory, ["true"]).status == 0
+        escape = os.path.relpath(decoy.env_file, directory)
+        for name in ("link", "folder/.env", "fifo", "huge", "deep", "missing", escape, decoy.env_file):
+            assert sandbox.read_file(directory, name) is None
+        assert sandbox.read_file(directory, directory / "plain") == "text"
+    assert not directory.exists()
+    assert decoy.env_file.stat() == before
+
+
+def test_ps_finds_the_same_descendants_as_proc():
+    nap = unique_nap()
+    with subprocess.Popen(["sh", "-c", f"sleep {nap} & echo $!; read _; kill $!"], stdin=-1, stdout=-1) as parent:
+        child = int(parent.stdout.readline())
+        assert list(warden.descendants_by_ps(parent.pid)) == [child]
+        assert sys.platform != "linux" or list(warden.descendants_by_proc(parent.pid)) == [child]
+
+
+def test_with_no_isolation_a_run_is_refused_outside_the_container(monkeypatch):
+    monkeypatch.delenv("AIDER_DOCKER", raising=False)
+    with pytest.raises(BadInput, match=r"bubblewrap.*docker\.sh"):
+        Sandbox().require_safe()
+    monkeypatch.setenv("AIDER_DOCKER", "1")
+    Sandbox().require_safe()
+
+
+@linux_only
+def test_a_kind_that_does_not_work_is_passed_over_unless_it_was_asked_for(monkeypatch, tmp_path):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace'; exit 1\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("POLYGLOT_SANDBOX", raising=False)
+    sandbox = detect()
+    assert sandbox.kind != "bubblewrap"
+    assert "No permissions" in sandbox.passed_over[0]
+    monkeypatch.setenv("POLYGLOT_SANDBOX", " Bubblewrap ")
+    with pytest.raises(BadInput, match=r"bubblewrap does not work here.*No permissions"):
+        detect()
+    monkeypatch.setenv("POLYGLOT_SANDBOX", "landlok")
+    with pytest.raises(BadInput, match="Did you mean landlock"):
+        detect()
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 5])
+def test_an_older_landlock_leaves_open_what_its_gaps_say(version, decoy, monkeypatch):
+    if sandbox_of("landlock") and landlock.abi() < version:
+        pytest.skip("this kernel is older")
+    monkeypatch.setattr(landlock, "abi", lambda: version)
+    decoy.env_file.chmod(0o666)
+    sandbox = sandbox_of("landlock")
+    assert "Permission denied" in shell(sandbox, f"cat {decoy.env_file}").output
+    python(sandbox, f"import os; os.truncate('{decoy.env_file}', 0)")
+    assert (decoy.env_file.read_text() == "") == any("can empty a file" in gap for gap in sandbox.gaps)
+    moved = python(sandbox, "import os; os.mkdir('a'); os.mkdir('b'); os.rename('a', 'b/a')").status == 0
+    assert moved != any("moving a file" in gap for gap in sandbox.gaps)
