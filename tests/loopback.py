@@ -1,4 +1,4 @@
-"""A model server on loopback that speaks OpenAI's chat completions and Anthropic's messages.
+"""A model server on loopback that speaks OpenAI's chat completions, Anthropic's messages and Ollama's chat.
 
     with LoopbackModel(lambda request: "the reply") as server:
         cli("run", "--model", "openai/local", "--api-base", server.url)
@@ -56,7 +56,7 @@ class Drip:
 
 
 def text_of(request):
-    """All the text of a request, on either route."""
+    """All the text of a request, on any route."""
     parts = [request.get("system") or "", *(message["content"] for message in request["messages"])]
     return "\n".join(
         part if isinstance(part, str) else "\n".join(block["text"] for block in part) for part in parts if part
@@ -143,18 +143,18 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.server.model
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        anthropic = self.path.endswith("/messages")
+        word = next((word for ending, word in _ROUTES.items() if self.path.endswith(ending)), None)
         if model.closed.is_set():
             response = Drop()
-        elif anthropic or self.path.endswith("/chat/completions"):
+        elif word:
             response = model._response_to(request, {name.lower(): value for name, value in self.headers.items()})
         else:
             response = Refusal(404, f"There is no {self.path} here.")
         match response:
             case Answer():
-                body = (_message if anthropic else _completion)(request, response, *model._count(request, response))
+                body = word(request, response, *model._count(request, response))
                 if not response.usage:
-                    del body["usage"]
+                    body.pop("usage")
                 self._send(200, json.dumps(body))
             case Refusal(status, message, code, headers):
                 error = {"message": message, "type": code or "error", "code": code}
@@ -220,3 +220,17 @@ def _message(request, answer, prompt, completion):
             "output_tokens": completion,
         },
     }
+
+
+def _ollama_chat(request, answer, prompt, completion):
+    return {
+        "model": request["model"],
+        "message": {"role": "assistant", "content": answer.text or ""},
+        "done": True,
+        "done_reason": answer.finish,
+        "prompt_eval_count": prompt,
+        "eval_count": completion,
+    }
+
+
+_ROUTES = {"/chat/completions": _completion, "/messages": _message, "/api/chat": _ollama_chat}

@@ -143,6 +143,6 @@ def _retry_after(headers: Mapping[str, str]) -> float:
     value = headers.get("retry-after", "")
     with suppress(ValueError):
         return max(0.0, float(value)) if math.isfinite(float(value)) else 0.0
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
     return 0.0

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import warnings
 from typing import Any
 
 
@@ -13,6 +14,7 @@ def load_litellm() -> Any:
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
     os.environ.setdefault("LITELLM_LOG", "ERROR")
+    warnings.filterwarnings("ignore", module="pydantic")  # about litellm's own types, in the midst of the progress
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info = True  # it prints advice on stdout at every error
     litellm.drop_params = False

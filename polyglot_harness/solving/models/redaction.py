@@ -15,7 +15,7 @@ def split_secrets(parameters: dict[str, Any]) -> tuple[dict[str, Any], dict[str,
     secret: dict[str, Any] = {}
     for key, value in parameters.items():
         if _is_secret(key, value):
-            secret[key] = value
+            secret[key] = str(value) if isinstance(value, int) else value  # YAML reads a key of digits as a number
             _remember_all(value)
         elif isinstance(value, dict) and value:
             for side, part in zip((public, secret), split_secrets(value), strict=True):
@@ -39,14 +39,19 @@ def public_url(url: str) -> str:
 
 
 def _is_secret(key: str, value: object) -> bool:
-    # A number or a list under such a name is a setting: thinking_token_budget, stop_token_ids.
-    return isinstance(value, str | dict) and (is_secret_name(key) or bool(_SECRET_HEADER.search(key)))
+    if isinstance(value, list):
+        # Every item is split, so that all its secrets are masked.
+        return bool([item for item in value if isinstance(item, dict) and split_secrets(item)[1]])
+    # Many settings have "token" in their names: thinking_token_budget, input_cost_per_token.
+    if "token" in key.lower() and (isinstance(value, int | float) or key.endswith("_per_token")):
+        return False
+    return not isinstance(value, bool | None) and (is_secret_name(key) or bool(_SECRET_HEADER.search(key)))
 
 
 def _remember_all(value: object) -> None:
     if isinstance(value, dict):
         for item in value.values():
             _remember_all(item)
-    elif isinstance(value, str):
-        remember(value)
-        remember(value.rpartition(" ")[2])  # of "Bearer KEY", an error quotes only KEY
+    elif isinstance(value, str | int):
+        remember(str(value))
+        remember(str(value).rpartition(" ")[2])  # of "Bearer KEY", an error quotes only KEY

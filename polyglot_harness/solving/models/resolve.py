@@ -36,10 +36,10 @@ def resolve_model(base: ModelSettings, settings_file: Path | None, **flags: Any)
     for name, value in flags.items():
         if value is not None:
             changes[name] = _parsed(name, value, f"--{name.replace('_', '-')}")
-    if changes.get("api_base") and flags.get("api_base") and public_url(changes["api_base"]) != changes["api_base"]:
-        raise BadInput("--api-base holds a credential. Put that URL in a settings file, as extra_params.api_base.")
-    if changes.get("api_base"):
-        changes["api_base"] = public_url(changes["api_base"])
+    if url := changes.get("api_base"):
+        changes["api_base"] = public_url(url)
+        if flags.get("api_base") and changes["api_base"] != url:
+            raise BadInput("--api-base holds a credential. Put that URL in a settings file, as extra_params.api_base.")
     model = replace(base, **changes)
     if (model.input_price is None) != (model.output_price is None):
         raise BadInput("Give both --input-price and --output-price, or neither.")

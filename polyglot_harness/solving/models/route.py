@@ -19,6 +19,7 @@ OLLAMA = ("ollama", "ollama_chat")
 _SELF_HOSTED = (*OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
 # These have many ways to sign in, and litellm's check knows only some.
 _OWN_SIGN_IN = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
+_NO_THINKING = {"type": "disabled"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,10 +40,8 @@ def plan_route(model: ModelSettings) -> Route:
     # A local server may answer to a hosted model's name, and has neither its prices nor its limits.
     listing = {} if provider in _SELF_HOSTED or (address and is_local(address)) else _listing(name, provider)
     arguments = merged(arguments, _options(model, name, provider, address))
-    if "claude" in name and _translate(name, provider, arguments).get("thinking", {}).get("budget_tokens"):
-        # litellm would leave only 4,096 tokens for the answer.
-        if "max_output_tokens" in listing:
-            arguments.setdefault("max_tokens", listing["max_output_tokens"])
+    if "max_output_tokens" in listing and _claude_thinks(name, provider, arguments):
+        arguments.setdefault("max_tokens", listing["max_output_tokens"])  # litellm would leave 4,096 for the answer
     if model.temperature is not None and (model.temperature or _takes_zero_temperature(name, provider, arguments)):
         arguments["temperature"] = model.temperature
     _require_delivery(model, name, provider, arguments)
@@ -63,7 +62,6 @@ def _credentials(model: ModelSettings) -> dict[str, Any]:
         return {}
     extra_params = read_settings(Path(model.settings_file), model.name).extra_params
     secrets = split_secrets(extra_params)[1]
-    secrets = {key: value for key, value in secrets.items() if not key.endswith("_cost_per_token")}
     url = str(extra_params.get("api_base") or extra_params.get("base_url") or "").strip()
     return secrets | ({"api_base": url} if public_url(url) == model.api_base else {})
 
@@ -128,16 +126,20 @@ def _options(model: ModelSettings, name: str, provider: str, address: str | None
 def _thinking(tokens: int, provider: str) -> dict[str, Any]:
     if provider == "openrouter":
         return {"extra_body": {"reasoning": {"max_tokens": tokens} if tokens else {"enabled": False}}}
-    return {"thinking": {"type": "enabled", "budget_tokens": tokens} if tokens else {"type": "disabled"}}
+    return {"thinking": {"type": "enabled", "budget_tokens": tokens} if tokens else _NO_THINKING}
+
+
+def _claude_thinks(name: str, provider: str, arguments: dict[str, Any]) -> bool:
+    return "claude" in name and _translate(name, provider, arguments).get("thinking", _NO_THINKING) != _NO_THINKING
 
 
 def _takes_zero_temperature(name: str, provider: str, arguments: dict[str, Any]) -> bool:
     """Zero is only our default, so a model that refuses it gets none."""
     try:
-        translated = _translate(name, provider, arguments | {"temperature": 0.0})
+        _translate(name, provider, arguments | {"temperature": 0.0})
     except BadInput:
         return False
-    return "claude" not in name or translated.get("thinking", {}).get("type", "disabled") == "disabled"
+    return not _claude_thinks(name, provider, arguments)
 
 
 def _require_delivery(model: ModelSettings, name: str, provider: str, arguments: dict[str, Any]) -> None:
@@ -146,11 +148,8 @@ def _require_delivery(model: ModelSettings, name: str, provider: str, arguments:
     if model.thinking_tokens and f": {model.thinking_tokens}" not in json.dumps(translated, default=str):
         raise BadInput(f"{model.name} takes no --thinking-tokens. Try --reasoning-effort.")
     if model.reasoning_effort not in (None, "none", "disable", "default"):
-        without = {key: value for key, value in arguments.items() if key != "reasoning_effort"}
-        without.pop("temperature", None)
-        if _translate(name, provider, without | {"reasoning_effort": model.reasoning_effort}) == _translate(
-            name, provider, without
-        ):
+        others = {key: value for key, value in arguments.items() if key != "reasoning_effort"}
+        if _translate(name, provider, others) == translated:
             raise BadInput(f"--reasoning-effort {model.reasoning_effort} would not reach {model.name}.")
 
 

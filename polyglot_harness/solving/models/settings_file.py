@@ -34,6 +34,7 @@ class _Entry(msgspec.Struct):
 
 _RENAMED = {"remove_reasoning": "reasoning_tag"}
 _KEYWORDS = ("edit_format", "editor_edit_format", "reminder")
+_MISPLACED = ("max_tokens", "num_ctx", "top_p", "top_k", "api_base", "api_key", "reasoning_effort", "extra_body")
 _IGNORED = ("weak_model_name", "use_repo_map", "streaming", "send_undo_reply", "caches_by_default", "accepts_settings")
 
 
@@ -102,7 +103,8 @@ def _checked(path: Path, entry: dict[str, Any] | None) -> dict[str, Any]:
     known = (*_Entry.__struct_fields__, *_IGNORED)
     for key in entry:
         if key not in known:
-            raise BadInput(f"{where}: unknown key {key!r}.{did_you_mean(key, known)}")
+            hint = " It belongs under extra_params." if key in _MISPLACED else did_you_mean(key, known)
+            raise BadInput(f"{where}: unknown key {key!r}.{hint}")
     if _is_too_large(entry):
         raise BadInput(f"{where} holds more than the limit of {MAX_VALUES:,} values.")
     given = {key: value for key, value in entry.items() if value is not None and key not in _IGNORED}

@@ -1,0 +1,34 @@
+import socket
+
+import pytest
+
+from polyglot_harness.solving.models import retries
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(retries, "LONGEST_WAIT", 0.004)
+    monkeypatch.setattr(retries, "LONGEST_WAIT_IN_OUTAGE", 0.02)
+
+
+@pytest.fixture(autouse=True)
+def only_own_servers(monkeypatch):
+    """Fail a test in which anything looks up an address that the test did not bind itself."""
+    bound, strays = set(), []
+    bind, look_up = socket.socket.bind, socket.getaddrinfo
+
+    def noting_bind(self, address):
+        bind(self, address)
+        bound.add(self.getsockname())
+
+    def guarded_look_up(host, port, *args, **kwargs):
+        if (host, port) not in bound:
+            strays.append((host, port))
+            raise socket.gaierror(f"{host}:{port} is not one of the test's servers")
+        return look_up(host, port, *args, **kwargs)
+
+    monkeypatch.setattr(socket.socket, "bind", noting_bind)
+    monkeypatch.setattr(socket, "getaddrinfo", guarded_look_up)
+    yield bound
+    assert not strays

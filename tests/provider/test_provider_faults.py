@@ -1,0 +1,245 @@
+"""Each row of the fault table, and the retries, through litellm."""
+
+import json
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
+from model_rig import ANTHROPIC, OPENAI, Invocation, configured
+
+from polyglot_harness.errors import ExerciseError, Interrupted, RunStopped
+from polyglot_harness.solving.models import faults, retries
+from polyglot_harness.solving.solver import Reply
+
+on_both_routes = pytest.mark.parametrize("name", [OPENAI, ANTHROPIC])
+PROBE = retries.PROBE[0].content
+GEMINI_LIMIT = "You exceeded your current quota, please check your plan. Please retry in 3.5s."
+
+
+def invocation(tmp_path, server, name=OPENAI, flags=None, **limits):
+    return Invocation(tmp_path, configured(name, api_base=server.url, **flags or {}), **limits)
+
+
+@on_both_routes
+@pytest.mark.parametrize(
+    "fault",
+    [
+        *(Refusal(status) for status in (408, 429, 500, 502, 503, 504, 529)),
+        Refusal(429, GEMINI_LIMIT),
+        Refusal(503, "invalid_request_error: prompt is too long to schedule"),
+        Drop(),
+        Raw("<html>Sign in</html>", content_type="text/html"),
+        Raw("<html>Bad gateway</html>", 502, "text/html"),
+        Raw('{"choices": []}'),
+        Raw('{"error": {"message": "Upstream failed"}}'),
+        Raw('{"choices": [{"message": '),
+        Answer(None, usage=False),
+    ],
+    ids=lambda fault: str(getattr(fault, "status", type(fault).__name__)),
+)
+def test_a_providers_fault_is_retried_and_counted_apart(tmp_path, name, fault):
+    with LoopbackModel(in_turn(fault, "Hi")) as server:
+        ask = invocation(tmp_path, server, name).open()
+        assert ask() == Reply("Hi")
+    assert len(server.requests) == 2
+    assert (ask.log.usage.provider_errors, ask.log.usage.num_error_outputs) == (1, 0)
+    assert ask.log.usage.completion_tokens == server.completion_tokens
+    assert ask.log.usage.retry_seconds > 0
+
+
+@pytest.mark.parametrize("finish", ["error", "abort", "insufficient_system_resource"])
+def test_a_reply_broken_off_is_retried_and_its_tokens_count(tmp_path, finish):
+    with LoopbackModel(in_turn(Answer("Half a rep", finish=finish), "Hi")) as server:
+        ask = invocation(tmp_path, server).open()
+        assert ask() == Reply("Hi")
+    assert (ask.log.usage.provider_errors, ask.log.usage.completion_tokens) == (1, server.completion_tokens)
+
+
+@on_both_routes
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (Refusal(401), "key is refused"),
+        (Refusal(400, "API key not valid. Please pass a valid API key."), "key is refused"),
+        (Refusal(402), "no credit"),
+        (Refusal(429, code="insufficient_quota"), "no credit"),
+        (Refusal(400, "Your credit balance is too low to access the API."), "no credit"),
+        (Refusal(403), "access is denied"),
+        (Refusal(404), "model or the address is unknown"),
+        (Refusal(400, "x/y is not a valid model ID"), "model is unknown"),
+    ],
+)
+def test_a_fault_that_every_call_would_meet_stops_the_run(tmp_path, name, fault, cause):
+    with LoopbackModel(in_turn(fault, "Hi")) as server:
+        run = invocation(tmp_path, server, name)
+        for exercise in ("one", "two"):
+            with pytest.raises(RunStopped, match=cause):
+                run.open(exercise)()
+    assert len(server.requests) == 1
+
+
+@on_both_routes
+@pytest.mark.parametrize(
+    ("response", "text"),
+    [
+        (Refusal(400, "prompt is too long: 9000 tokens > 8192 maximum"), ""),
+        (Refusal(400, "This model's maximum context length is 8192 tokens."), ""),
+        (Refusal(400, "Your input exceeds the context window of this model."), ""),
+        (Refusal(400, code="context_length_exceeded"), ""),
+        (Answer("Half a rep", finish="length"), "Half a rep"),
+        (Answer(None, finish="length", completion_tokens=100), ""),
+    ],
+)
+def test_running_out_of_tokens_is_the_models_failure(tmp_path, name, response, text):
+    with LoopbackModel(in_turn(response, "Hi")) as server:
+        ask = invocation(tmp_path, server, name, {"input_price": 1, "output_price": 1}).open()
+        assert ask() == Reply(text, exhausted=True)
+    usage = ask.log.usage
+    assert (usage.provider_errors, usage.unpriced_calls, usage.completion_tokens) == (0, 0, server.completion_tokens)
+
+
+@on_both_routes
+@pytest.mark.parametrize(
+    "fault",
+    [Refusal(400), Refusal(413), Refusal(422), Refusal(429, "Request too large for m"), Answer("", finish="refusal")],
+)
+def test_a_refused_request_errors_only_its_exercise(tmp_path, name, fault):
+    with LoopbackModel(in_turn(fault, "Hi")) as server:
+        run = invocation(tmp_path, server, name)
+        with pytest.raises(ExerciseError):
+            run.open("one")()
+        assert run.open("two")() == Reply("Hi")
+    assert len(server.requests) == 2
+
+
+@on_both_routes
+def test_a_refused_default_temperature_is_left_out_from_then_on(tmp_path, name):
+    refusal = Refusal(400, "Unsupported value: 'temperature' does not support 0 with this model.")
+    with LoopbackModel(lambda request: refusal if "temperature" in request else "Hi") as server:
+        run = invocation(tmp_path, server, name)
+        ask = run.open("one")
+        assert ask() == run.open("two")() == Reply("Hi")
+        assert len(server.requests) == 3
+        assert "temperature" not in ask.log.details["parameters"]
+        assert run.lines == [f"{name} refuses a temperature of 0, so none is sent."]
+        with pytest.raises(RunStopped, match="temperature is refused"):
+            invocation(tmp_path, server, name, {"temperature": 0.6}).open("three")()
+
+
+@on_both_routes
+def test_the_time_out_is_a_wall_clock(tmp_path, name):
+    with LoopbackModel(lambda request: "Hi" if len(server.requests) > 1 else Drip()) as server:
+        ask = invocation(tmp_path, server, name, {"request_timeout": 1.5}).open()
+        assert ask() == Reply("Hi")
+    assert "--request-timeout" in ask.notes()[0]
+
+
+def test_a_request_that_always_fails_is_errored_while_others_are_answered(tmp_path):
+    with LoopbackModel(lambda request: Refusal(500) if "poison" in text_of(request) else "Hi") as server:
+        run = invocation(tmp_path, server)
+        ask = run.open("one")
+        with pytest.raises(ExerciseError, match=r"failed 12 times.*HTTP 500"):
+            ask("poison")
+        assert run.open("two")() == Reply("Hi")
+        assert [text_of(request) for request in server.requests].count(PROBE) == 3
+    assert ask.log.usage.completion_tokens == 3  # the probes are counted
+
+
+@pytest.mark.parametrize("fault", [Refusal(503), Refusal(429)])
+def test_a_general_outage_is_waited_out_with_few_lines(tmp_path, fault):
+    with LoopbackModel(in_turn(*[fault] * 30, "Hi")) as server:
+        run = invocation(tmp_path, server, outage_limit=24 * 3600)
+        ask = run.open()
+        assert ask() == Reply("Hi")
+    assert ask.log.usage.provider_errors == 30
+    assert 1 <= len(run.lines) <= 2
+    assert "Trying again in" in run.lines[0]
+
+
+def test_a_server_that_restarts_is_waited_for(tmp_path):
+    with LoopbackModel(in_turn("Hi", *[Drop()] * 15, "Back")) as server:
+        ask = invocation(tmp_path, server).open()
+        assert [ask("first").text, ask("second").text] == ["Hi", "Back"]
+
+
+@pytest.mark.parametrize("fault", [Refusal(503), Refusal(429)])
+def test_an_outage_beyond_the_limit_stops_the_run(tmp_path, fault):
+    with LoopbackModel(in_turn(fault)) as server, pytest.raises(RunStopped, match=r"--outage-limit 0\.2"):
+        invocation(tmp_path, server, outage_limit=0.2).open()()
+
+
+@on_both_routes
+def test_an_address_with_no_model_server_is_not_waited_for(tmp_path, name):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(RunStopped, match=f"no model server answers at {url}.*refused"):
+            Invocation(tmp_path, configured(name, api_base=url)).open()()
+    web_page = Raw("<html>Welcome</html>", content_type="text/html")
+    with LoopbackModel(in_turn(web_page)) as server, pytest.raises(RunStopped, match="no model server"):
+        invocation(tmp_path, server, name).open()()
+
+
+@on_both_routes
+def test_retry_after_holds_back_every_thread(tmp_path, name):
+    arrivals = []
+    responses = in_turn(Refusal(429, headers={"Retry-After": "0.5"}), "Hi")
+    with LoopbackModel(lambda request: arrivals.append(time.monotonic()) or responses(request)) as server:
+        run = invocation(tmp_path, server, name)
+        with ThreadPoolExecutor(3) as pool:
+            replies = list(pool.map(lambda exercise: run.open(exercise)(), ["one", "two", "three"]))
+    assert replies == [Reply("Hi")] * 3
+    assert min(arrivals[1:]) - arrivals[0] >= 0.5
+
+
+@pytest.mark.parametrize("wait", [lambda: "7200", lambda: formatdate(time.time() + 7200, usegmt=True)])
+def test_a_retry_after_beyond_the_outage_limit_stops_the_run(tmp_path, wait):
+    refusal = Refusal(429, headers={"Retry-After": wait()})
+    with LoopbackModel(in_turn(refusal)) as server, pytest.raises(RunStopped, match=r"asks to wait 7\d\d\d s"):
+        invocation(tmp_path, server).open()()
+
+
+@given(st.text() | st.sampled_from(["nan", "inf", "-5", "Mon, 01 Jan 99999999999 00:00:00 GMT"]))
+def test_any_retry_after_gives_a_wait(value):
+    assert 0 <= faults._retry_after({"retry-after": value}) < float("inf")
+
+
+def test_an_interrupt_abandons_the_call_and_leaves_no_thread_that_blocks_exit(tmp_path):
+    with LoopbackModel(lambda request: run.control.interrupt() or Drip()) as server:
+        run = invocation(tmp_path, server)
+        with pytest.raises(Interrupted):
+            run.open()()
+        calls = [thread for thread in threading.enumerate() if thread.name == "model-call"]
+        assert calls
+        assert all(thread.daemon for thread in calls)
+
+
+def test_a_stop_lets_a_paid_call_finish(tmp_path):
+    with LoopbackModel(lambda request: run.control.stop(RunStopped("Enough.")) or time.sleep(0.3) or "Hi") as server:
+        run = invocation(tmp_path, server)
+        assert run.open()() == Reply("Hi")
+
+
+def test_an_error_shows_no_key_and_no_control_characters(tmp_path, monkeypatch):
+    key = "made-up-for-this-test-123"
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    refusal = Raw(f"Wrong key {key}\n\x1b[2J" + "x" * 5000, 401, "text/plain")
+    with LoopbackModel(in_turn(refusal)) as server, pytest.raises(RunStopped) as stop:
+        invocation(tmp_path, server).open()()
+    assert server.headers[0]["authorization"] == f"Bearer {key}"
+    assert "Wrong key [hidden]" in str(stop.value)
+    assert str(stop.value).isprintable()
+    assert len(str(stop.value)) < 400
+    assert not any(key in path.read_text() for path in tmp_path.rglob(".aider*"))
+
+
+def test_half_a_surrogate_pair_does_not_lose_the_reply(tmp_path):
+    body = {"choices": [{"message": {"role": "assistant", "content": "a\ud83db"}, "finish_reason": "stop"}]}
+    with LoopbackModel(in_turn(Raw(json.dumps(body)))) as server:
+        assert invocation(tmp_path, server).open()("c\ud83d") == Reply("a?b")
