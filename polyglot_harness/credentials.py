@@ -19,6 +19,11 @@ def remember(secret: str) -> None:
     _remembered.add(secret)
 
 
+def without_userinfo(text: str) -> str:
+    """Drop the name and password from any URL in the text."""
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+
+
 def mask(text: str) -> str:
     secrets = _remembered | {os.environ.get(name, "") for name in os.environ if is_secret_name(name)}
     for secret in sorted(secrets, key=len, reverse=True):

@@ -77,6 +77,17 @@ class Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Check:
+    """What --verify found in one exercise."""
+
+    id: str
+    fault: str | None = None  # why its reference does not pass
+    stub_passes: bool = False
+    skipped_by_default: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Attempt:
     """One try."""
 

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,8 +13,9 @@ from typing import Any
 import msgspec
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercise import relative_path
+from polyglot_harness.exercise import Exercise, relative_path
 from polyglot_harness.records import FORMAT_VERSION, Result
+from polyglot_harness.selection import Selector
 from polyglot_harness.settings import Settings
 
 MANIFEST = "manifest.json"
@@ -29,10 +31,12 @@ class Manifest:
     experiment: str  # `<date>--NAME`, shared by all the runs of one grid
     cell: str = ""  # what sets this run's settings apart in the grid; the same for its repeats
     repeat: int = 1
+    position: int = 0  # in the grid
     command: str = ""
     exercises_dir: str
     set_revision: str | None = None
     set_sizes: dict[str, int]  # exercises per language in the whole set
+    selector: Selector = field(default_factory=Selector)
     selection: dict[str, str]  # each selected exercise's digest, by id
     toolchains: dict[str, str] = field(default_factory=dict)  # versions by language
     isolation: str = "none"
@@ -97,6 +101,29 @@ def read_manifest(run_dir: Path) -> Manifest | None:
         return msgspec.convert(data, Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
         raise BadInput(f"{path} is damaged: {error}.") from None
+
+
+def create(run_dir: Path, manifest: Manifest) -> None:
+    """The directory appears with its manifest in it, so that a run killed at once can still be continued."""
+    draft = run_dir.with_name(f".{run_dir.name}")
+    try:
+        draft.mkdir(parents=True, exist_ok=True)
+        write_manifest(draft, manifest)
+        draft.rename(run_dir)
+    except OSError as error:
+        raise BadInput(f"Cannot create {run_dir}: {error.strerror}.") from None
+
+
+def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
+    """A copy of the exercise as it starts. Of an earlier attempt, only what records paid work is kept."""
+    folder = exercise_folder(run_dir, exercise.id)
+    for path in folder.glob("*"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name not in (CALLS, RESULTS):
+            path.unlink()
+    exercise.copy_to(folder)
+    return folder
 
 
 def write_manifest(run_dir: Path, manifest: Manifest) -> None:

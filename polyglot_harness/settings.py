@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -26,6 +27,8 @@ class Settings:
     agent: str | None = None  # a shell command, or "aider"
     agent_timeout: float = 1800.0
     aider_path: str | None = None
+    agent_env: tuple[str, ...] = field(default=(), compare=False)  # names of further variables to pass on
+    agent_read: tuple[str, ...] = field(default=(), compare=False)  # further paths that it may read
     custom_solver: str | None = None  # the name of a solver given through the Python API
     replay: str | None = None  # the path of the run whose replies are used
     tries: int = 2
@@ -46,12 +49,33 @@ class Settings:
     @property
     def is_reference(self) -> bool:
         """Whether every edit is the exercise's own reference solution."""
-        models = [model.name for model in (self.model, self.editor) if model]
-        return self.solve and set(models) == {REFERENCE} and not (self.agent or self.custom_solver or self.replay)
+        return self._chats and {model.name for model in (self.model, self.editor) if model} == {REFERENCE}
+
+    @property
+    def called_models(self) -> list[ModelSettings]:
+        """The models that the harness itself pays for."""
+        models = (self.model, self.editor) if self._chats else ()
+        return [model for model in models if model and model.name != REFERENCE]
+
+    @property
+    def _chats(self) -> bool:
+        return self.solve and not (self.agent or self.custom_solver or self.replay)
 
     @property
     def runs_untrusted_code(self) -> bool:
-        return self.solve and not self.is_reference
+        return self.solve and not self.is_reference and (self.test or bool(self.agent))
+
+    @property
+    def command(self) -> str:
+        """The heart of the command line. The real one is not kept, as it may hold a key."""
+        words = ["polyglot-harness"]
+        if self.agent:
+            words += ["--agent", self.agent]
+        if self.model:
+            words += ["--model", self.model.name, "--edit-format", self.edit_format]
+        if self.editor:
+            words += ["--editor-model", self.editor.name]
+        return shlex.join(words if self.solve else [words[0], "--no-aider"])
 
     @property
     def fingerprint(self) -> str:

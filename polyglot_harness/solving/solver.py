@@ -1,7 +1,8 @@
 """The seams of solving: a solver, and a model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from polyglot_harness.control import Control
@@ -21,6 +22,7 @@ class Job:
     log: Logbook
     control: Control
     sandbox: Sandbox
+    resources: ExitStack = field(default_factory=ExitStack)  # closed when the exercise ends
 
 
 class Solver(Protocol):

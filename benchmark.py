@@ -1,0 +1,323 @@
+#!/usr/bin/env python3
+"""Measure how well an LLM edits code: it gets an exercise, edits the stub, reads the test failures and tries again.
+
+From top to bottom: the command, a run, one exercise, and the reports.
+What is slow to import is imported where it is first needed, so that --help and --stats start at once.
+"""
+
+import signal
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import as_completed, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import typer
+
+from polyglot_harness import catalog, planning, rundir, scoring
+from polyglot_harness.control import Control
+from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped
+from polyglot_harness.exercise import Exercise, write_files
+from polyglot_harness.exercise_set import DEFAULT_SET, open_set
+from polyglot_harness.judging.judge import Judge
+from polyglot_harness.logbook import Kind, Logbook
+from polyglot_harness.options import Options
+from polyglot_harness.planning import Plan, Task
+from polyglot_harness.records import Files, Result, Turn, Usage
+from polyglot_harness.reporting import stats
+from polyglot_harness.reporting.compare import compare
+from polyglot_harness.reporting.progress import Progress, tell
+from polyglot_harness.rundir import Run, load_run
+from polyglot_harness.sandbox import Sandbox, detect
+from polyglot_harness.selection import Selector, language_list
+from polyglot_harness.settings import Settings
+from polyglot_harness.solving import factory, templates
+from polyglot_harness.solving.solver import Job, Solver, SolverFactory
+
+__all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
+
+PROMPTS = Path(__file__).resolve().with_name("prompts.py")
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# Tracebacks must not show local variables, which may hold keys.
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command(no_args_is_help=True)
+@wraps(Options, updated=())  # typer reads the flags from the fields of Options
+def main(**values: Any) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `docker stop` is as gentle as Ctrl-C
+    try:
+        raise typer.Exit(do_command(Options(**values)))
+    except KeyboardInterrupt:
+        raise typer.Exit(Interrupted.exit_status) from None
+    except HarnessError as error:
+        tell(str(error))
+        raise typer.Exit(error.exit_status) from None
+
+
+def do_command(options: Options) -> int:
+    """Return the exit status."""
+    from dotenv import find_dotenv, load_dotenv
+
+    load_dotenv(find_dotenv(usecwd=True), encoding="utf-8-sig")
+    if options.asks_for_report:
+        return show_reports(options)
+    if options.prepare or options.verify:
+        return check_set(options.with_demo_defaults())
+    runs = run_benchmark(options)
+    stats.show_stats(runs, as_json=options.json)
+    return 1 if any(result.errored for run in runs for result in run.results.values()) else 0
+
+
+# A run
+
+
+def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list[Run]:
+    """Start or continue the run, or grid of runs, that the options describe. `solver` stands in for a model."""
+    from polyglot_harness.configure import make_request
+
+    options = options.with_demo_defaults()
+    plans, replaced = planning.plan_runs(make_request(options, PROMPTS, solver, tell))
+    control = Control(options.limits, tell)
+    hidden = [catalog.benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
+    one_exercise = partial(run_exercise, make_solver=solver or factory.make_solver)
+    with ExitStack() as stack:
+        if options.ray:
+            from polyglot_harness.cluster import connect
+
+            cluster = stack.enter_context(connect(options.ray, control, options.test_slots, get_ready, one_exercise))
+            toolchains, isolation = cluster.get_ready(planning.unfinished(plans))
+            do_task = cluster.run
+            workers = options.threads
+        else:
+            sandbox = detect(hidden)
+            toolchains, isolation = get_ready(planning.unfinished(plans), control, sandbox), sandbox.kind
+
+            def do_task(task: Task) -> Result:
+                return one_exercise(task.exercise, task.settings, task.run_dir, control, sandbox)
+
+            # The further threads keep the model busy while others wait for their tests.
+            workers = options.threads + (0 if options.sleep else control.limits.test_slots)
+        for path in replaced:
+            tell(f"Moved {path.name} to {planning.set_aside(path)}")
+        for plan in plans:
+            stack.enter_context(planning.open_run(plan, toolchains, isolation, tell))
+        work_through(plans, do_task, workers, control, options)
+    return [load_run(plan.path) for plan in plans]
+
+
+def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict[str, str]:
+    """Find every fault that can be found for free, and prepare the toolchains. Return their versions."""
+    distinct = {id(task.settings): task.settings for task in tasks}.values()
+    if any(settings.runs_untrusted_code for settings in distinct):
+        sandbox.require_safe()
+        for gap in sandbox.gaps:
+            control.notify(f"Warning: {gap}")
+    judged = {task.exercise.id + str(task.settings.is_reference): task for task in tasks if task.settings.test}.values()
+    versions: dict[str, str] = {}
+    for task in {task.exercise.language: task for task in judged}.values():
+        versions |= judge_for(task.settings, control, sandbox).versions([task.exercise.language])
+    for task in tasks:
+        if task.settings.is_reference:
+            task.exercise.reference()
+
+    def prepare(task: Task) -> None:
+        judge_for(task.settings, control, sandbox).prepare(task.exercise)
+
+    if versions:
+        control.notify(f"Preparing {', '.join(sorted(versions))} (slow only the first time)")
+    with fan_out(prepare, judged, control.limits.test_slots, control) as prepared:
+        # Meanwhile, on this thread, litellm is imported.
+        warnings = [warning for settings in distinct for warning in factory.check(settings, control.limits)]
+        for warning in dict.fromkeys(warnings):
+            control.notify(f"Warning: {warning}")
+        list(prepared)
+    return versions
+
+
+def work_through(
+    plans: Sequence[Plan], do_task: Callable[[Task], Result], workers: int, control: Control, options: Options
+) -> None:
+    """Do every unfinished exercise, saving each result as it comes."""
+    tasks = planning.unfinished(plans)
+    runs = [load_run(plan.path) for plan in plans]
+    finished = [result for run in runs for result in run.results.values() if not result.errored]
+    control.charge(sum(result.usage.cost + result.usage.discarded_cost for result in finished))
+    progress = Progress(finished, len(tasks), control, options.verbose)
+    labels = {plan.path: plan.path.name.removeprefix(plan.manifest.experiment).lstrip("-") for plan in plans}
+
+    def do_and_save(task: Task) -> None:
+        try:
+            control.raise_if_stopped()
+            result = do_task(task)
+            rundir.write_result(task.run_dir, result)
+            progress.add(result, labels[task.run_dir])
+            control.sleep(options.sleep if task is not tasks[-1] else 0)
+        except RunStopped as reason:
+            control.stop(reason)
+        except OSError as error:
+            control.stop(RunStopped(f"Cannot write the run: {error}."))
+
+    try:
+        with progress.shown(), fan_out(do_and_save, tasks, workers, control) as done:
+            list(done)
+    except KeyboardInterrupt:
+        control.interrupt()
+    if control.reason and not progress.complete:
+        raise type(control.reason)(f"{control.reason} To go on: --cont {plans[0].manifest.experiment}")
+
+
+@contextmanager
+def fan_out(
+    function: Callable[[Item], Outcome], items: Iterable[Item], threads: int, control: Control
+) -> Iterator[Iterator[Outcome]]:
+    """Apply the function on lox threads, and give the outcomes as they come. No job outlives the block."""
+    import lox
+
+    pool = lox.thread(threads)(function)
+    futures = []
+    try:
+        futures.extend(pool.scatter(item) for item in items)
+        yield (future.result() for future in as_completed(futures))
+    except BaseException:
+        # lox would run every queued job, and each would spend money.
+        control.interrupt()
+        wait([future for future in futures if not future.cancel()])
+        raise
+
+
+# One exercise
+
+
+def run_exercise(
+    exercise: Exercise,
+    settings: Settings,
+    run_dir: Path,
+    control: Control | None = None,
+    sandbox: Sandbox | None = None,
+    make_solver: SolverFactory = factory.make_solver,
+) -> Result:
+    """Do one exercise from its stub. A failure that is not the model's gives an errored result, or stops the run."""
+    log = Logbook(rundir.fresh_folder(run_dir, exercise))
+    job = Job(exercise, settings, log, control or Control(), sandbox or detect([exercise.path, run_dir]))
+    tries: list[scoring.Try] = []
+    try:
+        if settings.runs_untrusted_code:
+            job.sandbox.require_safe()
+        with job.resources:
+            tries.extend(try_loop(job, make_solver(job)))
+    except RunStopped:
+        raise
+    except Exception as error:
+        result = scoring.score(exercise, settings, log, tries, error)
+        log.add(Kind.NOTE, f"Errored, and not scored: {result.exception}")
+        return result
+    return scoring.score(exercise, settings, log, tries)
+
+
+def try_loop(job: Job, solver: Solver) -> Iterator[scoring.Try]:
+    """Instruct, test, and try again with the test output."""
+    exercise, settings, log = job.exercise, job.settings, job.log
+    judge = judge_for(settings, job.control, job.sandbox)
+    files, verdict = exercise.stub(), None
+    message = templates.first_message(settings.prompts, exercise)
+    for _ in range(settings.tries):
+        log.begin_try()
+        turn = take_turn(job, solver, message, files)
+        if not settings.test:
+            return
+        unchanged = verdict is not None and turn.files == files
+        verdict = replace(verdict, seconds=0.0) if verdict and unchanged else judge.judge(exercise, turn.files)
+        log.add(Kind.TESTS, scoring.describe_verdict(verdict))
+        yield scoring.Try(files, turn, verdict)
+        if verdict.passed:
+            return
+        files, message = turn.files, templates.retry_message(settings.prompts, exercise, verdict.output)
+
+
+def take_turn(job: Job, solver: Solver, message: str, files: Files) -> Turn:
+    """Let the solver change the files, and save those that it may write."""
+    started, queued = time.monotonic(), job.log.usage.queue_seconds
+    try:
+        turn = solver.solve(message, dict(files))
+    finally:
+        job.log.count(Usage(duration=time.monotonic() - started - (job.log.usage.queue_seconds - queued)))
+    edited = {**files, **{name: text for name, text in turn.files.items() if job.exercise.may_write(name)}}
+    write_files(job.log.folder, edited)
+    if edited != files:
+        job.log.add(Kind.EDIT, scoring.unified_diff(files, edited))
+    return replace(turn, files=edited)
+
+
+def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> Judge:
+    return Judge(settings.judge, sandbox, control, reference=settings.is_reference)
+
+
+# Commands that call no model
+
+
+def check_set(options: Options) -> int:
+    """--prepare and --verify."""
+    from polyglot_harness.configure import judge_settings
+    from polyglot_harness.judging.verify import check_exercise, prepare_exercise
+    from polyglot_harness.reporting.verification import show_checks
+
+    exercise_set = open_set(options.exercises_dir or DEFAULT_SET, tell)
+    ids = Selector(**options.selector).select(exercise_set.folders)
+    control = Control(options.limits, tell)
+    judge = Judge(judge_settings(options), detect([exercise_set.path, catalog.benchmark_dir()]), control)
+    for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
+        tell(f"{language}: {version}")
+    if not options.verify:
+        with fan_out(partial(prepare_exercise, judge, exercise_set), ids, control.limits.test_slots, control) as done:
+            tell(f"Prepared {len(list(done))} exercises.")
+        return 0
+    checks = []
+    with fan_out(partial(check_exercise, judge, exercise_set), ids, control.limits.test_slots, control) as done:
+        for check in done:
+            checks.append(check)
+            tell(f"{len(checks)}/{len(ids)} {check.id}: {'broken' if check.fault else 'ok'}")
+    return show_checks(checks, judge.settings.test_timeout, judge.sandbox.kind)
+
+
+def show_reports(options: Options) -> int:
+    """--diffs, --report and --stats."""
+    names, languages = options.names or [], set(language_list(options.stats_languages or options.languages)) or None
+    if options.diffs:
+        from polyglot_harness.reporting.diffs import show_diffs
+
+        sides = [cell for name in names for cell in catalog.load_cells(name)]
+        if len(sides) < 2:
+            raise BadInput("--diffs needs a baseline and at least one candidate.")
+        style: Any = "json" if options.json else "markdown" if options.markdown else "text"
+        return show_diffs(sides, languages, style, options.fail_on_regression)
+
+    leaderboards = [Path(name) for name in names if options.report and name.lower().endswith((".yml", ".yaml"))]
+    names = [name for name in names if Path(name) not in leaderboards]
+    runs = catalog.load_runs(names) if names or not leaderboards else []
+    if options.report:
+        from polyglot_harness.reporting.page import write_report
+
+        write_report(options.report, runs, leaderboards, languages)
+        tell(f"Wrote {options.report}")
+    if options.by_exercise:
+        from polyglot_harness.reporting.by_exercise import show_by_exercise
+
+        show_by_exercise(runs, languages, options.json)
+    elif options.stats:
+        stats.show_stats(runs, languages, options.json)
+    if options.graphs:
+        from polyglot_harness.reporting.charts import write_graphs
+
+        for path in write_graphs(catalog.benchmark_dir() / "graphs", runs, languages):
+            tell(f"Wrote {path}")
+    return 0
+
+
+if __name__ == "__main__":
+    app()

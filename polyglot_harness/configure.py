@@ -1,0 +1,168 @@
+"""Turn the options into Settings, once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+from polyglot_harness import credentials, repositories
+from polyglot_harness.errors import BadInput, did_you_mean
+from polyglot_harness.model_settings import ModelSettings
+from polyglot_harness.options import Options, given
+from polyglot_harness.planning import Cell, Request
+from polyglot_harness.selection import language_list
+from polyglot_harness.settings import JudgeSettings, Settings
+from polyglot_harness.solving import aider, architect, formats, templates
+from polyglot_harness.solving.models import resolve_model
+from polyglot_harness.solving.solver import SolverFactory
+
+ARCHITECT = "architect"
+
+
+def make_request(
+    options: Options, prompts: Path, solver: SolverFactory | None, notify: Callable[[str], None]
+) -> Request:
+    if len(names := options.names or []) > 1:
+        raise BadInput(f"A run has one name, but {len(names)} were given: {', '.join(names)}.")
+    if not (names or options.cont):
+        raise BadInput("Give the run a name, as in: benchmark.py my-run --model MODEL")
+    for command in (options.agent or "", *(options.test_command or ())):
+        if credentials.mask(command) != command:
+            raise BadInput("A command holds a key, and commands are saved. Put it in single quotes, as '$NAME'.")
+    models = list(dict.fromkeys(name.strip() for name in options.model or ()))
+    edit_formats = list(dict.fromkeys(name.strip().lower() for name in options.edit_format or ()))
+    prompt_files = list(dict.fromkeys(options.prompts or ()))
+    shared = Settings(
+        custom_solver=getattr(solver, "__name__", type(solver).__name__) if solver else None,
+        prompts=templates.load_prompts(prompts, None),
+        commit_hash=repositories.revision(Path.cwd(), 7, search_parents=True),
+    )
+    cells = []
+    for model, edit_format, path in product(models or [""], edit_formats or [""], [*prompt_files] or [None]):
+        varied = ((model.rpartition("/")[2], models), (edit_format, edit_formats), (path and path.stem, prompt_files))
+        label = "-".join(str(part) for part, values in varied if len(values) > 1)
+        chosen = templates.load_prompts(prompts, path) if path else None
+        cells.append(Cell(label, _Choice(options, shared, model, edit_format, chosen).settings))
+    return Request(
+        name=names[0].strip() if names else None,
+        mode="cont" if options.cont else "clean" if options.clean else "new" if options.new else "first",
+        cells=cells,
+        repeat=options.repeat,
+        replay=options.replay,
+        exercises_dir=options.exercises_dir,
+        selector=options.selector,
+        notify=notify,
+    )
+
+
+def judge_settings(options: Options, base: JudgeSettings | None = None) -> JudgeSettings:
+    base = base or JudgeSettings()
+    commands = dict(base.test_commands)
+    for text in options.test_command or ():
+        language, _, command = text.partition("=")
+        if not (language.strip() and command.strip()):
+            raise BadInput(f"--test-command takes LANG=COMMAND, not {text}.")
+        commands |= dict.fromkeys(language_list(language), command.strip())
+    changes = given(all_tests=options.all_tests or None, test_timeout=options.test_timeout)
+    return replace(base, test_commands=commands, **changes)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The options, with one value for each of those that may be repeated. An empty one was not given."""
+
+    options: Options
+    defaults: Settings
+    model: str
+    edit_format: str
+    prompts: dict[str, str] | None
+
+    def settings(self, earlier: Settings | None) -> Settings:
+        options, base = self.options, earlier or self.defaults
+        model = self._main_model(base)
+        suggested = model.edit_format if model and not earlier else None
+        changes = given(
+            agent=options.agent and options.agent.strip(),
+            agent_timeout=options.agent_timeout,
+            agent_env=tuple(options.agent_env or ()) or None,
+            agent_read=tuple(str(path.expanduser().resolve()) for path in options.agent_read or ()) or None,
+            aider_path=options.aider_path and str(options.aider_path.expanduser().absolute()),
+            tries=options.tries,
+            prompts=self.prompts,
+        )
+        settings = replace(
+            base,
+            model=model,
+            edit_format=self.edit_format or suggested or base.edit_format,
+            lint=base.lint and not options.no_lint,
+            solve=base.solve and not options.no_aider,
+            test=base.test and not options.no_unit_tests,
+            judge=judge_settings(options, base.judge),
+            custom_solver=self.defaults.custom_solver,
+            commit_hash=self.defaults.commit_hash,
+            **changes,
+        )
+        settings = self._with_editor(settings)
+        self._check(settings)
+        return settings
+
+    def _main_model(self, base: Settings) -> ModelSettings | None:
+        options = self.options
+        if not (model := _named(self.model, base.model)):
+            return None
+        if base.replay and base.model and model.name != base.model.name:
+            raise BadInput(f"The replayed run's replies are those of {base.model.name}, not of {model.name}.")
+        return resolve_model(
+            model,
+            options.read_model_settings,
+            temperature=options.temperature,
+            max_tokens=options.max_tokens,
+            reasoning_effort=options.reasoning_effort,
+            thinking_tokens=options.thinking_tokens,
+            num_ctx=options.num_ctx,
+            api_base=options.api_base,
+            request_timeout=options.request_timeout,
+            input_price=options.input_price,
+            output_price=options.output_price,
+        )
+
+    def _with_editor(self, settings: Settings) -> Settings:
+        options, model = self.options, settings.model
+        if settings.edit_format != ARCHITECT or model is None:
+            return replace(settings, editor=None, editor_edit_format=None)
+        name = options.editor_model or (settings.editor.name if settings.editor else model.editor_model_name)
+        editor = model
+        if name and name.strip() != model.name:
+            # The flags describe the main model. A local server is shared only with a model of the same provider.
+            same_provider = name.partition("/")[0] == model.name.partition("/")[0]
+            editor = resolve_model(
+                _named(name.strip(), settings.editor) or model,
+                options.read_model_settings,
+                api_base=options.api_base if same_provider else None,
+                request_timeout=options.request_timeout,
+            )
+        chosen = (options.editor_edit_format or "").strip().lower() or settings.editor_edit_format
+        chosen = chosen or model.editor_edit_format or architect.default_editor_format(editor.edit_format)
+        return replace(settings, editor=editor, editor_edit_format=chosen)
+
+    def _check(self, settings: Settings) -> None:
+        options = self.options
+        needs_model = settings.agent in (None, aider.AIDER) and settings.solve and not settings.custom_solver
+        if needs_model and settings.model is None:
+            raise BadInput("Name a model with --model, such as gpt-4o, or reference for a self-check.")
+        for name, known in (
+            (settings.edit_format, [*formats.FORMATS, ARCHITECT]),
+            (settings.editor_edit_format, [*formats.FORMATS]),
+        ):
+            if name and name not in known:
+                hint = did_you_mean(name, known) or f" There are: {', '.join(known)}."
+                raise BadInput(f"There is no edit format {name}.{hint}")
+        in_grid = len(options.edit_format or ()) > 1
+        if (options.editor_model or options.editor_edit_format) and not (settings.editor or in_grid):
+            raise BadInput("--editor-model and --editor-edit-format go with --edit-format architect.")
+        if settings.aider_path and settings.agent != aider.AIDER:
+            raise BadInput("--aider-path goes with --agent aider.")
+
+
+def _named(name: str, earlier: ModelSettings | None) -> ModelSettings | None:
+    return ModelSettings(name=name) if name and not (earlier and earlier.name == name) else earlier

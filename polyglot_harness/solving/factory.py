@@ -1,0 +1,47 @@
+"""Choose the solver that a run's settings ask for."""
+
+from polyglot_harness.control import Limits
+from polyglot_harness.model_settings import REFERENCE, ModelSettings
+from polyglot_harness.records import Files, Turn
+from polyglot_harness.settings import Settings
+from polyglot_harness.solving.agent import ShellAgent
+from polyglot_harness.solving.aider import AIDER, AiderAgent, find_aider
+from polyglot_harness.solving.architect import ArchitectSolver
+from polyglot_harness.solving.chat import ChatSolver
+from polyglot_harness.solving.models import check_model, open_model
+from polyglot_harness.solving.reference import reference_model
+from polyglot_harness.solving.solver import Job, Model, Solver
+
+
+class Idle:
+    """Leaves the stub as it is."""
+
+    def solve(self, message: str, files: Files) -> Turn:
+        return Turn(files)
+
+
+def make_solver(job: Job) -> Solver:
+    settings = job.settings
+    if settings.solve and settings.agent:
+        return (
+            AiderAgent(job, settings.model)
+            if settings.model and settings.agent == AIDER
+            else ShellAgent(job, settings.agent)
+        )
+    if not (settings.solve and settings.model):
+        return Idle()
+    model = _model(job, settings.model, settings.edit_format, "main")
+    if settings.editor and settings.editor_edit_format:
+        return ArchitectSolver(job, model, _model(job, settings.editor, settings.editor_edit_format, "editor"))
+    return ChatSolver(job, model)
+
+
+def check(settings: Settings, limits: Limits) -> list[str]:
+    """Refuse what is bound to fail, before any money is spent. Return warnings."""
+    if settings.solve and settings.agent == AIDER:
+        find_aider(settings)
+    return [warning for model in settings.called_models for warning in check_model(model, limits)]
+
+
+def _model(job: Job, model: ModelSettings, edit_format: str, role: str) -> Model:
+    return reference_model(job, edit_format) if model.name == REFERENCE else open_model(job, model, role)
