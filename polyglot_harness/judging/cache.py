@@ -18,7 +18,7 @@ def cache_dir() -> Path:
     return Path(os.environ.get("POLYGLOT_CACHE_DIR") or default).resolve()
 
 
-def cached(name: str, key: object, build: Callable[[Path], None]) -> Path:
+def cached(name: str, key: object, build: Callable[[Path], object]) -> Path:
     """The directory that `build` filled for this key, whose repr must hold all that the contents depend on."""
     directory = cache_dir() / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}"
     # Built in place, because compilers record paths; so a marker says when it is whole.
@@ -37,7 +37,7 @@ def require_intact() -> None:
             raise RunStopped(f"{ready.parent} was deleted during the run.")
 
 
-def _fill(directory: Path, ready: Path, build: Callable[[Path], None]) -> None:
+def _fill(directory: Path, ready: Path, build: Callable[[Path], object]) -> None:
     directory.parent.mkdir(parents=True, exist_ok=True)
     with directory.with_name(f"{directory.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -55,10 +55,22 @@ def require_program(name: str, install: str) -> Path:
     return Path(path)
 
 
-def run_tool(argv: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+def run_tool(
+    argv: Sequence[str | Path],
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stderr: int = subprocess.PIPE,
+) -> str:
     """Run a step of preparation, which involves no model's code, and return its stdout."""
     done = subprocess.run(
-        argv, cwd=cwd, env={**os.environ, **(env or {})}, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        argv,
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        text=True,
+        errors="replace",
     )
     if done.returncode:
         said = " ".join((done.stderr or done.stdout).split())

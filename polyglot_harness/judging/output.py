@@ -1,6 +1,7 @@
 """Make test output the same on every run, and short enough to send to a model."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from polyglot_harness.judging.cache import cache_dir
@@ -18,6 +19,12 @@ def without_paths(text: str, work: Path, scratch: Path) -> str:
     """Paths in the exercise become relative. Those of the scratch and cache directories get fixed names."""
     text = text.replace(f"{work}/", "").replace(str(work), ".").replace(str(scratch), "<tmp>")
     return re.sub(rf"{re.escape(str(cache_dir()))}/([\w-]+)-[0-9a-f]{{16}}", r"<\1>", text)
+
+
+def substitute(rules: Iterable[tuple[str, str]], text: str) -> str:
+    for pattern, replacement in rules:
+        text = re.sub(pattern, replacement, text)
+    return text
 
 
 def without_noise(text: str) -> str:

@@ -17,6 +17,7 @@ import msgspec
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercise import Exercise
 from polyglot_harness.judging.cache import cached, run_tool
+from polyglot_harness.judging.output import substitute
 from polyglot_harness.judging.toolchain import Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
@@ -137,17 +138,11 @@ def _test(trial: Trial, kit: Kit) -> Report:
     )
 
 
-def _clean(text: str) -> str:
-    for pattern, replacement in _NOISE:
-        text = re.sub(pattern, replacement, text)
-    return text
-
-
 TOOLCHAIN = Toolchain(
     language="python",
     version=_version,
     prepare=_prepare,
     probe=lambda trial, kit: _pytest(trial, kit, "--version"),
     test=_test,
-    clean=_clean,
+    clean=lambda text: substitute(_NOISE, text),
 )

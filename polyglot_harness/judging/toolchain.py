@@ -1,7 +1,7 @@
 """What a language must provide."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -49,6 +49,10 @@ class Trial:
         self.seconds_left -= completed.seconds
         self.commands.append(completed)
         return completed
+
+    def withdraw(self, completed: Completed) -> None:
+        """Let the exit status of a command that was only an experiment not count against the solution."""
+        self.commands[self.commands.index(completed)] = replace(completed, status=0)
 
     def read(self, path: Path) -> str:
         """A file that a command wrote in scratch. Empty if there is none that is safe to read."""
