@@ -1,10 +1,12 @@
 """The charts of the HTML report, and --graphs, which saves the same ones as images."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import matplotlib as mpl
@@ -31,7 +33,8 @@ _REASON_COLOURS = {
 }
 _INK, _MUTED, _PUBLISHED, _RULE = "#0f172a", "#64748b", "#94a3b8", "#e2e8f0"
 _WIDTH = 5.4  # inches; still legible when a phone shrinks it
-_ROWS_WITH_NEIGHBOURS = 7
+_ROWS_WITH_NEIGHBOURS = 8
+_POINTS_BETWEEN_NAMES = 8
 _STYLE = {
     "text.parse_math": False,  # a $ in a name is a dollar sign
     "svg.fonttype": "none",
@@ -73,10 +76,6 @@ def run_colour(index: int) -> str:
     return _RUN_COLOURS[index % len(_RUN_COLOURS)]
 
 
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}" if amount >= 0.0001 else "<$0.0001"
-
-
 def write_graphs(directory: Path, runs: Sequence[Run], languages: Languages = None) -> list[Path]:
     check_languages(runs, languages)
     standings = [standing for _, standing in standings_of(runs, languages)]
@@ -107,9 +106,7 @@ def _styled() -> Iterator[None]:
 
 def _pass_rates(standings: Sequence[Standing]) -> Figure:
     runs = _runs(standings)
-    published = [standing for standing in standings if standing.published]
-    published.sort(key=lambda row: min(abs(row.rate - rate) for rate in [run.rate for run in runs] or [100]))
-    shown = [*runs, *published[: max(2, _ROWS_WITH_NEIGHBOURS - len(runs))]]
+    shown = [*runs, *_neighbours(standings, [run.rate for run in runs] or [100])]
     order = sorted(range(len(shown)), key=lambda index: -shown[index].rate)
     figure, axes = _bar_rows([_caption(shown[index], shown[index].edit_format) for index in order])
     for y, index in enumerate(order):
@@ -126,6 +123,16 @@ def _pass_rates(standings: Sequence[Standing]) -> Figure:
     return figure
 
 
+def _neighbours(standings: Sequence[Standing], rates: Sequence[float]) -> list[Standing]:
+    """The published rows nearest to each of the rates in turn."""
+    published = [standing for standing in standings if standing.published]
+    nearest = []
+    for turn in range(min(len(published), max(2, _ROWS_WITH_NEIGHBOURS - len(_runs(standings))))):
+        distances = [abs(row.rate - rates[turn % len(rates)]) for row in published]
+        nearest.append(published.pop(distances.index(min(distances))))
+    return nearest
+
+
 def _cost(standings: Sequence[Standing]) -> Figure:
     figure = Figure((_WIDTH, 4.1))
     axes = figure.subplots()
@@ -134,7 +141,7 @@ def _cost(standings: Sequence[Standing]) -> Figure:
         axes.set_axis_off()
         axes.text(0.5, 0.5, "No run has a known cost above zero.", ha="center", color=_MUTED)
         return figure
-    published = sorted((cost, row.rate) for _, row, cost in points if row.published)
+    published = sorted((cost, row.rate, row.label) for _, row, cost in points if row.published)
     legend = []
     for index, row, cost in points:
         if not row.published:
@@ -142,12 +149,13 @@ def _cost(standings: Sequence[Standing]) -> Figure:
             axes.plot(cost, row.rate, "o", color=run_colour(index), markersize=9, markeredgecolor="white", zorder=3)
             legend.append((row.label, run_colour(index)))
     if published:
-        axes.scatter(*zip(*published, strict=True), s=22, color=_PUBLISHED, linewidths=0)
-        axes.step(*zip(*_frontier(published), strict=True), where="post", color=_PUBLISHED, linewidth=1, zorder=1)
+        _draw_published(axes, published)
         legend.append(("published", _PUBLISHED))
     costs = [cost for _, _, cost in points]
-    axes.set(xscale="log", xlim=(min(costs) / 3.3, max(costs) * 3.3), ylim=(0, 100), xlabel="cost per exercise")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda amount, _: f"${amount:g}"))
+    axes.set(xscale="log", xlim=(min(costs) / 5, max(costs) * 3.3), ylim=(0, 100), xlabel="cost per exercise")
+    axes.xaxis.set_major_formatter(
+        FuncFormatter(lambda amount, _: f"${amount:.2f}" if amount >= 0.01 else f"${amount:g}")
+    )
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(PercentFormatter())
     axes.grid()
@@ -155,24 +163,28 @@ def _cost(standings: Sequence[Standing]) -> Figure:
     return figure
 
 
-def _frontier(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Of (cost, rate) points in order of cost, those that beat every cheaper one."""
-    best = [points[0]]
-    for point in points:
-        if point[1] > best[-1][1]:
-            best.append(point)
-    return best
+def _draw_published(axes: Axes, points: Sequence[tuple[float, float, str]]) -> None:
+    """Takes (cost, rate, name) in order of cost, and joins and names those that beat every cheaper one."""
+    costs, rates, _ = zip(*points, strict=True)
+    best_so_far = list(accumulate(rates, max))
+    axes.scatter(costs, rates, s=22, color=_PUBLISHED, linewidths=0)
+    axes.step(costs, best_so_far, where="post", color=_PUBLISHED, linewidth=1, zorder=1)
+    last_named = math.inf
+    for cost, rate, name in (points[rates.index(rate)] for rate in sorted(set(best_so_far), reverse=True)):
+        if last_named - rate > _POINTS_BETWEEN_NAMES:
+            axes.text(cost, rate + 2, _short(name, 28), ha="center", fontsize=7.5, color=_MUTED, in_layout=False)
+            last_named = rate
 
 
 def _by_language(standings: Sequence[Standing]) -> Figure:
     runs = _runs(standings)
     languages = sorted({language for run in runs for language in run.record["languages"]})
-    figure = Figure((_WIDTH, 0.4 + len(languages) * (0.12 + 0.15 * len(runs))))
+    figure = Figure((_WIDTH, 0.5 + len(languages) * (0.3 + 0.15 * len(runs))))
     axes = figure.subplots()
-    height = 0.76 / len(runs)
+    height = 0.7 / len(runs)
     for index, run in enumerate(runs):
         for language, row in run.record["languages"].items():
-            y, rate = languages.index(language) - 0.38 + (index + 0.5) * height, row[f"pass_rate_{run.tries}"]
+            y, rate = languages.index(language) - 0.35 + (index + 0.5) * height, row[f"pass_rate_{run.tries}"]
             axes.barh(y, rate, height * 0.85, color=run_colour(index))
             axes.text(rate + 1, y, f"{rate:.0f}% of {row['test_cases']}", va="center", fontsize=8, color=_MUTED)
     axes.set_yticks(range(len(languages)), [_short(language, 14) for language in languages], color=_INK)

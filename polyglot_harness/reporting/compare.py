@@ -192,7 +192,7 @@ def _conclude(final: RateChange | None, pairs: int, shared: int) -> tuple[Conclu
             f"where at least {inference.FEWEST_PAIRS} and {LEAST_SHARE_PAIRED:.0%} are needed."
         )
     low, high = final.interval
-    p = f"p = {p_text(final.p_value)}"
+    p = f"p = {p_text(final.p_value)}".replace("= <", "<")
     if not is_clear:
         possible = f"{points(-low)} points worse to {points(high)} points better"
         return "no_clear_difference", f"No clear difference ({p}): the candidate could be anywhere from {possible}."

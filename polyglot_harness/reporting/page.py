@@ -24,7 +24,7 @@ from polyglot_harness.reporting.outcomes import (
 from polyglot_harness.reporting.standings import Standing, read_leaderboard, standings_of
 from polyglot_harness.reporting.text import counted
 from polyglot_harness.reporting.transcripts import Transcripts
-from polyglot_harness.rundir import Run, write_atomically
+from polyglot_harness.rundir import Run
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def write_report(
     page = _render([narrow(run, languages) for run, _ in shown], [row for _, row in shown], published, languages)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, page.encode(errors="replace"))
+        path.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -78,7 +78,7 @@ def _render(runs: list[Run], ours: list[Standing], published: list[Standing], la
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"dollars": charts.dollars, "counted": counted, "colour": charts.run_colour}
+    environment.filters |= {"counted": counted, "colour": charts.run_colour}
     return environment.get_template("report.html").render(
         version=__version__,
         runs=ours,

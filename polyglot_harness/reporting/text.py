@@ -71,6 +71,8 @@ def points(size: float) -> str:
 
 def p_text(p_value: float) -> str:
     """Three digits, or more where those would round up to the threshold."""
+    if p_value < 0.0001:
+        return "< 0.0001"
     return f"{p_value:.8g}" if f"{p_value:.3g}" == "0.05" else f"{p_value:.3g}"
 
 
