@@ -30,5 +30,5 @@ def only_own_servers(monkeypatch):
 
     monkeypatch.setattr(socket.socket, "bind", noting_bind)
     monkeypatch.setattr(socket, "getaddrinfo", guarded_look_up)
-    yield bound
+    yield
     assert not strays

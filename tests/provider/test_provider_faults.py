@@ -10,9 +10,9 @@ from email.utils import formatdate
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
 from model_rig import ANTHROPIC, OPENAI, Invocation, configured
 
+from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
 from polyglot_harness.errors import ExerciseError, Interrupted, RunStopped
 from polyglot_harness.solving.models import faults, retries
 from polyglot_harness.solving.solver import Reply

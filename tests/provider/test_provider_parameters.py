@@ -3,9 +3,9 @@
 import base64
 
 import pytest
-from loopback import Answer, LoopbackModel, in_turn
 from model_rig import ANTHROPIC, OPENAI, Invocation, configured
 
+from loopback import Answer, LoopbackModel, in_turn
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.solving.models import check_model, route

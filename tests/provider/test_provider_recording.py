@@ -3,9 +3,9 @@
 import itertools
 
 import pytest
-from loopback import Answer, LoopbackModel
 from model_rig import OPENAI, Invocation, configured
 
+from loopback import Answer, LoopbackModel
 from polyglot_harness.errors import ExerciseError
 from polyglot_harness.rundir import CALLS
 from polyglot_harness.solving.models import open_model

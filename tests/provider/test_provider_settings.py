@@ -10,12 +10,12 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from model_rig import configured
-from support import ROOT
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import BadInput
 from polyglot_harness.model_settings import ModelSettings
 from polyglot_harness.solving.models import resolve_model
+from support import ROOT
 
 FILE = """\
 - name: aider/extra_params

@@ -43,9 +43,11 @@ def read_attempts(folder: Path, role: str) -> list[list[Call]]:
     for line in path.read_bytes().splitlines() if path.is_file() else []:
         with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a line torn by a crash
             entry = decoder.decode(line)
-            if entry.role == role and isinstance(entry, Start):
+            if entry.role != role:
+                continue
+            if isinstance(entry, Start):
                 attempts.append([])
-            elif entry.role == role and attempts:
+            elif attempts:
                 attempts[-1].append(entry)
     return attempts
 

@@ -1,0 +1,187 @@
+"""Whole runs through the command line, against a provider that fails, charges and is replayed."""
+
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections import Counter
+
+import pytest
+import yaml
+from model_rig import ANTHROPIC, OPENAI
+
+from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
+from polyglot_harness.rundir import load_run
+from support import ROOT, answering, make_set
+
+# It costs a fraction of what starting pytest does.
+QUICK_JUDGE = ["--test-command", "python=grep -q 42 answer.py"]
+TEN_CENTS_A_CALL = ["--input-price", 0, "--output-price", 100_000]
+slow = pytest.mark.skipif(not os.environ.get("POLYGLOT_SLOW_TESTS"), reason="set POLYGLOT_SLOW_TESTS=1")
+FAULTS = [
+    *(Refusal(status) for status in (408, 429, 500, 502, 503, 529)),
+    Refusal(429, headers={"Retry-After": "0.01"}),
+    Drop(),
+    Raw("<html>Try again</html>", content_type="text/html"),
+    Raw('{"choices": []}'),
+]
+
+
+def pupil(request):
+    """Of every three exercises, it passes one on try 1, one on try 2, and one never."""
+    found = re.search(r"Exercise e(\d+):", text_of(request))
+    if not found:
+        return "OK"
+    first_try = "return 7" not in text_of(request)
+    value = [42, 7 if first_try else 42, 7][int(found[1]) % 3]
+    return Answer(answering(value), prompt_tokens=10, completion_tokens=1)
+
+
+def expected_outcomes(count):
+    return {f"python/e{n}": [(True,), (False, True), (False, False)][n % 3] for n in range(count)}
+
+
+def unreliable(respond, share):
+    """Whether a call fails depends on its text and its number, and so not on the order of the threads."""
+    numbers, lock = Counter(), threading.Lock()
+
+    def respond_or_fail(request):
+        text = text_of(request)
+        with lock:
+            numbers[text] += 1
+            dice = random.Random(f"{numbers[text]} {text}")
+        return dice.choice(FAULTS) if dice.random() < share else respond(request)
+
+    return respond_or_fail
+
+
+@pytest.fixture
+def options(tmp_path):
+    def options(server, count, model=OPENAI):
+        exercises = make_set(tmp_path / "set", [f"e{n}" for n in range(count)])
+        return ["--model", model, "--api-base", server.url, "--exercises-dir", exercises]
+
+    return options
+
+
+@pytest.fixture
+def results(benchmark_dir):
+    return lambda name: load_run(next(benchmark_dir.glob(f"*--{name}"))).results
+
+
+def outcomes(results):
+    return {exercise: result.tests_outcomes for exercise, result in results.items()}
+
+
+@pytest.mark.parametrize(("model", "count"), [(OPENAI, 24), (ANTHROPIC, 12), pytest.param(OPENAI, 200, marks=slow)])
+def test_a_run_in_which_30_percent_of_calls_fail_scores_as_a_clean_one(cli, options, results, model, count):
+    records, calls = {}, {}
+    for name, share in (("clean", 0), ("faulty", 0.3)):
+        with LoopbackModel(unreliable(pupil, share)) as server:
+            done = cli(name, *options(server, count, model), *QUICK_JUDGE, "--threads", 10)
+        assert done.exit_code == 0, done.stderr
+        (records[name],), calls[name] = yaml.safe_load(done.stdout), len(server.requests)
+        assert records[name]["completion_tokens"] == server.completion_tokens
+        assert records[name]["error_outputs"] == 0
+        assert server.most_at_once <= 10
+    assert outcomes(results("faulty")) == outcomes(results("clean")) == expected_outcomes(count)
+    failed = records["faulty"]["provider_errors"]
+    print(f"{failed} of {calls['faulty']} calls failed; the clean run made {calls['clean']}")
+    assert 0.1 < failed / calls["faulty"] < 0.5
+    assert records["clean"]["provider_errors"] == 0
+
+
+def test_one_exercise_that_always_gets_a_500_is_errored_and_cont_redoes_only_it(cli, options, results):
+    with LoopbackModel(
+        lambda request: Refusal(500) if "Exercise e1:" in text_of(request) else pupil(request)
+    ) as server:
+        assert cli("run", *options(server, 3), *QUICK_JUDGE).exit_code == 1
+        assert [name for name, result in results("run").items() if result.errored] == ["python/e1"]
+        server.respond, before = pupil, len(server.requests)
+        assert cli("run", "--cont").exit_code == 0
+    assert len(server.requests) - before == 2
+    assert outcomes(results("run")) == expected_outcomes(3)
+
+
+def test_a_bad_key_stops_the_run_and_scores_nothing(cli, options, results):
+    with LoopbackModel(in_turn(Refusal(401, "Incorrect API key"))) as server:
+        done = cli("run", *options(server, 5), *QUICK_JUDGE)
+    assert (done.exit_code, done.stdout, len(server.requests), results("run")) == (1, "", 1, {})
+    assert "the key is refused" in done.stderr
+
+
+def test_a_missing_key_is_found_before_a_run_is_made(cli, tmp_path, benchmark_dir):
+    done = cli("run", "--model", ANTHROPIC, "--exercises-dir", make_set(tmp_path / "set", ["e0"]), *QUICK_JUDGE)
+    assert (done.exit_code, list(benchmark_dir.glob("*--run"))) == (2, [])
+    assert "Set ANTHROPIC_API_KEY" in done.stderr
+
+
+def test_max_cost_stops_and_cont_finishes_without_paying_twice(cli, options, results):
+    with LoopbackModel(pupil) as server:
+        stopped = cli("run", *options(server, 6), *QUICK_JUDGE, *TEN_CENTS_A_CALL, "--max-cost", 0.35)
+        assert (stopped.exit_code, len(server.requests)) == (1, 4)
+        assert "--max-cost" in stopped.stderr
+        done = cli("run", "--cont", "--max-cost", 5)
+    assert (done.exit_code, len(server.requests)) == (0, 10)
+    (record,) = yaml.safe_load(done.stdout)
+    assert (record["total_cost"], record["discarded_cost"], record["price_known"]) == (1, 0, True)
+    assert outcomes(results("run")) == expected_outcomes(6)
+
+
+def test_cont_with_the_same_max_cost_spends_nothing_more(cli, options):
+    with LoopbackModel(lambda request: Answer(answering(7), completion_tokens=1)) as server:
+        limit = ["--max-cost", 0.45, "--sleep", 0.001]  # with a pause, exercises run strictly one at a time
+        cli("run", *options(server, 4), *QUICK_JUDGE, *TEN_CENTS_A_CALL, *limit)
+        assert cli("run", "--cont", *limit).exit_code == 1
+    assert len(server.requests) == 5
+
+
+def test_replay_needs_no_server_and_gives_the_same_record(cli, options, results):
+    with LoopbackModel(pupil) as server:
+        recorded = cli("run", *options(server, 3), *TEN_CENTS_A_CALL)
+        replayed = cli("again", "--replay", "run")
+        longer = cli("longer", "--replay", "run", "--tries", 3)
+    assert (recorded.exit_code, replayed.exit_code, longer.exit_code, len(server.requests)) == (0, 0, 1, 5)
+    assert outcomes(results("again")) == outcomes(results("run")) == expected_outcomes(3)
+    (old,), (new,) = yaml.safe_load(recorded.stdout), yaml.safe_load(replayed.stdout)
+    assert new["total_cost"] == old["total_cost"] == 0.5
+    assert not any(result.usage.replay_mismatches for result in results("again").values())
+    assert "no recorded reply for call 3" in results("longer")["python/e2"].exception
+
+
+def test_the_editors_calls_are_counted_and_replayed(cli, options, results):
+    def respond(request):
+        return Answer(answering(42) if request["model"] == "editor" else "Return 42.", completion_tokens=1)
+
+    with LoopbackModel(respond) as server:
+        architect = ["-e", "architect", "--editor-model", "openai/editor", "--editor-edit-format", "editor-whole"]
+        assert cli("run", *options(server, 1), *QUICK_JUDGE, *architect).exit_code == 0
+        assert cli("again", "--replay", "run").exit_code == 0
+    assert [request["model"] for request in server.requests] == ["local", "editor"]
+    for name in ("run", "again"):
+        result = results(name)["python/e0"]
+        assert (result.passed, result.usage.completion_tokens) == (True, 2)
+        assert result.details["editor_parameters"]["model"] == "editor"
+
+
+def test_ctrl_c_ends_the_process_during_a_call_and_keeps_the_paid_reply(cli, options, results):
+    second_call = threading.Event()
+    replies = iter([answering(7)])
+    with LoopbackModel(lambda request: next(replies, None) or second_call.set() or Drip()) as server:
+        command = [sys.executable, ROOT / "benchmark.py", "run", *options(server, 1), *QUICK_JUDGE]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        try:
+            assert second_call.wait(300)
+            process.send_signal(signal.SIGTERM)  # it acts as Ctrl-C, which a background job would ignore
+            stdout, stderr = process.communicate(timeout=120)
+        finally:
+            process.kill()
+        assert (process.returncode, stdout) == (130, "")
+        assert "Traceback" not in stderr
+        server.respond = in_turn(answering(42))
+        assert cli("run", "--cont").exit_code == 0
+    assert len(server.requests) == 3
+    assert results("run")["python/e0"].tests_outcomes == (False, True)
