@@ -76,7 +76,7 @@ def test_a_file_in_aiders_format(read, tmp_path):
     [
         "\ufeff" + FILE.replace("\n", "  \r\n"),
         FILE.replace("edit_format: diff", "Edit-Format: ' Diff '").replace("openai/local", "' OpenAI/Local '"),
-        FILE.replace("0.6", "'0.6'").replace("4096", "4k"),
+        FILE.replace("0.6", "'0.6'").replace("4096", "4k").replace("0.9", "9e-1"),
         "---\n- name: openai/local\n  lazy: true\n" + FILE,
     ],
 )

@@ -25,6 +25,7 @@ _LIFTED = {
 _PRICES = {"input_cost_per_token": "input_price", "output_cost_per_token": "output_price"}
 # The harness does these itself.
 _OVERRULED = ("stream", "num_retries", "max_retries", "drop_params")
+_NUMERIC = ("top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty", "repetition_penalty")
 _EFFORTS = ("none", "disable", "default", "minimal", "low", "medium", "high", "xhigh", "max")
 _TOKEN_COUNT = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([km]?)")
 _LONGEST_TIMEOUT = 86_400
@@ -59,6 +60,10 @@ def _from_file(path: Path, model_name: str) -> dict[str, Any]:
         if (value := extra.pop(key, None)) is not None:
             value = _parsed(name, value, f"{path}: {key}")
             changes[name] = round(value * 1e6, 9) if key in _PRICES else value
+    for key in _NUMERIC:
+        if isinstance(extra.get(key), str):  # quoted, or written as 5e-2, which YAML reads as text
+            number = _number(extra[key], f"{path}: {key}", least=-2, most=2**53)
+            extra[key] = int(number) if number.is_integer() else number
     return changes | {"extra_params": split_secrets(extra)[0], "settings_file": str(path.resolve())}
 
 
