@@ -484,15 +484,32 @@ The reply is too long, or has too many separate edits. Make fewer edits, and do 
 # The follow-up to edits that fail the lint check
 
 lint_errors = """
-Your edits were applied, but a check of the code found errors. The line of each is marked with >.
+Your edits were applied, but a check of the code found errors, in the lines marked with > below.
 
 {complaints}
 
-Fix these errors. The line numbers are not part of the files.
+Fix these errors. The marks and line numbers are not part of the files. If you are sure that the code is valid, say
+so and make no edit.
 """
 
-lint_syntax = """
-{path} has a syntax error at or near line {line}: {detail}
+lint_unparsed = """
+{path} has a syntax error in or near these lines:
+
+{fence}
+{excerpt}
+{fence}
+"""
+
+lint_missing_token = """
+{path} seems to lack a `{detail}` at line {line}:
+
+{fence}
+{excerpt}
+{fence}
+"""
+
+lint_syntax_error = """
+{path} has a syntax error at line {line}: {detail}
 
 {fence}
 {excerpt}
@@ -500,7 +517,7 @@ lint_syntax = """
 """
 
 lint_undefined_name = """
-{path} uses the name {detail} at line {line}, where it is not defined:
+{path} uses the name `{detail}` at line {line}, where it is not defined:
 
 {fence}
 {excerpt}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from polyglot_harness.logbook import Kind
 from polyglot_harness.model_settings import ModelSettings
 from polyglot_harness.records import Files, Usage
-from polyglot_harness.solving.formats import MAX_REPLY_CHARACTERS
+from polyglot_harness.solving.formats import is_too_long
 from polyglot_harness.solving.reasoning import split_reasoning
 from polyglot_harness.solving.solver import Job, Message, Model
 from polyglot_harness.solving.templates import Wording, paragraphs
@@ -56,7 +56,7 @@ class Conversation:
                 Kind.NOTE, "The context overflowed, or the reply was cut at the token limit. None of it is applied."
             )
 
-        if reply.exhausted or len(answer) > MAX_REPLY_CHARACTERS:
+        if reply.exhausted or is_too_long(answer):
             remembered = words("cut_reply")
         else:
             remembered = answer if answer.strip() else words("empty_reply")  # providers refuse an empty turn

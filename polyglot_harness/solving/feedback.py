@@ -25,7 +25,7 @@ def about_problems(problems: Sequence[Problem], files: Files, some_applied: bool
 
 def about_complaints(complaints: Sequence[Complaint], files: Files, words: Wording) -> str:
     texts = [
-        words(each.template, path=each.path, line=str(each.line), detail=each.detail, excerpt=_excerpt(each, files))
+        words(each.template, path=each.path, line=str(each.lines[0]), detail=each.detail, excerpt=_excerpt(each, files))
         for each in complaints[:_MAX_ITEMS]
     ]
     return words("lint_errors", complaints=paragraphs(*texts))
@@ -59,10 +59,10 @@ def _nearest(sought: Sequence[str], lines: list[str]) -> list[str]:
 
 
 def _excerpt(complaint: Complaint, files: Files) -> str:
-    first = max(complaint.line - _MARGIN, 1)
-    lines = to_lines(files[complaint.path])[first - 1 : complaint.line + _MARGIN]
+    first = max(complaint.lines[0] - _MARGIN, 1)
+    lines = to_lines(files[complaint.path])[first - 1 : complaint.lines[-1] + _MARGIN]
     numbered = enumerate(lines, start=first)
-    return _quote([f"{'>' if number == complaint.line else ' '}{number:4} | {line}" for number, line in numbered])
+    return _quote([f"{'>' if number in complaint.lines else ' '}{number:4} | {line}" for number, line in numbered])
 
 
 def _quote(lines: Sequence[str]) -> str:

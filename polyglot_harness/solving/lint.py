@@ -1,30 +1,18 @@
 """Find syntax errors, and undefined names in Python, without running anything."""
 
 import ast
-import importlib
+import json
+import subprocess
+import sys
 import threading
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
-from posixpath import splitext
-from typing import TYPE_CHECKING
+from pathlib import Path
 
+from polyglot_harness.errors import ExerciseError
 from polyglot_harness.records import Files
 
-if TYPE_CHECKING:
-    from tree_sitter import Node
-
-# A larger file is left to the compiler: recovering from errors takes a parser more than linear time.
-MAX_LINTED_CHARACTERS = 100_000
-_GRAMMARS = {
-    ".cpp": "cpp",
-    ".h": "cpp",
-    ".hpp": "cpp",
-    ".go": "go",
-    ".java": "java",
-    ".js": "javascript",
-    ".rs": "rust",
-}
+_GRAMMARS = {".cpp": "cpp", ".h": "cpp", ".go": "go", ".java": "java", ".js": "javascript", ".rs": "rust"}
 _SOURCE_NAME = "model-written-code"
 # CPython 3.11 keeps one recursion counter for all threads that build a syntax tree.
 _PYTHON_PARSER = threading.Lock()
@@ -34,16 +22,14 @@ _PYTHON_PARSER = threading.Lock()
 class Complaint:
     template: str  # the name of the one that words it
     path: str
-    line: int
-    detail: str
+    lines: range  # counted from 1
+    detail: str = ""
 
 
 def lint(files: Files) -> list[Complaint]:
     complaints: list[Complaint] = []
     for path, text in files.items():
-        suffix = splitext(path)[1]
-        if len(text) > MAX_LINTED_CHARACTERS:
-            continue
+        suffix = Path(path).suffix
         if suffix == ".py":
             complaints += _lint_python(path, text)
         elif suffix in _GRAMMARS:
@@ -61,30 +47,30 @@ def _lint_python(path: str, text: str) -> list[Complaint]:
             compile(text.encode(), _SOURCE_NAME, "exec", dont_inherit=True)
             found = checker.Checker(ast.parse(text.encode(), _SOURCE_NAME), path, withDoctest=False).messages
     except SyntaxError as error:
-        return [Complaint("lint_syntax", path, error.lineno or 1, error.msg)]
+        return [Complaint("lint_syntax_error", path, _line(error.lineno or 1), error.msg)]
     except (ValueError, RecursionError, MemoryError):
         return []  # a null byte, or nesting too deep to check: the tests will tell
-    undefined = [each for each in found if isinstance(each, messages.UndefinedName | messages.UndefinedLocal)]
-    first_uses = {str(each.message_args[0]): each.lineno for each in sorted(undefined, key=lambda each: -each.lineno)}
-    return [
-        Complaint("lint_undefined_name", path, first_uses[name], name)
-        for name in sorted(first_uses, key=first_uses.__getitem__)
-    ]
+    by_name: dict[str, Complaint] = {}
+    for message in sorted(found, key=lambda message: message.lineno):
+        if isinstance(message, messages.UndefinedName | messages.UndefinedLocal):
+            name = str(message.message_args[0])
+            by_name.setdefault(name, Complaint("lint_undefined_name", path, _line(message.lineno), name))
+    return list(by_name.values())
 
 
 def _lint_with_grammar(path: str, text: str, grammar: str) -> list[Complaint]:
-    from tree_sitter import Language, Parser
+    command = [sys.executable, "-P", str(Path(__file__).with_name("syntax_check.py")), grammar]
+    # In its own session, Ctrl-C does not make it look broken.
+    done = subprocess.run(command, input=text.encode(), capture_output=True, start_new_session=True, check=False)
+    if done.returncode < 0:
+        return []  # killed at one of its limits: the compiler will tell
+    if done.returncode:
+        raise ExerciseError(f"The syntax check failed: {done.stderr.decode().strip().splitlines()[-1]}")
+    return [
+        Complaint("lint_missing_token" if token else "lint_unparsed", path, range(first, last + 1), token)
+        for first, last, token in json.loads(done.stdout)
+    ]
 
-    parser = Parser(Language(importlib.import_module(f"tree_sitter_{grammar}").language()))
-    tree = parser.parse(text.encode())
-    return [Complaint("lint_syntax", path, node.start_point[0] + 1, node.type) for node in _errors(tree.root_node)]
 
-
-def _errors(root: "Node") -> Iterator["Node"]:
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        if node.is_error or node.is_missing:
-            yield node
-        elif node.has_error:
-            stack += reversed(node.children)
+def _line(number: int) -> range:
+    return range(number, number + 1)

@@ -11,6 +11,7 @@ from polyglot_harness.solving.formats.foreign import attempts_an_edit
 from polyglot_harness.solving.formats.matching import to_lines
 
 MAX_REPLY_CHARACTERS = 500_000
+MAX_REPLY_LINES = 20_000
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class EditFormat:
     role: str = "coder_role"
 
     def apply(self, reply: str, files: Files, may_write: Callable[[str], bool]) -> Outcome:
-        if len(reply) > MAX_REPLY_CHARACTERS:
+        if is_too_long(reply):
             return Outcome(files, (Problem(Fault.TOO_LONG),))
         lines = to_lines(reply.removeprefix("\ufeff").replace("\r\n", "\n"))
         draft = Draft(files, may_write)
@@ -51,6 +52,10 @@ class EditFormat:
             if old != new:
                 lines += [*self.write(name, old, new, fence), ""]
         return "\n".join(lines)
+
+
+def is_too_long(reply: str) -> bool:
+    return len(reply) > MAX_REPLY_CHARACTERS or reply.count("\n") > MAX_REPLY_LINES
 
 
 FORMATS = {

@@ -112,11 +112,12 @@ def _hunks(body: list[str]) -> Iterator[tuple[list[str], Hunk, bool]]:
 def _follow(anchors: list[str], lines: list[str], cursor: int) -> int | None:
     """The line that the anchors lead to. One that is not in the file is ignored."""
     found = None
+    stripped = list(map(str.strip, lines)) if anchors else []
     for anchor in anchors:
-        matches = list(Haystack(lines).find([anchor], str.strip))
-        matches = matches or [index for index, line in enumerate(lines) if line.lstrip().startswith(anchor)]
-        if matches:
-            found = cursor = next((index for index in matches if index >= cursor), matches[0])
+        # An anchor is a whole line, or else the start of one.
+        keys = stripped if anchor in stripped else [line[: len(anchor)] for line in stripped]
+        if anchor in keys:
+            found = cursor = keys.index(anchor, cursor if anchor in keys[cursor:] else 0)
     return found
 
 
