@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from polyglot_harness.solving.formats.matching import outdent
 
 _FENCE = re.compile(r"(?P<indent>[ \t]*+)(?P<fence>`{3,}+|~{3,}+)(?P<info>[^`]*+)")
+_FILE_NAME = re.compile(r"\W*+[\w/-]++\.\w++\W*+")
 _FENCE_AFTER_TEXT = re.compile(r"(?P<text>(?:[^`]++|`(?!``))++)(?P<fence>`{3,}+)(?P<info>[\w+]++)\s*+")
 
 
@@ -64,6 +65,8 @@ def _closing(lines: list[str], start: int, fence: str, max_indent: int, mind_str
         match = _FENCE.fullmatch(lines[index])
         if not match:
             in_string ^= mind_strings and lines[index].count('"""') % 2 == 1
+        elif in_string and _FILE_NAME.fullmatch(lines[index - 1]):
+            break  # the next file begins, so those quotes were never closed
         elif match["fence"].startswith(fence) and len(match["indent"]) <= max_indent and not in_string:
             depth += 1 if match["info"].strip() else -1
             if not depth:

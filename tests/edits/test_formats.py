@@ -1,0 +1,110 @@
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from polyglot_harness.solving.formats import FORMATS, MAX_REPLY_CHARACTERS
+from polyglot_harness.solving.formats.draft import MAX_EDITS, Fault
+from polyglot_harness.solving.reasoning import split_reasoning
+
+REPLIES = yaml.safe_load((Path(__file__).parent.parent / "data" / "replies.yml").read_text())
+STUB, DONE = REPLIES["stub"], REPLIES["done"]
+CODE = DONE["calc.py"]
+BLOCK = "<<<<<<< SEARCH\n    pass\n=======\n    return a + b\n>>>>>>> REPLACE\n"
+UDIFF = "```diff\n--- calc.py\n+++ calc.py\n@@\n{}```\n"
+PATCH = "*** Begin Patch\n*** Update File: calc.py\n{}*** End Patch\n"
+CHANGE = "-    pass\n+    return a + b\n"
+
+
+def apply(name, reply, files=STUB):
+    return FORMATS[name].apply(split_reasoning(reply)[1], files, files.__contains__)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("case", REPLIES["cases"], ids=lambda case: case["name"])
+def test_recorded_replies(case, newline):
+    before = case.get("before", STUB)
+    outcome = apply(case["format"], case["reply"].replace("\n", newline), before)
+    assert outcome.files == before | case.get("after", {})
+    assert bool(outcome.problems) == case.get("malformed", False)
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("whole", f"### 1. File: `calc.py` (updated)\n\n~~~python\n{CODE}~~~\n"),
+        ("whole", f"```python\n{CODE}```\nRun `calc.py`:\n```sh\npython calc.py\n```\nOutput:\n```\n3\n```"),
+        ("whole", f"```python\n{CODE}```\nUse it so:\n```python\nprint(add(1, 2))\n```"),
+        ("whole", f"```python\ncalc.py\n{CODE}```"),
+        ("whole", f"```\ncalc.py\n```\n```python\n{CODE}```"),
+        ("whole", f"```\ncalc.py\n```python\n{CODE}```\n```"),
+        ("whole", "- calc.py\n  ```python\n  def add(a, b):\n      return a + b\n  ```"),
+        ("whole", f"[THINK]conftest.py\n```\nx\n```[/THINK]```python\n{CODE}```"),
+        ("diff", BLOCK),
+        ("diff", "<<<<< SEARCH\npass\n=====\nreturn a + b\n>>>>> REPLACE"),
+        ("diff", BLOCK.replace("    pass", "...\n    pass").replace("    return", "...\n    return")),
+        ("udiff", UDIFF.format(f" def add(x, y):\n{CHANGE} # invented\n")),
+        ("patch", "```\n" + PATCH.format(f"@@ def add\n{CHANGE}\n") + "```"),
+    ],
+)
+def test_a_reply_with_one_sensible_reading_is_applied(name, reply):
+    outcome = apply(name, reply)
+    assert (outcome.files, outcome.problems) == (DONE, ())
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "fault"),
+    [
+        ("whole", f"tests/calc.py\n```python\n{CODE}```", Fault.NOT_EDITABLE),
+        ("whole", f"```python\n{CODE}```\nOr:\n```python\n{CODE}```", Fault.NO_NAME),
+        ("whole", f"calc.py\n```\n{BLOCK}```", Fault.WRONG_FORMAT),
+        ("whole", "x" * (MAX_REPLY_CHARACTERS + 1), Fault.TOO_LONG),
+        ("diff", BLOCK * (MAX_EDITS + 1), Fault.TOO_LONG),
+        ("diff", f"calc.py\n```python\n{CODE}```", Fault.WRONG_FORMAT),
+        ("diff", BLOCK.replace(">>>>>>> REPLACE", ""), Fault.BAD_MARKERS),
+        ("udiff", UDIFF.format("+import math\n"), Fault.NO_CONTEXT),
+        ("udiff", UDIFF.format("-    pass\n+    c = a\n     c += b\n+    return c\n"), Fault.NO_MATCH),
+        ("patch", PATCH.format(CHANGE).replace("*** End Patch", ""), Fault.UNFINISHED),
+        ("patch", "*** Begin Patch\n*** Delete File: calc.py\n*** End Patch", Fault.DELETES_FILE),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_any_other_is_malformed_and_changes_nothing(name, reply, fault):
+    outcome = apply(name, reply)
+    assert (outcome.files, [problem.fault for problem in outcome.problems]) == (STUB, [fault])
+
+
+def test_dropping_context_does_not_move_an_edit_into_another_function():
+    files = {"calc.py": "def sub(a, b):\n    return 0\n\ndef add(a, b):\n    pass\n"}
+    outcome = apply("udiff", UDIFF.format(f" def sub(a, b):\n{CHANGE}"), files)
+    assert (outcome.files, outcome.problems[0].fault) == (files, Fault.NO_MATCH)
+
+
+def test_comments_can_name_the_files():
+    after = {"a.h": "// a.h\nint f();\n", "a.cpp": "// a.cpp\nint f() {}\n"}
+    reply = "".join(f"```cpp\n{text}```\n" for text in after.values())
+    assert apply("whole", reply, {"a.h": "#pragma once\n", "a.cpp": ""}).files == after
+
+
+AWKWARD = ["", " ", "x", "  x", "```", "````py", "~~~", '"""', "...", "=======", "-- a", "++ b", "-", "é\f\u2028"]
+TEXTS = st.lists(st.sampled_from(AWKWARD) | st.text("ab #=+-\t", max_size=6), max_size=8).map(
+    lambda lines: "".join(line + "\n" for line in lines)
+)
+FILES = st.fixed_dictionaries({"calc.py": TEXTS, "src/lib.rs": TEXTS})
+PARTS = (BLOCK + UDIFF.format(CHANGE) + PATCH.format(CHANGE)).split("\n")
+PATHS = ["calc.py", "../x.py", "conftest.py", "*** Add File: ../x.py", "+++ /dev/null", "--- /dev/null", "</think>"]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@given(before=FILES, after=FILES)
+def test_a_rendered_edit_parses_back(name, before, after):
+    outcome = apply(name, FORMATS[name].render(before, after), before)
+    assert (outcome.files, outcome.problems) == (after, ())
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@given(lines=st.lists(st.sampled_from(PARTS + PATHS + AWKWARD) | st.text(max_size=9), min_size=8, max_size=30))
+def test_any_text_leaves_only_the_editable_files(name, lines):
+    assert apply(name, "\n".join(lines)).files.keys() == STUB.keys()
