@@ -59,7 +59,7 @@ def run_tool(
     argv: Sequence[str | Path],
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    stderr: int = subprocess.PIPE,
+    with_stderr: bool = False,
 ) -> str:
     """Run a step of preparation, which involves no model's code, and return its stdout."""
     done = subprocess.run(
@@ -68,7 +68,7 @@ def run_tool(
         env={**os.environ, **(env or {})},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
-        stderr=stderr,
+        stderr=subprocess.STDOUT if with_stderr else subprocess.PIPE,
         text=True,
         errors="replace",
     )

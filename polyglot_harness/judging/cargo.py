@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import subprocess
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -98,9 +97,9 @@ def prepare(needs: Needs, tools: Path, version: str) -> tuple[Path, Plan]:
 
 
 def _build(directory: Path, tools: Path, options: Sequence[str]) -> Plan:
-    def cargo(*arguments: str, stderr: int = subprocess.PIPE) -> str:
+    def cargo(*arguments: str, with_stderr: bool = False) -> str:
         env = {**_ENV, "RUSTC": str(tools / "rustc"), "CARGO_TARGET_DIR": str(directory / "target")}
-        return run_tool([tools / "cargo", *arguments], cwd=directory, env=env, stderr=stderr)
+        return run_tool([tools / "cargo", *arguments], cwd=directory, env=env, with_stderr=with_stderr)
 
     package = msgspec.json.decode(cargo("metadata", "--no-deps", "--format-version=1"), type=_Metadata).packages[0]
     if registry := next((entry.source for entry in package.dependencies if entry.source), None):
@@ -108,7 +107,7 @@ def _build(directory: Path, tools: Path, options: Sequence[str]) -> Plan:
         cargo("vendor", "--quiet", "--respect-source-config")  # for a --test-command, which has no network
     cargo("test", "--no-run", "--quiet", *options)
     cargo("clean", "--package", package.name)
-    log = cargo("test", "--no-run", "--verbose", *options, stderr=subprocess.STDOUT)
+    log = cargo("test", "--no-run", "--verbose", *options, with_stderr=True)
     cargo("clean", "--package", package.name)
 
     crate = next(target.name for target in package.targets if "lib" in target.kind).replace("-", "_")

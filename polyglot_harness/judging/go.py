@@ -1,55 +1,37 @@
-"""Go: `go test ./...`, vet included, over a private view of a warm build cache."""
+"""Go: what `go test ./...` does, vet included."""
 
-import os
 import re
-import time
-from collections import Counter, defaultdict
+import shlex
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import msgspec
-
-from polyglot_harness.errors import BadInput
-from polyglot_harness.exercise import write_files
-from polyglot_harness.judging.cache import cached, require_program, run_tool
+from polyglot_harness.judging import go_build
+from polyglot_harness.judging.go_build import GUARD_FILE, PROGRAM, Build
 from polyglot_harness.judging.output import substitute
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
 
-_ENV = {
-    **dict.fromkeys(("GOOS", "GOARCH", "GOEXPERIMENT", "GOROOT", "GOCACHEPROG"), ""),
-    **dict.fromkeys(("GOENV", "GOWORK", "GOPROXY"), "off"),
-    "GOFLAGS": "-buildvcs=false",
-    "GOTOOLCHAIN": "local",
-    "GO111MODULE": "on",
-    "CGO_ENABLED": "0",
-}
-# A solution may import any other standard package too; it is then compiled in the private cache.
-_WARM = """
-    bufio bytes cmp container/heap container/list container/ring context crypto/rand encoding/binary encoding/csv
-    encoding/hex encoding/json errors fmt hash/fnv io io/ioutil log maps math math/big math/bits math/cmplx math/rand
-    os regexp slices sort strconv strings sync sync/atomic text/tabwriter text/template time unicode unicode/utf8
-"""
 _GUARD = "TestHarnessFlags"
-_GUARD_SOURCE = Path(__file__).with_name("flags_test.go.txt")
+_MARK = "\x16"  # starts each line that the testing package itself prints
 # Outcomes also go to a file, so that none is lost when a solution prints more than the sandbox keeps.
-_SCRIPT = """
-    { "$@" 2>&1; echo $? > ../status; } | sed -E '/"Action":"(pass|fail|skip)"/w ../outcomes'
+_RUN = f"""
+    echo built > ../built
+    {{ {PROGRAM} -test.v=test2json -test.paniconexit0 2>&1; echo $? > ../status; }} | sed '/{_MARK}--- /w ../outcomes'
     read -r status < ../status; exit "$status"
 """
-_LISTING = '{{.ImportPath}}\t{{.Name}}\t{{.Dir}}\t{{join .TestGoFiles "/"}}/{{join .XTestGoFiles "/"}}'
+_OUTCOME = re.compile(rf"{_MARK}--- (PASS|FAIL|SKIP): (\S+)")
+_MARKED_LINE = re.compile(rf"{_MARK}(?:(?:===|---) (\w+):? +(\S*))?.*\n?")
+# Only the go command gives these their meaning.
+_DIRECTIVE = re.compile(r"//go:|\+build")
 _COMMENT_OR_STRING = re.compile(r"//.*|/\*[\s\S]*?\*/|`[^`]*`|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])*'")
 _TEST = re.compile(r"(Test(?![a-z])\w*)\(\w* ?\*testing\.T\)")
-_OPT_IN_TAG = re.compile(r"^//go:build (?!(?:ignore|windows|darwin|race)$)(\w+)$", re.MULTILINE)
 _NOISE = (
-    (r"(?m)^(\s*--- \w+: .*) \(\d+\.\d+s\)$", r"\1"),
     (r"(?m)^((?:ok|FAIL)\s+\S+)\t\d+\.\d+s", r"\1"),
+    (r"(?m)^( *--- \w+: .*) \(\d+\.\d+s\)$", r"\1"),
     (r"\bgoroutine \d+(?: gp=\S+ m=\S+(?: mp=\S+)?)?", "goroutine N"),
-    (r"(?m)^([\w./*()\[\]-]+)\([{0_.][0-9a-fx{}?,. _]*\)$", r"\1(...)"),
+    (r"(?m)\([{0_.][0-9a-fx{}?,. _]{0,500}\)$(?=\n\t)", "(...)"),
     (r"(?m) \+0x[0-9a-f]+(?: fp=.*)?$", ""),
     (r"\bgo-build\d+", "go-build"),
     (r"(?m)^\t/\S*?/src/", "\t"),
@@ -58,79 +40,15 @@ _NOISE = (
 
 
 @dataclass(frozen=True)
-class _Plan:
-    tags: str
-    packages: dict[str, tuple[str, str]]  # by import path: directory and name
-    expected: dict[str, bool]  # by "package test": whether the pristine test may skip itself
-
-
-@dataclass(frozen=True)
 class Kit:
-    root: Path
-    warm: Path
-    plan: _Plan
-
-
-class _Event(msgspec.Struct, rename="pascal"):
-    action: str = "output"
-    package: str = ""
-    test: str = ""
-    output: str = ""
-
-
-def _installation() -> tuple[Path, str]:
-    return _inspect(require_program("go", "apt install golang-go"))
-
-
-@cache
-def _inspect(go: Path) -> tuple[Path, str]:
-    root, version = run_tool([go, "env", "GOROOT", "GOVERSION"], env=_ENV).splitlines()
-    return Path(root), version
-
-
-def _go(*arguments: str, cwd: Path, build_cache: Path) -> str:
-    return run_tool([_installation()[0] / "bin" / "go", *arguments], cwd, {**_ENV, "GOCACHE": str(build_cache)})
+    build: Build
+    expected: dict[str, bool]  # by name: whether the pristine test may skip itself
 
 
 def _prepare(needs: Needs) -> Kit:
-    root, version = _installation()
-    warm = cached("go", (root, version, _WARM, _ENV), _warm_up)
-    key = (version, needs.exercise.digest(), needs.all_tests)
-    plan = cached("go-plan", key, lambda path: (path / "plan.json").write_bytes(msgspec.json.encode(_plan(needs))))
-    return Kit(root, warm, msgspec.json.decode((plan / "plan.json").read_bytes(), type=_Plan))
-
-
-def _warm_up(directory: Path) -> None:
-    names = [name for name in _WARM.split() if (_installation()[0] / "src" / name).is_dir()]
-    files = {
-        "go.mod": "module warm\n\ngo 1.18\n",
-        "warm.go": "package warm\n" + "".join(f'import _ "{name}"\n' for name in names),
-        "warm_test.go": f"package warm\n{_GUARD_SOURCE.read_text()}",
-    }
-    with TemporaryDirectory() as module:
-        write_files(Path(module), files)
-        _go("test", "-count=1", cwd=Path(module), build_cache=directory)
-
-
-def _plan(needs: Needs) -> _Plan:
-    exercise = needs.exercise
-    if re.search(r"(?m)^require\b", read_text(exercise.path / "go.mod")):
-        raise BadInput(f"{exercise.id} needs other modules, and only Go's standard library is supported.")
-    with TemporaryDirectory() as temporary:
-        work, build_cache = Path(temporary).resolve() / "work", Path(temporary) / "cache"
-        exercise.copy_to(work)
-        tests = "\n".join(map(read_text, work.rglob("*_test.go")))
-        tags = ",".join(sorted(set(_OPT_IN_TAG.findall(tests)))) if needs.all_tests else ""
-        # Fails if this Go is too old for go.mod, or for a package that the tests import.
-        _go("list", f"-tags={tags}", "-test", "-deps", "./...", cwd=work, build_cache=build_cache)
-        plan = _Plan(tags, {}, {})
-        listing = _go("list", f"-tags={tags}", "-f", _LISTING, "./...", cwd=work, build_cache=build_cache)
-        for package, name, folder, files in (line.split("\t") for line in listing.splitlines()):
-            plan.packages[package] = (os.path.relpath(folder, work), name)
-            for path in (Path(folder, file) for file in files.split("/") if file):
-                if path.relative_to(work).as_posix() not in exercise.editable:
-                    plan.expected.update({f"{package} {test}": skips for test, skips in _tests_in(read_text(path))})
-    return plan
+    build = go_build.prepare(needs)
+    names = [name for name in build.plan.tests if name not in (GUARD_FILE, *needs.exercise.editable)]
+    return Kit(build, dict(test for name in names for test in _tests_in(read_text(needs.exercise.path / name))))
 
 
 def _tests_in(source: str) -> Iterator[tuple[str, bool]]:
@@ -139,92 +57,84 @@ def _tests_in(source: str) -> Iterator[tuple[str, bool]]:
             yield test[1], ".Skip" in function
 
 
-def _equip(trial: Trial, kit: Kit) -> Access:
-    """Go writes to its cache, so it gets its own, made of links to the read-only one."""
-    private, config = trial.scratch / "go-cache", trial.scratch / "config"
-    # With these two files, go neither trims the cache nor starts its telemetry process.
-    write_files(trial.scratch, {"go-cache/trim.txt": str(int(time.time())), "config/go/telemetry/mode": "off"})
-    for folder, names in _entries(kit.warm).items():
-        (private / folder).mkdir()
-        for name in names:
-            os.symlink(f"{kit.warm}/{folder}/{name}", f"{private}/{folder}/{name}")  # noqa: PTH211 (pathlib is slow)
-    env = {**_ENV, "GOCACHE": str(private), "XDG_CONFIG_HOME": str(config)}
-    return Access({**env, "PATH": f"{kit.root / 'bin'}{os.pathsep}{os.defpath}"}, [kit.root, kit.warm])
+def _build_and_run(trial: Trial, steps: list[list[str]], access: Access) -> Completed:
+    # These two settings save the compiler's time. The tests run without them.
+    script = "".join(f"GOGC=800 GOMAXPROCS=1 {shlex.join(step)} || exit\n" for step in steps)
+    return trial.run(["sh", "-c", script + _RUN], env=access.env, readable=access.readable)
 
 
-@cache
-def _entries(warm: Path) -> dict[str, list[str]]:
-    return {folder.name: [path.name for path in folder.iterdir()] for folder in warm.glob("??")}
+def _directly(trial: Trial, build: Build) -> Completed:
+    return _build_and_run(trial, go_build.direct_steps(trial, build), Access(readable=[build.root, build.warm]))
 
 
-def _go_test(trial: Trial, kit: Kit) -> Completed:
-    access = _equip(trial, kit)
-    # These two settings save the compiler time. The tests themselves run without them.
-    env = {**access.env, "GOGC": "800", "GOMAXPROCS": "1"}
-    options = ["-json", "-count=1", "-timeout=0", f"-tags={kit.plan.tags}", "-exec=env -u GOGC -u GOMAXPROCS"]
-    return trial.run(["sh", "-c", _SCRIPT, "sh", "go", "test", *options, "./..."], env=env, readable=access.readable)
+def _by_go_command(trial: Trial, build: Build) -> Completed:
+    step = ["go", "test", "-c", f"-tags={build.plan.tags}", "-o", PROGRAM]
+    return _build_and_run(trial, [step], go_build.equip(trial, build))
 
 
 def _probe(trial: Trial, kit: Kit) -> Completed:
-    for path in trial.work.rglob("*.go"):
+    for path in trial.work.glob("*.go"):
         path.unlink()
-    (trial.work / "probe_test.go").write_text(f"package probe\n{_GUARD_SOURCE.read_text()}")
-    return _go_test(trial, kit)
+    (trial.work / GUARD_FILE).write_text(go_build.guard("probe"))
+    return _by_go_command(trial, kit.build)
+
+
+def _run(trial: Trial, build: Build) -> Completed:
+    (trial.work / GUARD_FILE).write_text(go_build.guard(build.plan.name))
+    editable = trial.needs.exercise.editable
+    unusual = any(name.endswith("_test.go") or _DIRECTIVE.search(trial.read(trial.work / name)) for name in editable)
+    if build.plan.plain and not unusual:
+        done = _directly(trial, build)
+        if _was_built(trial) or "could not import" not in done.output:
+            return done
+        trial.withdraw(done)
+    return _by_go_command(trial, build)
+
+
+def _was_built(trial: Trial) -> bool:
+    return bool(trial.read(trial.work.parent / "built"))
 
 
 def _test(trial: Trial, kit: Kit) -> Report:
-    for folder, name in kit.plan.packages.values():
-        (trial.work / folder / "zz_harness_test.go").write_text(f"package {name}\n{_GUARD_SOURCE.read_text()}")
-    output = _as_text(_go_test(trial, kit).output)
-    events = [event for event in _events(trial.read(trial.work.parent / "outcomes")) if event.test]
-    guards = [event.action for event in events if event.test == _GUARD]
-    outcomes = {f"{event.package} {event.test}": event.action for event in events if event.test != _GUARD}
-    skipped = [test.partition(" ") for test, action in outcomes.items() if action == "skip"]
+    done = _run(trial, kit.build)
+    if not _was_built(trial):
+        return Report(output=f"{done.output.rstrip()}\nFAIL\t{kit.build.plan.package} [build failed]", compiled=False)
+    outcomes = {test: outcome for outcome, test in _OUTCOME.findall(trial.read(trial.work.parent / "outcomes"))}
+    flags_intact = outcomes.pop(_GUARD, None) == "PASS"
     counts = Counter(outcomes.values())
+    skips_allowed = all(kit.expected.get(test.partition("/")[0]) for test in outcomes if outcomes[test] == "SKIP")
     return Report(
-        output=output,
-        compiled=bool(events) or not re.search(r"\[(build|setup) failed\]|\A\S+\.go:\d+", output),
-        passed=counts["pass"],
-        failed=counts["fail"],
-        skipped=counts["skip"],
-        complete=kit.plan.expected.keys() <= outcomes.keys()
-        and all(kit.plan.expected.get(f"{package} {test.partition('/')[0]}") for package, _, test in skipped)
-        and (counts["fail"] > 0 or guards == ["pass"] * len(kit.plan.packages)),
+        output=_without_passes(done.output),
+        passed=counts["PASS"],
+        failed=counts["FAIL"],
+        skipped=counts["SKIP"],
+        complete=kit.expected.keys() <= outcomes.keys() and skips_allowed and (flags_intact or counts["FAIL"] > 0),
     )
 
 
-def _events(text: str) -> Iterator[_Event]:
-    for line in text.split("\n"):
-        try:
-            yield msgspec.json.decode(line, type=_Event)
-        except msgspec.DecodeError:
-            # Before Go 1.24, the compiler's messages come as plain text.
-            if not line.startswith('{"Time"'):
-                yield _Event(output=f"{line}\n")
-
-
-def _as_text(stream: str) -> str:
-    """What `go test` prints without -v: the messages of the tests that did not pass, each under its name."""
-    texts: defaultdict[tuple[str, object], list[str]] = defaultdict(list)
-    for number, event in enumerate(_events(stream)):
-        key = (event.package, event.test or number)
-        if event.action == "pass":
-            texts.pop(key, None)
-        elif event.output.startswith("=== RUN"):
-            texts[key].append(f"--- UNFINISHED: {event.test}\n")
-        elif event.output.lstrip().startswith(("--- FAIL:", "--- SKIP:")):
-            texts[key][:1] = ["    " * event.test.count("/") + event.output.lstrip()]
-        elif event.output and not event.output.startswith(("=== PAUSE", "=== CONT", "=== NAME")):
-            texts[key].append(event.output)
-    return "".join(line for lines in texts.values() for line in lines)
+def _without_passes(verbose: str) -> str:
+    """Like `go test` without -v: what each test that did not pass has printed, under its name."""
+    first, *rest = _MARKED_LINE.split(verbose)
+    printed, outcomes, current = {"": [first]}, {}, ""
+    for word, test, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        if word in ("PASS", "FAIL", "SKIP"):
+            outcomes[test] = word
+            test = current if word == "FAIL" else ""  # a panic is printed after the test's last line
+        current = test or ""
+        printed.setdefault(current, []).append(text)
+    lines = printed.pop("")
+    for test, texts in printed.items():
+        if outcomes.get(test) != "PASS":
+            lines += ["    " * test.count("/"), f"--- {outcomes.get(test, 'UNFINISHED')}: {test}\n", *texts]
+    return "".join([*lines, *re.findall(rf"{_MARK}((?:PASS|FAIL)\n)", verbose)[-1:]])
 
 
 TOOLCHAIN = Toolchain(
     language="go",
-    version=lambda: _installation()[1],
+    version=lambda: go_build.installation()[1],
     prepare=_prepare,
     probe=_probe,
     test=_test,
-    equip=_equip,
+    equip=lambda trial, kit: go_build.equip(trial, kit.build),
     clean=lambda text: substitute(_NOISE, text),
 )
