@@ -31,8 +31,14 @@ _JVM = (
     *("-XX:+UnlockDiagnosticVMOptions", "-XX:ArchiveRelocationMode=0"),
     *("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US", "-Duser.timezone=UTC"),
 )
-# javac ends before the optimising compiler pays off. The tests keep it: heavy solutions need it.
-_STEPS = {"Compile": ("-XX:TieredStopAtLevel=1", "-Xms128m"), "RunTests": ("-ea",)}
+# Compiling the libraries' start-up code costs more than it saves. The solution's own code is compiled as usual.
+_LIBRARIES_LATER = [
+    f"-XX:CompileCommand=CompileThresholdScaling,{top}/*.*,15.0" for top in ("java", "jdk", "sun", "org")
+]
+_STEPS = {
+    "Compile": ("-XX:TieredStopAtLevel=1", "-Xms128m"),  # javac ends before the optimising compiler pays off
+    "RunTests": ("-ea", "-XX:CompileCommand=quiet", *_LIBRARIES_LATER),
+}
 _JAVAC = ("-g", "-proc:none", "-encoding", "UTF-8", "-sourcepath", "")
 
 Argv = list[str | Path]

@@ -31,17 +31,27 @@ vm.Script = class Script extends vm.Script {
   }
 };
 
-const resolve = Module._resolveFilename;
-Module._resolveFilename = function (request, parent, isMain, options) {
-  if (options || !parent?.filename?.startsWith(PACKAGES)) {
-    return resolve.call(this, request, parent, isMain, options);
+// Only what one package asks of another, which is the same for every exercise.
+function remember(resolver, directory, request, find) {
+  if (!directory?.startsWith(PACKAGES)) {
+    return find();
   }
-  const key = `${path.dirname(parent.filename)}:${request}`;
+  const key = `${resolver}:${directory}:${request}`;
   if (!cache.paths.has(key)) {
-    cache.paths.set(key, resolve.call(this, request, parent, isMain));
+    cache.paths.set(key, find());
   }
   return cache.paths.get(key);
+}
+
+const resolve = Module._resolveFilename;
+Module._resolveFilename = function (request, parent, isMain, options) {
+  const find = () => resolve.call(this, request, parent, isMain, options);
+  return options ? find() : remember('node', parent?.path, request, find);
 };
+
+// This module is also jest's `resolver`.
+module.exports = (request, options) =>
+  remember('jest', options.basedir, request, () => options.defaultResolver(request, options));
 
 const load = Module._extensions['.js'];
 Module._extensions['.js'] = function (module, filename) {

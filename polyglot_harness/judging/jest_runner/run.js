@@ -10,6 +10,7 @@ const options = {
   cacheDirectory: fs.mkdtempSync(`${require('os').tmpdir()}/jest-`),
   env: require.resolve('./environment'),
   haste: JSON.stringify({ forceNodeFilesystemAPI: true }),
+  resolver: require.resolve('./code-cache'),
   runInBand: true,
   transform: JSON.stringify({ '\\.[jt]sx?$': require.resolve('./transform') }),
   watchman: false,

@@ -8,9 +8,20 @@ const GLOBALS = 'describe, test, it, expect, beforeAll, beforeEach, afterEach, a
 // On one line, so that the source map still holds.
 const OPENING = `[describe, test, it].forEach(Object.freeze); ((${GLOBALS}) => {`;
 
+// Babel takes a stack trace for each of its templates, and jest maps every frame: a sixth of a whole run.
+function withoutStackTraces(work) {
+  const limit = Error.stackTraceLimit;
+  Error.stackTraceLimit = 0;
+  try {
+    return work();
+  } finally {
+    Error.stackTraceLimit = limit;
+  }
+}
+
 module.exports = {
   process(source, path, options) {
-    const { code, map } = babel.process(source, path, options);
+    const { code, map } = withoutStackTraces(() => babel.process(source, path, options));
     return { code: path.endsWith('.spec.js') ? `${OPENING}${code}\n})(${GLOBALS});` : code, map };
   },
 };
