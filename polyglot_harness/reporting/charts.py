@@ -167,12 +167,13 @@ def _draw_published(axes: Axes, points: Sequence[tuple[float, float, str]]) -> N
     """Takes (cost, rate, name) in order of cost, and joins and names those that beat every cheaper one."""
     costs, rates, _ = zip(*points, strict=True)
     best_so_far = list(accumulate(rates, max))
-    axes.scatter(costs, rates, s=22, color=_PUBLISHED, linewidths=0)
+    axes.scatter(costs, rates, s=22, zorder=2, color=_PUBLISHED, linewidths=0)
     axes.step(costs, best_so_far, where="post", color=_PUBLISHED, linewidth=1, zorder=1)
     last_named = math.inf
     for cost, rate, name in (points[rates.index(rate)] for rate in sorted(set(best_so_far), reverse=True)):
         if last_named - rate > _POINTS_BETWEEN_NAMES:
-            axes.text(cost, rate + 2, _short(name, 28), ha="center", fontsize=7.5, color=_MUTED, in_layout=False)
+            label = axes.text(cost, rate + 2.5, _short(name, 28), ha="center", size=7.5, color=_MUTED, zorder=1.5)
+            label.set(in_layout=False, bbox={"color": "white", "pad": 0.5})
             last_named = rate
 
 
@@ -266,7 +267,7 @@ def _legend(figure: Figure, entries: Sequence[tuple[str, str]]) -> None:
 def _short(text: str, most: int) -> str:
     """Cut in the middle, since the runs of a grid differ at the end."""
     text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 3]}…{text[-(most - most // 3 - 1) :]}"
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
 PASS_RATES = Chart("pass-rates", "Pass rate", "By try and edit format.", _pass_rates)

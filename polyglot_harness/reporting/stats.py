@@ -72,7 +72,8 @@ def _identity(run: Run) -> Record:
             row[key] = value
     if run.manifest:  # so that a run with no result yet still says what it is
         row["model"] = row["model"] or run.manifest.settings.solver_name
-        row["edit_format"] = row["edit_format"] or run.manifest.settings.edit_format
+        if run.manifest.settings.model:  # an agent without one has no edit format
+            row["edit_format"] = row["edit_format"] or run.manifest.settings.edit_format
     return row
 
 

@@ -11,7 +11,7 @@ from support import ROOT
 from polyglot_harness import rundir
 from polyglot_harness.records import Attempt, Failure
 from polyglot_harness.reporting import stats
-from polyglot_harness.settings import JudgeSettings
+from polyglot_harness.settings import JudgeSettings, Settings
 
 
 @pytest.mark.parametrize("run_dir", [ORIGINAL_A, ORIGINAL_B])
@@ -118,6 +118,11 @@ def test_a_run_with_no_result_has_no_rate(tmp_path, capsys):
     stats.show_stats([make_run(tmp_path, "run", [None])])
     [row] = yaml.safe_load(capsys.readouterr().out)
     assert (row["model"], row["test_cases"], row["pass_rate_2"]) == ("openai/m", 0, None)
+
+
+def test_an_agent_without_a_model_has_no_edit_format(tmp_path):
+    row = stats.record(make_run(tmp_path, "run", [None], Settings(agent="my-agent {files}")))
+    assert (row["model"], row["edit_format"]) == ("agent", None)
 
 
 @pytest.mark.parametrize("commit_hash", ["0123456", "0123489", "1234e56"])
