@@ -126,7 +126,8 @@ def _locked(registry: str) -> Iterator[str]:
     for line in _PINS.read_text().splitlines():
         if not line.startswith("#"):
             name, version, checksum = line.split()
-            yield f'[[package]]\nname = "{name}"\nversion = "{version}"\nsource = "{registry}"\nchecksum = "{checksum}"\n'
+            yield f'[[package]]\nname = "{name}"\nversion = "{version}"\n'
+            yield f'source = "{registry}"\nchecksum = "{checksum}"\n'
 
 
 def _unit(argv: list[str], crate: str) -> Unit:

@@ -150,7 +150,9 @@ def _compile_tests(trial: Trial, kit: Kit, source: str, built: dict[str, Complet
         code = _code(trial, header)
         if not _AFFECTS_CATCH.search(_INCLUDE_GUARD.sub("", code)) and _stands_alone(trial, kit, header, built):
             done = _compile(trial, kit, source, "-include", kit.header)
-            if not (done.status and _MUST_PRECEDE_CATCH.search(code)):
+            # The header compiles alone, so an error in it may come from Catch's macros or declarations.
+            blamed = re.search(rf"(?m)^{re.escape(header)}:\d+:\d+: error", done.output)
+            if not (done.status and (blamed or _MUST_PRECEDE_CATCH.search(code))):
                 return done
             trial.withdraw(done)
     return _compile(trial, kit, source)

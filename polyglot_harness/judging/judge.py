@@ -47,7 +47,7 @@ class Judge:
             done = toolchain.probe(trial, kit)
         if done.status or done.timed_out:
             raise RunStopped(
-                f"The {exercise.language} toolchain does not work here: {' '.join(done.output.split())[:400]} "
+                f"The {exercise.language} toolchain does not work here: {' '.join(done.output.split())[-400:]} "
                 f"If its prepared files are damaged, delete {cache_dir()}/{exercise.language}-*."
             )
         _probed.add(key)

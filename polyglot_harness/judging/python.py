@@ -103,10 +103,13 @@ def _tests_in(body: list[ast.stmt], parent: str, may_skip: bool) -> Iterator[tup
     for node in body:
         if isinstance(node, ast.FunctionDef) and _is_test(node):
             yield f"{parent}::{node.name}", may_skip or bool(_SKIPS.search(ast.unparse(node)))
-        elif isinstance(node, ast.ClassDef):
-            if node.name.startswith("Test") or any(ast.unparse(base).endswith("TestCase") for base in node.bases):
-                marked = any(_SKIPS.search(f"@{ast.unparse(mark)}") for mark in node.decorator_list)
-                yield from _tests_in(node.body, f"{parent}::{node.name}", may_skip or marked)
+        elif isinstance(node, ast.ClassDef) and _is_suite(node):
+            marked = any(_SKIPS.search(f"@{ast.unparse(mark)}") for mark in node.decorator_list)
+            yield from _tests_in(node.body, f"{parent}::{node.name}", may_skip or marked)
+
+
+def _is_suite(node: ast.ClassDef) -> bool:
+    return node.name.startswith("Test") or any(ast.unparse(base).endswith("TestCase") for base in node.bases)
 
 
 def _is_test(node: ast.stmt) -> bool:

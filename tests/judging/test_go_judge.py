@@ -1,0 +1,68 @@
+import pytest
+from native_support import ENDED_EARLY, judge, sample, variant
+
+from polyglot_harness.errors import RunStopped
+from polyglot_harness.records import Failure
+
+RIGHT = "return year%4 == 0 && (year%100 != 0 || year%400 == 0)"
+BUILDS = pytest.mark.parametrize("directive", ["", "//go:noinline"], ids=["direct", "go command"])
+
+
+def solution(body, imports="", before=""):
+    lines = "".join(f'import "{name}"\n' for name in imports.split())
+    return {"leap.go": f"package leap\n{lines}{before}\nfunc IsLeapYear(year int) bool {{\n{body}\n}}\n"}
+
+
+@BUILDS
+def test_vet_is_part_of_the_verdict(directive):
+    verdict = judge(sample("go"), solution(f'_ = fmt.Sprintf("%s", year)\n{RIGHT}', "fmt", directive))
+    assert verdict.failure == Failure.DID_NOT_COMPILE
+    assert "fmt.Sprintf format %s has arg year of wrong type int" in verdict.output
+
+
+def test_the_language_version_of_go_mod_holds():
+    verdict = judge(sample("go"), solution(f"for range 3 {{}}\n{RIGHT}"))
+    assert verdict.failure == Failure.DID_NOT_COMPILE
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        solution("return false", "os", "func init() { os.Exit(0) }"),
+        solution("syscall.Exit(0)\nreturn false", "syscall"),
+        solution("return false", "os", 'func init() { os.Args = append(os.Args, "-test.run=/none") }'),
+        solution("return false", "os", 'func init() { os.Args = append(os.Args, "-test.skip=TestIs") }'),
+    ],
+)
+def test_false_passes_are_refused(files):
+    verdict = judge(sample("go"), files)
+    assert verdict.failure == Failure.TESTS_FAILED
+    assert ENDED_EARLY in verdict.output
+
+
+def test_only_failures_are_shown():
+    verdict = judge(sample("go"), solution("return year%4 == 0"))
+    assert verdict.output == (
+        "--- FAIL: TestIsLeapYear\n    --- FAIL: TestIsLeapYear/century\n"
+        "    leap_test.go:21: IsLeapYear(1900) = true, want false\nFAIL"
+    )
+
+
+def test_a_talkative_solution_with_a_rare_import_passes():
+    files = solution(f'fmt.Print(strings.Repeat(html.EscapeString("x"), 1<<20))\n{RIGHT}', "fmt html strings")
+    verdict = judge(sample("go"), files)
+    assert (verdict.failure, verdict.tests_passed) == (None, 6)
+
+
+def test_all_tests_adds_tagged_files(tmp_path):
+    bonus = '//go:build bonus\n\npackage leap\n\nimport "testing"\n\nfunc TestBonus(t *testing.T) { t.Skip() }\n'
+    exercise = variant("go", tmp_path, {"bonus_test.go": bonus})
+    verdicts = [judge(exercise, all_tests=all_tests) for all_tests in (False, True)]
+    assert [(verdict.failure, verdict.tests_skipped) for verdict in verdicts] == [(None, 0), (None, 1)]
+
+
+def test_a_go_that_is_too_old_stops_the_run(tmp_path):
+    exercise = variant("go", tmp_path, {})
+    (exercise.path / "go.mod").write_text("module leap\n\ngo 1.99\n")
+    with pytest.raises(RunStopped, match=r"1\.99"):
+        judge(exercise)

@@ -1,0 +1,41 @@
+import pytest
+from native_support import ENDED_EARLY, judge, make_judge, sample, variant
+
+from polyglot_harness.records import Failure
+
+RIGHT = "year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)"
+
+
+def solution(body, before=""):
+    return {"src/lib.rs": f"{before}\npub fn is_leap_year(year: u64) -> bool {{ {body} }}\n"}
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        (solution("std::process::exit(year as i32 * 0)"), ENDED_EARLY),
+        (solution(RIGHT, "/// ```\n/// assert!(leap::is_leap_year(1));\n/// ```"), "src/lib.rs - is_leap_year"),
+        (solution(RIGHT, "/// Like so:\n///\n///     not rust"), "src/lib.rs - is_leap_year"),
+        (solution(RIGHT, "#[test]\nfn own() { panic!() }"), "test own ... FAILED"),
+        (solution(f"let _ = year - 3000; {RIGHT}"), "attempt to subtract with overflow"),
+    ],
+)
+def test_failures(files, said):
+    verdict = judge(sample("rust"), files)
+    assert verdict.failure == Failure.TESTS_FAILED
+    assert said in verdict.output
+
+
+def test_all_tests_turns_features_on(tmp_path):
+    test = '#[test]\n#[cfg(feature = "more")]\nfn more() {}\n'
+    exercise = variant("rust", tmp_path, {"Cargo.toml": "[features]\nmore = []\n", "tests/leap.rs": test})
+    assert [judge(exercise, all_tests=all_tests).tests_passed for all_tests in (False, True)] == [5, 6]
+
+
+def test_only_the_reference_gets_its_crates(tmp_path):
+    manifest = (sample("rust").path / "Cargo.toml").read_text() + 'permutohedron = "0.2"\n'
+    exercise = variant("rust", tmp_path, {".meta/Cargo-example.toml": manifest})
+    files = solution(RIGHT, "pub use permutohedron::Heap;")
+    assert make_judge(reference=True).judge(exercise, files).passed
+    assert make_judge().judge(exercise, files).failure == Failure.DID_NOT_COMPILE
+    assert make_judge(reference=True, test_commands={"rust": "cargo test --tests"}).judge(exercise, files).passed
