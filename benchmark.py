@@ -129,13 +129,13 @@ def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict
     def prepare(task: Task) -> None:
         judge_for(task.settings, control, sandbox).prepare(task.exercise)
 
-    if versions:
-        control.notify(f"Preparing {', '.join(sorted(versions))} (slow only the first time)")
     with fan_out(prepare, judged, control.limits.test_slots, control) as prepared:
         # Meanwhile, on this thread, litellm is imported.
         warnings = [warning for settings in distinct for warning in factory.check(settings, control.limits)]
         for warning in dict.fromkeys(warnings):
             control.notify(f"Warning: {warning}")
+        if versions:
+            control.notify(f"Preparing {', '.join(sorted(versions))} (slow only the first time)")
         list(prepared)
     return versions
 

@@ -5,18 +5,17 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from polyglot_harness import credentials, repositories
+from polyglot_harness import catalog, credentials, repositories
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.model_settings import ModelSettings
 from polyglot_harness.options import Options, given
 from polyglot_harness.planning import Cell, Request
 from polyglot_harness.selection import language_list
 from polyglot_harness.settings import JudgeSettings, Settings
-from polyglot_harness.solving import aider, architect, formats, templates
+from polyglot_harness.solving import aider, formats, templates
+from polyglot_harness.solving.architect import ARCHITECT, default_editor_format
 from polyglot_harness.solving.models import resolve_model
 from polyglot_harness.solving.solver import SolverFactory
-
-ARCHITECT = "architect"
 
 
 def make_request(
@@ -26,6 +25,9 @@ def make_request(
         raise BadInput(f"A run has one name, but {len(names)} were given: {', '.join(names)}.")
     if not (names or options.cont):
         raise BadInput("Give the run a name, as in: benchmark.py my-run --model MODEL")
+    # With a solver named, --cont may start the run, so that a script can simply repeat its command.
+    if options.cont and names and not (options.model or options.agent or options.no_aider or options.replay or solver):
+        catalog.load_experiment(names[0])
     for command in (options.agent or "", *(options.test_command or ())):
         if credentials.mask(command) != command:
             raise BadInput("A command holds a key, and commands are saved. Put it in single quotes, as '$NAME'.")
@@ -142,7 +144,7 @@ class _Choice:
                 request_timeout=options.request_timeout,
             )
         chosen = (options.editor_edit_format or "").strip().lower() or settings.editor_edit_format
-        chosen = chosen or model.editor_edit_format or architect.default_editor_format(editor.edit_format)
+        chosen = chosen or model.editor_edit_format or default_editor_format(editor.edit_format)
         return replace(settings, editor=editor, editor_edit_format=chosen)
 
     def _check(self, settings: Settings) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from polyglot_harness import __version__, catalog, repositories, rundir
-from polyglot_harness.errors import BadInput
+from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercise import Exercise
 from polyglot_harness.exercise_set import DEFAULT_SET, ExerciseSet, open_set
 from polyglot_harness.rundir import Manifest, Run
@@ -61,14 +61,12 @@ class Plan:
 def plan_runs(request: Request) -> tuple[list[Plan], list[Path]]:
     """The runs to work on, and the earlier runs that --clean sets aside."""
     name = catalog.latest() if request.name is None else request.name
+    if not (
+        name.isprintable() and 0 < len(catalog.undated(name.rstrip("/").rpartition("/")[2]).encode()) <= MAX_NAME_LENGTH
+    ):
+        raise BadInput(f"A run's name must be 1 to {MAX_NAME_LENGTH} bytes of printable text.")
     if not catalog.find_experiments(name):
-        try:
-            return _plan_new(name, request), []
-        except BadInput:
-            # The whole command with --cont starts a run, so a script can just repeat it. Less is a mistyped name.
-            if request.mode == "cont":
-                catalog.load_experiment(name)
-            raise
+        return _plan_new(name, request), []
     if request.mode == "first":
         raise BadInput(f"A run named {name} exists. Add --cont to continue it, or --new to start another.")
     if request.mode == "new":
@@ -127,6 +125,9 @@ def _plan_new(name: str, request: Request) -> list[Plan]:
     exercises = [
         exercise_set.read(id_) for id_ in selector.select(source.selection if source else exercise_set.folders)
     ]
+    for language in settings[0].judge.test_commands.keys() - exercise_set.sizes.keys():
+        hint = did_you_mean(language, exercise_set.sizes)
+        raise BadInput(f"--test-command names {language}, which the set does not have.{hint}")
     experiment = _new_path(name)
     shared = Manifest(
         harness_version=__version__,
@@ -219,8 +220,6 @@ def _without_date(name: str) -> str:
 
 def _new_path(name: str) -> Path:
     path = Path(name).expanduser().resolve() if catalog.is_path(name) else catalog.benchmark_dir() / name
-    if not (name and name.isprintable() and len(path.name.encode()) <= MAX_NAME_LENGTH):
-        raise BadInput(f"A run's name must be 1 to {MAX_NAME_LENGTH} bytes of printable text.")
     if catalog.undated(path.name) != path.name:
         return path
     moment = int(datetime.now().timestamp())

@@ -2,10 +2,15 @@
 
 import json
 import os
+import re
 import shutil
+import time
 from pathlib import Path
 
 import pytest
+import yaml
+
+from loopback import text_of
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLE = ROOT / "polyglot_harness" / "sample"
@@ -41,3 +46,27 @@ def make_set(root, names):
 def answering(value):
     """A reply in the whole format to an exercise of `make_set`."""
     return f"answer.py\n```python\ndef answer():\n    return {value}\n```\n"
+
+
+def asked_about(request):
+    """The name of the exercise of `make_set` that a request is about."""
+    return re.search(r"Exercise (\S+):", text_of(request))[1]
+
+
+def local(server):
+    return ("--model", "openai/local", "--api-base", server.url)
+
+
+def record_of(outcome):
+    """The one record that a command printed."""
+    assert outcome.exit_code == 0, outcome.stderr
+    (record,) = yaml.safe_load(outcome.stdout)
+    return record
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +45,7 @@ class Workspace:
         return self.job.sandbox.read_file(self.scratch, path)
 
     def run(
-        self, argv: Sequence[str], programs: Sequence[str], env: Mapping[str, str], readable: Sequence[Path] = ()
+        self, argv: Sequence[str], env: Mapping[str, str], readable: Sequence[Path], spent: Callable[[Completed], Usage]
     ) -> Completed:
         job, settings = self.job, self.job.settings
         command = Command(
@@ -54,23 +54,25 @@ class Workspace:
             cwd=self.directory,
             timeout=settings.agent_timeout,
             env={**environment(settings), **env},
-            readable=[*readable_paths(settings, programs), *readable],
+            readable=readable,
             network=True,
         )
         asked = time.monotonic()
         with job.control.model_slot():
             job.log.count(Usage(queue_seconds=time.monotonic() - asked))
             done = job.sandbox.run(command, job.control)
+            # Charged before the slot is free, so that the next try to start sees the spending.
+            usage = spent(done)
+            job.log.count(usage)
+            job.control.charge(usage.cost)
+            if usage.unpriced_calls and not usage.cost and job.control.limits.max_cost is not None:
+                job.control.stop(RunStopped("--max-cost cannot be kept: the agent reported no cost."))
         job.log.add(Kind.AGENT, done.output)
         if done.timed_out:
             job.log.add(Kind.NOTE, f"The agent was ended after {settings.agent_timeout:g} seconds.")
         elif done.status in _CANNOT_START:
             raise RunStopped(f"The agent cannot start: {last_line(done.output)}")
         return done
-
-    def spend(self, usage: Usage) -> None:
-        self.job.log.count(usage)
-        self.job.control.charge(usage.cost)
 
     def turn(self, before: Files, done: Completed) -> Turn:
         """Take back the files that may be written. One that is gone, or is a link, counts as unchanged."""
@@ -112,18 +114,17 @@ class ShellAgent:
         # Quotes that the user put around a placeholder give way to ours.
         command = _PLACEHOLDER.sub(lambda match: shlex.join(words[match[2]]), self._command)
         env = {"POLYGLOT_USAGE_FILE": str(usage_file), "POLYGLOT_MODEL": model.name if model else ""}
-        done = workspace.run(["/bin/sh", "-c", command], _words(self._command), env)
-        workspace.spend(self._usage(workspace.read(usage_file) or ""))
+        readable = readable_paths(self._job.settings, _words(self._command))
+        done = workspace.run(["/bin/sh", "-c", command], env, readable, lambda _: self._usage(usage_file))
         return workspace.turn(files, done)
 
-    def _usage(self, text: str) -> Usage:
+    def _usage(self, usage_file: Path) -> Usage:
+        text = self._workspace.read(usage_file) or ""
         try:
             reported = msgspec.json.decode(text.lstrip("\ufeff").strip() or "{}", type=_Reported)
         except msgspec.DecodeError as error:
             self._job.control.notify(f"Warning: {self._job.exercise.id}: the agent's usage file is ignored: {error}")
             reported = _Reported()
-        if reported.cost is None and self._job.control.limits.max_cost is not None:
-            self._job.control.stop(RunStopped("--max-cost cannot be kept: the agent reported no cost."))
         return Usage(
             prompt_tokens=reported.prompt_tokens,
             completion_tokens=reported.completion_tokens,
@@ -138,5 +139,7 @@ def last_line(output: str) -> str:
 
 def _words(command: str) -> list[str]:
     with suppress(ValueError):  # a here-document may hold a lone quote
-        return list(shlex.shlex(command, posix=True, punctuation_chars=True))
+        lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        return list(lexer)
     return command.split()

@@ -17,6 +17,7 @@ from polyglot_harness.model_settings import ModelSettings
 from polyglot_harness.records import Failure, Files, Turn, Usage
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.agent import Workspace, last_line
+from polyglot_harness.solving.agent_access import readable_paths
 from polyglot_harness.solving.models.settings_file import EVERY_MODEL
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.userfiles import read_text
@@ -66,18 +67,21 @@ class AiderAgent:
             *(f"--file={name}" for name in files),
         ]
         env = {"BROWSER": "true", "LITELLM_LOCAL_MODEL_COST_MAP": "True", "COLUMNS": "1000"}
+        readable = readable_paths(job.settings, [program])
         if checkout:
             env["PYTHONPATH"] = str(checkout)
-        done = workspace.run(argv, [program], env, [checkout / AIDER] if checkout else [])
+            readable.append(checkout / AIDER)
+        done = workspace.run(argv, env, readable, lambda done: self._usage(self._calls(event_log), done.output))
         if version := _VERSION.search(done.output):
             job.log.details["agent_version"] = f"aider {version[1]}"
-        lines = (workspace.read(event_log) or "").split("\n")[:-1]
-        events = [msgspec.json.decode(line, type=_Event) for line in lines]
-        calls = [event for event in events if event.event.startswith("message_send")]
-        workspace.spend(self._usage(calls, done.output))
-        failure = None if done.timed_out else _failure(calls, done.output)
+        failure = None if done.timed_out else _failure(self._calls(event_log), done.output)
         turn = workspace.turn(files, done)
         return Turn(turn.files, turn.failure or failure)
+
+    def _calls(self, event_log: Path) -> list[_Event]:
+        lines = (self._workspace.read(event_log) or "").split("\n")[:-1]
+        events = (msgspec.json.decode(line, type=_Event) for line in lines)
+        return [event for event in events if event.event.startswith("message_send")]
 
     def _usage(self, calls: list[_Event], output: str) -> Usage:
         malformed, cut = output.count(_MALFORMED), len(_TOKEN_LIMIT.findall(output))

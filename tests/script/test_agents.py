@@ -1,0 +1,104 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from polyglot_harness.sandbox import detect
+from support import need, record_of
+
+SOLVE = "printf 'def answer():\\n    return 42\\n' > {files}"
+
+
+def history(benchmark_dir):
+    (path,) = benchmark_dir.rglob(".aider.chat.history.md")
+    return path.read_text()
+
+
+def test_an_agent_keeps_its_workspace_reads_the_failure_and_reports_its_usage(cli, tiny_set, results):
+    tiny_set("one")
+    usage = json.dumps({"prompt_tokens": 100, "completion_tokens": 7, "cost": 0.25})
+    command = (
+        f'echo {shlex.quote(usage)} > "${{POLYGLOT_USAGE_FILE}}"; '
+        f"if test -f notes && grep -q 'None == 42' '{{prompt_file}}'; then {SOLVE}; else touch notes; fi"
+    )
+    record = record_of(cli("run", "--agent", command))
+    assert results("run")["one"]["tests_outcomes"] == [False, True]
+    assert (record["prompt_tokens"], record["completion_tokens"], record["total_cost"]) == (200, 14, 0.5)
+
+
+def test_file_names_reach_the_shell_as_text(cli, tiny_set, benchmark_dir):
+    (config,) = tiny_set("one").rglob("config.json")
+    name = "a b;$(echo c)'{prompt_file}.py"
+    (config.parent.parent / name).write_text("")
+    config.write_text(json.dumps({"files": {"solution": ["answer.py", name], "test": ["answer_test.py"]}}))
+    record = record_of(cli("run", "--agent", 'printf "[%s]" {files} {other}', "--no-unit-tests"))
+    assert f"[answer.py][{name}][{{other}}]" in history(benchmark_dir)
+    assert record["price_known"] is False
+
+
+def test_an_agent_finds_no_tests_or_answers_and_its_key_is_masked(cli, tiny_set, benchmark_dir, monkeypatch):
+    need("bwrap")
+    if detect().kind == "none":
+        pytest.skip("no sandbox works here")
+    exercises = tiny_set("one")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-a-dummy-key-0123456789")
+    monkeypatch.setenv("UNRELATED", "private")
+    script = benchmark_dir.parent / "agent.sh"
+    script.write_text(
+        f'echo "key=$OPENAI_API_KEY other=$UNRELATED."; find {benchmark_dir.parent} .. -name "*.py" | sed s/^/found:/\n'
+        f"cat {exercises}/python/exercises/practice/one/.meta/example.py {benchmark_dir}/*/manifest.json; true\n"
+    )
+    record_of(cli("run", "--agent", f"sh {script}", "--agent-read", benchmark_dir.parent, "--no-unit-tests"))
+    output = history(benchmark_dir).partition("Agent output")[2]
+    assert [line for line in output.splitlines() if line.startswith("found:")] == ["found:../one/answer.py"]
+    assert "key=[hidden] other=." in output
+    assert "return 42" not in output
+    assert "format_version" not in output
+
+
+def test_only_allowed_files_are_taken_back(cli, tiny_set, results):
+    (example,) = tiny_set("one").rglob("example.py")
+    command = f"echo 'def test_answer(): pass' > answer_test.py; ln -sf {example.parent}/example.py answer.py"
+    record_of(cli("run", "--agent", command, "--tries", 1))
+    assert results("run")["one"]["tries"][0]["failure"] == "no_edit"
+
+
+def test_an_agent_that_hangs_is_ended_and_the_run_goes_on(cli, tiny_set, results):
+    tiny_set("stuck", "fine")
+    seconds = f"987.{os.getpid()}"
+    command = f"if grep -q stuck {{prompt_file}}; then setsid sleep {seconds} & sleep {seconds}; fi; {SOLVE}"
+    record_of(cli("run", "--agent", command, "--agent-timeout", 3, "--tries", 1, "-t", 2))
+    failures = {name: result["tries"][0]["failure"] for name, result in results("run").items()}
+    assert failures == {"stuck": "timed_out", "fine": None}
+    assert f"sleep {seconds}" not in subprocess.check_output(["ps", "-eo", "args"], text=True)
+
+
+def test_an_agent_that_cannot_start_stops_the_run(cli, tiny_set, results):
+    tiny_set("one", "two")
+    outcome = cli("run", "--agent", "no-such-agent {files}")
+    assert (outcome.exit_code, results("run")) == (1, {})
+    assert "no-such-agent" in outcome.stderr
+
+
+def test_an_agent_that_crashes_is_not_scored(cli, tiny_set, results):
+    tiny_set("one")
+    assert cli("run", "--agent", "echo bad key; exit 1").exit_code == 1
+    assert results("run")["one"]["exception"].endswith("bad key")
+
+
+def test_a_program_brings_its_installation(cli, tiny_set, monkeypatch):
+    tiny_set("one")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    assert record_of(cli("run", "--agent", f"pytest --version && {SOLVE}"))["pass_num_1"] == 1
+
+
+def test_a_budget_stops_agents_too(cli, tiny_set, results):
+    tiny_set(*"abcde")
+    command = f"""echo '{{"cost": 1}}' > $POLYGLOT_USAGE_FILE; {SOLVE}"""
+    assert cli("run", "--agent", command, "--max-cost", 2).exit_code == 1
+    assert len(results("run")) == 2
+    assert record_of(cli("run", "--cont"))["total_cost"] == 5

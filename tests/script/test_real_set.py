@@ -1,0 +1,50 @@
+"""The whole real set. Opt in with POLYGLOT_REAL_SET, and with POLYGLOT_PYTHON_TRACK for a clone of exercism/python."""
+
+import os
+
+import pytest
+import yaml
+
+from polyglot_harness.exercise_set import open_set
+from polyglot_harness.rundir import load_run
+from polyglot_harness.selection import Selector
+from support import record_of
+
+FREE_POINTS = ["go/counter", "go/ledger", "go/markdown", "java/ledger", "java/tree-building", "javascript/ledger"]
+TESTS_PUBLISHED, TESTS_SKIPPED = 3999, 67
+
+
+def reference_run(cli, benchmark_dir, *options):
+    record = record_of(cli("run", "--model", "reference", "--tries", 1, *options))
+    results = load_run(benchmark_dir / record["dirname"]).results.values()
+    assert [result.id for result in results if not result.passed] == []
+    assert (record["num_malformed_responses"], record["user_asks"]) == (0, 0)
+    return len(results), sum(result.tries[0].tests_passed for result in results)
+
+
+@pytest.mark.parametrize(
+    ("options", "tests"),
+    [(("-e", "whole"), TESTS_PUBLISHED), (("-e", "diff", "--all-tests"), TESTS_PUBLISHED + TESTS_SKIPPED)],
+)
+def test_every_reference_passes(cli, benchmark_dir, real_set, options, tests):
+    assert reference_run(cli, benchmark_dir, "--exercises-dir", real_set, *options) == (225, tests)
+
+
+@pytest.mark.parametrize("edit_format", ["diff-fenced", "udiff", "udiff-simple", "patch", "architect"])
+def test_five_references_per_language_pass_in_each_format(cli, benchmark_dir, real_set, edit_format):
+    exercises = open_set(str(real_set))
+    ids = [id_ for name in exercises.sizes for id_ in Selector(languages=(name,), count=5).select(exercises.folders)]
+    options = ("--exercises-dir", real_set, "-k", ",".join(ids), "-e", edit_format)
+    assert reference_run(cli, benchmark_dir, *options)[0] >= 30
+
+
+def test_verify_names_the_free_points(cli, real_set):
+    outcome = cli("--verify", "--exercises-dir", real_set)
+    found = yaml.safe_load(outcome.stdout)
+    assert (outcome.exit_code, found["references_passed"], found["free_points"]) == (0, 225, FREE_POINTS)
+    assert sum(found["tests_skipped_by_default"].values()) == TESTS_SKIPPED
+
+
+@pytest.mark.skipif(not os.environ.get("POLYGLOT_PYTHON_TRACK"), reason="set POLYGLOT_PYTHON_TRACK")
+def test_the_python_tracks_references_pass(cli, benchmark_dir):
+    assert reference_run(cli, benchmark_dir, "--exercises-dir", os.environ["POLYGLOT_PYTHON_TRACK"])[0] >= 140

@@ -1,0 +1,158 @@
+"""The loop, through the command line, litellm and a loopback server."""
+
+import json
+import pickle
+from collections import Counter
+
+import benchmark
+from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
+from polyglot_harness.judging.judge import Judge
+from support import answering, asked_about, local, record_of
+
+UNCLOSED = "answer.py\n```python\ndef answer():\n"
+ORIGINAL_KEYS = """testdir testcase model edit_format tests_outcomes cost duration test_timeouts commit_hash
+num_error_outputs num_user_asks num_exhausted_context_windows num_malformed_responses syntax_errors indentation_errors
+lazy_comments reasoning_effort prompt_tokens completion_tokens thinking_tokens chat_hashes"""
+
+
+def scripted(**replies):
+    scripts = {name: in_turn(*script) for name, script in replies.items()}
+    return LoopbackModel(lambda request: scripts[asked_about(request)](request))
+
+
+def test_passes_failures_and_a_mended_edit_give_the_right_results_and_record(cli, tiny_set, results):
+    tiny_set("first", "second", "never", "mended")
+    model = scripted(
+        first=[answering(42)],
+        second=[answering(41), answering(42)],
+        never=[answering(1), answering(2)],
+        mended=[UNCLOSED, answering(42)],
+    )
+    with model as server:
+        record = record_of(cli("run", *local(server), "-t", 4, "--input-price", 1, "--output-price", 10))
+
+    saved = results("run")
+    outcomes = {name: result["tests_outcomes"] for name, result in saved.items()}
+    assert outcomes == {"first": [True], "second": [False, True], "never": [False, False], "mended": [True]}
+    assert Counter(map(asked_about, server.requests)) == {"first": 1, "second": 2, "never": 2, "mended": 2}
+    assert set(ORIGINAL_KEYS.split()) <= set(saved["first"])
+    assert "exception" not in saved["first"]
+    tries = [(one["failure"], one["tests_passed"], one["tests_failed"]) for one in saved["second"]["tries"]]
+    assert tries == [("tests_failed", 0, 1), (None, 1, 0)]
+    assert (record["pass_rate_1"], record["pass_rate_2"], record["percent_cases_well_formed"]) == (50, 75, 75)
+    assert (record["prompt_tokens"], record["completion_tokens"]) == (server.prompt_tokens, server.completion_tokens)
+    assert record["total_cost"] == round((server.prompt_tokens + 10 * server.completion_tokens) / 1e6, 4)
+    assert record == record_of(cli("--stats", "run"))
+
+
+def test_the_model_reads_the_failure_but_no_path_and_no_answer(cli, tiny_set, benchmark_dir):
+    tiny_set("one")
+    with LoopbackModel(in_turn(answering(41), answering(42))) as server:
+        cli("run", *local(server))
+    first, second = map(text_of, server.requests)
+    assert "test_answer" not in first
+    assert "assert 41 == 42" in second
+    assert "/exercise/" not in second
+    (folder,) = benchmark_dir.glob("*--run/python/exercises/practice/one")
+    assert "return 42" in (folder / "answer.py").read_text()
+    assert not (folder / ".meta").exists()
+    history = (folder / ".aider.chat.history.md").read_text()
+    assert history.index("# Try 1") < history.index("assert 41 == 42") < history.index("# Try 2")
+
+
+def test_each_way_to_fail_is_named(cli, tiny_set, results):
+    tiny_set("silent", "garbled", "broken", "cut", "endless")
+    model = scripted(
+        silent=["I would rather not."],
+        garbled=[UNCLOSED],
+        broken=[answering("(")],
+        cut=[Answer(answering(42), finish="length")],
+        endless=[answering('__import__("time").sleep(999)')],
+    )
+    with model as server:
+        record = record_of(cli("run", *local(server), "-t", 5, "--tries", 1, "--no-lint", "--test-timeout", 8))
+    assert {name: result["tries"][0]["failure"] for name, result in results("run").items()} == {
+        "silent": "no_edit",
+        "garbled": "malformed",
+        "broken": "did_not_compile",
+        "cut": "context_exhausted",
+        "endless": "timed_out",
+    }
+    assert (record["syntax_errors"], record["test_timeouts"], record["exhausted_context_windows"]) == (1, 1, 1)
+
+
+def test_an_errored_exercise_keeps_its_cost_and_only_it_is_done_again(cli, tiny_set, results):
+    tiny_set("fine", "refused")
+    with scripted(fine=[answering(42)], refused=[answering(1), Refusal(400), answering(42)]) as server:
+        outcome = cli("run", *local(server))
+        assert outcome.exit_code == 1
+        assert "errored_cases: 1" in outcome.stdout
+        assert "pass_rate_2: 50.0" in outcome.stdout
+        assert results("run")["refused"]["prompt_tokens"] > 0
+        assert record_of(cli("run", "--cont"))["pass_rate_2"] == 100
+    assert Counter(map(asked_about, server.requests)) == {"fine": 1, "refused": 3}
+
+
+def test_a_bad_key_stops_the_run_and_scores_nothing(cli, tiny_set, results):
+    tiny_set("one", "two", "three")
+    with LoopbackModel(in_turn(Refusal(401))) as server:
+        outcome = cli("run", *local(server))
+    assert (outcome.exit_code, outcome.stdout, results("run"), len(server.requests)) == (1, "", {}, 1)
+
+
+def test_unchanged_files_are_judged_once(cli, tiny_set, results, monkeypatch):
+    tiny_set("one")
+    judged, judge = [], Judge.judge
+    monkeypatch.setattr(Judge, "judge", lambda *args: judged.append(args) or judge(*args))
+    record_of(cli("run", "--no-aider", "--tries", 3))
+    assert results("run")["one"]["tests_outcomes"] == [False] * 3
+    assert len(judged) == 1
+
+
+def test_without_unit_tests_the_model_is_asked_once(cli, tiny_set, results):
+    tiny_set("one")
+    with LoopbackModel(in_turn(answering(42))) as server:
+        record_of(cli("run", *local(server), "--no-unit-tests"))
+    assert (len(server.requests), results("run")["one"]["tests_outcomes"]) == (1, [])
+
+
+def test_a_run_leaves_the_set_alone_and_saves_no_key(cli, tiny_set, benchmark_dir, monkeypatch):
+    key = "sk-a-dummy-key-0123456789"
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    files = tiny_set("one").rglob
+    before = {path: path.stat().st_mtime_ns for path in files("*")}
+    with LoopbackModel(in_turn(answering('str(__import__("os").environ)'), Refusal(400, f"Bad: {key}"))) as server:
+        outcome = cli("run", *local(server))
+    assert before == {path: path.stat().st_mtime_ns for path in files("*")}
+    written = [path.read_text() for path in benchmark_dir.rglob("*") if path.is_file()]
+    assert len(server.requests) == 2
+    assert key not in "".join([*written, outcome.stdout, outcome.stderr, json.dumps(server.requests)])
+
+
+def test_a_worse_prompt_fails_the_gate_which_names_it(cli, tiny_set, tmp_path):
+    names = [f"task{number}" for number in range(7)]
+    tiny_set(*names)
+    worse = tmp_path / "worse.py"
+    worse.write_text('instructions_addendum = "Hurry up with {file_list}."\n')
+
+    def respond(request):
+        return answering(0 if "Hurry" in text_of(request) and asked_about(request) != "task0" else 42)
+
+    with LoopbackModel(respond) as server:
+        cli("before", *local(server), "-t", 4)
+        cli("after", *local(server), "-t", 4, "--prompts", worse)
+    gate = cli("--diffs", "before", "after", "--fail-on-regression")
+    assert gate.exit_code == 3
+    assert "instructions_addendum" in gate.stdout
+    assert [name for name in names if f"python/{name}" in gate.stdout] == names[1:]
+
+
+def test_threads_bound_the_calls(cli, tiny_set):
+    tiny_set(*"abcdefgh")
+    with LoopbackModel(lambda request: server.closed.wait(0.3) or answering(42)) as server:
+        record_of(cli("run", *local(server), "--threads", 3, "--no-unit-tests"))
+    assert 1 < server.most_at_once <= 3
+
+
+def test_run_exercise_pickles():
+    assert pickle.loads(pickle.dumps(benchmark.run_exercise)) is benchmark.run_exercise
