@@ -86,8 +86,8 @@ def _prepare(needs: Needs) -> Kit:
         run_tool([compiler, *header_flags, directory / "prelude.hpp", "-o", directory / "prelude.hpp.gch"])
 
     def build_main(directory: Path) -> None:
-        argv = [compiler, *main_flags, "-include", plan.main, "-c", "-xc++", _LISTENER, "-o", directory / "main.o"]
-        run_tool(argv, cwd=exercise.path)
+        output = directory / "main.o"
+        run_tool([compiler, *main_flags, "-include", plan.main, "-c", "-xc++", _LISTENER, "-o", output], exercise.path)
 
     header = cached("cpp-catch", (key, header_flags), build_header)
     main = cached(

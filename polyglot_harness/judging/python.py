@@ -118,7 +118,7 @@ def _is_test(node: ast.stmt) -> bool:
 
 def _pytest(trial: Trial, kit: Kit, *options: str) -> Completed:
     (trial.scratch / "pytest.ini").touch()  # ends pytest's search of parent directories for settings
-    argv = [_interpreter(), "-S", kit.packages / _RUNNER.name, trial.scratch / "report.json"]
+    argv: list[str | Path] = [_interpreter(), "-S", kit.packages / _RUNNER.name, trial.scratch / "report.json"]
     return trial.run([*argv, *options], env=_ENV, readable=[kit.packages, Path(sys.base_prefix).resolve()])
 
 
