@@ -134,7 +134,7 @@ def _neighbours(standings: Sequence[Standing], rates: Sequence[float]) -> list[S
 
 
 def _cost(standings: Sequence[Standing]) -> Figure:
-    figure = Figure((_WIDTH, 4.1))
+    figure = Figure((_WIDTH, 4.1 if any(row.published for row in standings) else 2.2))
     axes = figure.subplots()
     points = [(index, row, row.cost) for index, row in enumerate(standings) if row.cost]
     if not points:
@@ -274,8 +274,8 @@ PASS_RATES = Chart("pass-rates", "Pass rate", "By try and edit format.", _pass_r
 COST = Chart("cost", "Cost against score", "Rows with no known cost are left out.", _cost)
 CHARTS = (
     PASS_RATES,
-    COST,
     Chart("languages", "Pass rate by language", "After the last try.", _by_language),
+    COST,
     Chart("failures", "Why exercises failed", "The reason on the last try.", _failures),
     Chart("speed", "Speed", "Time in the solver, without the tests.", _speed),
 )

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 import yaml
 from made_runs import DATE, ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
-from support import ROOT
 
 from polyglot_harness import rundir
 from polyglot_harness.records import Attempt, Failure
 from polyglot_harness.reporting import stats
 from polyglot_harness.settings import JudgeSettings, Settings
+from support import ROOT
 
 
 @pytest.mark.parametrize("run_dir", [ORIGINAL_A, ORIGINAL_B])
