@@ -34,7 +34,6 @@ from polyglot_harness.rundir import Run, load_run
 from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.selection import Selector, language_list
 from polyglot_harness.settings import Settings
-from polyglot_harness.solving import factory, templates
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
@@ -85,7 +84,7 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
     plans, replaced = planning.plan_runs(make_request(options, PROMPTS, solver, tell))
     control = Control(options.limits, tell)
     hidden = [catalog.benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
-    one_exercise = partial(run_exercise, make_solver=solver or factory.make_solver)
+    one_exercise = partial(run_exercise, solver=solver)
     with ExitStack() as stack:
         if options.ray:
             from polyglot_harness.cluster import connect
@@ -113,6 +112,8 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
 
 def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict[str, str]:
     """Find every fault that can be found for free, and prepare the toolchains. Return their versions."""
+    from polyglot_harness.solving import factory
+
     distinct = {id(task.settings): task.settings for task in tasks}.values()
     if any(settings.runs_untrusted_code for settings in distinct):
         sandbox.require_safe()
@@ -200,9 +201,11 @@ def run_exercise(
     run_dir: Path,
     control: Control | None = None,
     sandbox: Sandbox | None = None,
-    make_solver: SolverFactory = factory.make_solver,
+    solver: SolverFactory | None = None,
 ) -> Result:
     """Do one exercise from its stub. A failure that is not the model's gives an errored result, or stops the run."""
+    from polyglot_harness.solving.factory import make_solver
+
     log = Logbook(rundir.fresh_folder(run_dir, exercise))
     job = Job(exercise, settings, log, control or Control(), sandbox or detect([exercise.path, run_dir]))
     tries: list[scoring.Try] = []
@@ -210,7 +213,7 @@ def run_exercise(
         if settings.runs_untrusted_code:
             job.sandbox.require_safe()
         with job.resources:
-            tries.extend(try_loop(job, make_solver(job)))
+            tries.extend(try_loop(job, (solver or make_solver)(job)))
     except RunStopped:
         raise
     except Exception as error:
@@ -222,6 +225,8 @@ def run_exercise(
 
 def try_loop(job: Job, solver: Solver) -> Iterator[scoring.Try]:
     """Instruct, test, and try again with the test output."""
+    from polyglot_harness.solving import templates
+
     exercise, settings, log = job.exercise, job.settings, job.log
     judge = judge_for(settings, job.control, job.sandbox)
     files, verdict = exercise.stub(), None

@@ -22,6 +22,7 @@ def private_environment(home):
         "HOME": str(home),
         "RAY_TMPDIR": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_raylet_start_wait_time_s": "300",
         "RAY_health_check_period_ms": "1000",
     }
 

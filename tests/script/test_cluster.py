@@ -10,7 +10,7 @@ import yaml
 
 import ray_nodes
 from loopback import LoopbackModel
-from netns import loopback_only
+from netns import INSIDE, loopback_only
 from support import answering, asked_about, local, record_of, wait_until
 
 pytestmark = pytest.mark.skipif(not os.environ.get("POLYGLOT_RAY"), reason="set POLYGLOT_RAY=1")
@@ -21,7 +21,7 @@ KEY = "sk-a-dummy-key-0123456789"
 def ray_home(monkeypatch):
     # Short, because Ray's socket paths must be.
     with tempfile.TemporaryDirectory(prefix="r", ignore_cleanup_errors=True) as home:
-        if os.environ.get("POLYGLOT_IN_NAMESPACE"):
+        if os.environ.get(INSIDE):
             for name, value in ray_nodes.private_environment(Path(home)).items():
                 monkeypatch.setenv(name, value)
         yield Path(home)
