@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+
 from cpu import Cost
 from own_commands import COMMANDS, Workshop, parse_languages, shuffled, workshop
-
 from polyglot_harness.control import Control
 from polyglot_harness.errors import HarnessError, RunStopped
 from polyglot_harness.exercise import Exercise

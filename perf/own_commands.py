@@ -9,12 +9,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import cpu
-
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercise import Exercise, write_files
 from polyglot_harness.exercise_set import ExerciseSet
@@ -32,6 +31,7 @@ COMMANDS = {
     "rust": "cargo test -- --include-ignored",
 }
 TIME_LIMIT = 180.0
+_WARM_UP_LIMIT = 1800.0  # a first build downloads its dependencies
 _ENABLE_TESTS = {"java": (r"@Disabled\([^)]*\)", ""), "javascript": (r"\bxtest\(", "test(")}
 _SLOW_BY_ITSELF = "alphametics"  # its time is the solution's own
 
@@ -40,6 +40,7 @@ _SLOW_BY_ITSELF = "alphametics"  # its time is the solution's own
 class Outcome:
     passed: bool
     output: str
+    timed_out: bool
 
 
 def parse_languages(text: str) -> list[str]:
@@ -59,25 +60,29 @@ def shuffled(exercise_set: ExerciseSet, language: str, seed: int) -> list[Exerci
     return [exercise_set.read(each) for each in ids]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Project:
     """A copy of one exercise. Its build output stays from one run to the next, as it does between tries."""
 
     language: str
     path: Path
     env: dict[str, str]
+    written: set[str] = field(default_factory=set)
 
-    def test(self, files: Files) -> Outcome:
+    def test(self, files: Files, seconds: float = TIME_LIMIT) -> Outcome:
         paths = {name: self.path / name for name in files}
         changed = [name for name, path in paths.items() if not path.exists() or read_text(path) != files[name]]
+        for name in self.written - files.keys():
+            (self.path / name).unlink()  # a class that only the reference has
+        self.written = set(files)
         write_files(self.path, {name: files[name] for name in changed})
         for name in changed:
             # Python trusts bytecode when its source has the same size and the same second.
             for bytecode in self.path.glob(f"__pycache__/{Path(name).stem}.*"):
                 bytecode.unlink()
-        return self.run(COMMANDS[self.language])
+        return self.run(COMMANDS[self.language], seconds)
 
-    def run(self, command: str) -> Outcome:
+    def run(self, command: str, seconds: float) -> Outcome:
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             process = subprocess.Popen(
                 ["sh", "-c", command],
@@ -89,14 +94,14 @@ class Project:
                 start_new_session=True,
             )
             try:
-                process.wait(TIME_LIMIT)
-            except subprocess.TimeoutExpired:
-                print(f"`{command}` timed out on {self.path.name}.", flush=True)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(seconds)
             finally:
-                if process.poll() is None:
+                if timed_out := process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
             log.seek(0)
-            return Outcome(process.wait() == 0, log.read(1_000_000))
+            note = f"\nTimed out after {seconds:g} seconds." if timed_out else ""
+            return Outcome(process.wait() == 0, log.read(1_000_000) + note, timed_out)
 
 
 @dataclass(frozen=True)
@@ -114,15 +119,17 @@ class Workshop:
         if exercise.language == "rust":
             for manifest in exercise.path.glob(".meta/Cargo-example.toml"):
                 shutil.copyfile(manifest, path / "Cargo.toml")
-            project.run("cargo fetch")
+            project.run("cargo fetch", _WARM_UP_LIMIT)
         return project
 
-    def warm_up(self, exercise: Exercise) -> None:
+    def warm_up(self, exercise: Exercise) -> Project:
         """Fill the command's caches. A baseline that cannot pass a reference would prove nothing."""
-        outcome = self.project(exercise).test(exercise.reference())
+        project = self.project(exercise)
+        outcome = project.test(exercise.reference(), _WARM_UP_LIMIT)
         if not outcome.passed:
             command = COMMANDS[exercise.language]
             raise RunStopped(f"`{command}` fails on the reference of {exercise.id}:\n{outcome.output[-2000:]}")
+        return project
 
     def _environment(self) -> dict[str, str]:
         return {

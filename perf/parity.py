@@ -4,15 +4,16 @@ import sys
 from collections import Counter
 from typing import Annotated
 
-import mutants
 import typer
-from own_commands import COMMANDS, TIME_LIMIT, Workshop, parse_languages, shuffled, workshop
 
+import mutants
+from own_commands import COMMANDS, TIME_LIMIT, Workshop, parse_languages, shuffled, workshop
 from polyglot_harness.control import Control
 from polyglot_harness.errors import HarnessError
 from polyglot_harness.exercise import Exercise
 from polyglot_harness.exercise_set import open_set
 from polyglot_harness.judging.judge import Judge
+from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import JudgeSettings
 
@@ -22,11 +23,11 @@ _SHOWN_CHARACTERS = 1500
 
 def compare(judge: Judge, shop: Workshop, exercise: Exercise, seed: int) -> Counter[str]:
     judge.prepare(exercise)
-    project = shop.project(exercise)
+    project = shop.warm_up(exercise)
     tally: Counter[str] = Counter()
     for case in mutants.cases(exercise, seed):
         outcome, verdict = project.test(case.files), judge.judge(exercise, case.files)
-        if outcome.passed == verdict.passed:
+        if (outcome.passed, outcome.timed_out) == (verdict.passed, verdict.failure == Failure.TIMED_OUT):
             result = BOTH_PASS if verdict.passed else BOTH_FAIL
         else:
             result = REFUSED if outcome.passed and case.kind == mutants.EARLY_EXIT else DIFFERENT
