@@ -14,6 +14,10 @@ function withoutStackTraces(work) {
   Error.stackTraceLimit = 0;
   try {
     return work();
+  } catch {
+    // Jest shows an error's type only when it has a stack.
+    Error.stackTraceLimit = limit;
+    return work();
   } finally {
     Error.stackTraceLimit = limit;
   }
