@@ -13,11 +13,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sandbox_support import ISOLATING, KINDS, MB, decoys, is_napping, sandbox_of, unique_nap
-from support import ROOT
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, Interrupted, RunStopped
 from polyglot_harness.sandbox import Command, Sandbox, detect, landlock, launch, scratch, warden
+from support import ROOT
 
 PYTHON = [Path(sys.prefix), Path(sys.base_prefix)]
 each_kind = pytest.mark.parametrize("kind", KINDS)
