@@ -8,10 +8,11 @@ What is slow to import is imported where it is first needed, so that --help and 
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import as_completed, wait
+from concurrent.futures import Future, as_completed, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, wraps
+from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ import typer
 
 from polyglot_harness import catalog, planning, rundir, scoring
 from polyglot_harness.control import Control
+from polyglot_harness.credentials import mask
 from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped
 from polyglot_harness.exercise import Exercise, write_files
 from polyglot_harness.exercise_set import DEFAULT_SET, open_set
@@ -35,6 +37,7 @@ from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.selection import Selector, language_list
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
+from polyglot_harness.userfiles import read_text
 
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
 
@@ -54,6 +57,9 @@ def main(**values: Any) -> None:
         raise typer.Exit(do_command(Options(**values)))
     except KeyboardInterrupt:
         raise typer.Exit(Interrupted.exit_status) from None
+    except OSError as error:
+        tell(str(error))
+        raise typer.Exit(1) from None
     except HarnessError as error:
         tell(str(error))
         raise typer.Exit(error.exit_status) from None
@@ -63,7 +69,8 @@ def do_command(options: Options) -> int:
     """Return the exit status."""
     from dotenv import find_dotenv, load_dotenv
 
-    load_dotenv(find_dotenv(usecwd=True), encoding="utf-8-sig")
+    if dotenv := find_dotenv(usecwd=True):
+        load_dotenv(stream=StringIO(read_text(Path(dotenv))))
     if options.asks_for_report:
         return show_reports(options)
     if options.prepare or options.verify:
@@ -145,10 +152,13 @@ def work_through(
     plans: Sequence[Plan], do_task: Callable[[Task], Result], workers: int, control: Control, options: Options
 ) -> None:
     """Do every unfinished exercise, saving each result as it comes."""
+    from polyglot_harness.solving.models.calls import paid_for
+
     tasks = planning.unfinished(plans)
     runs = [load_run(plan.path) for plan in plans]
     finished = [result for run in runs for result in run.results.values() if not result.errored]
     control.charge(sum(result.usage.cost + result.usage.discarded_cost for result in finished))
+    control.charge(sum(paid_for(run.folder(id_)) for run in runs for id_ in run.selection if not run.is_finished(id_)))
     progress = Progress(finished, len(tasks), control, options.verbose)
     labels = {plan.path: plan.path.name.removeprefix(plan.manifest.experiment).lstrip("-") for plan in plans}
 
@@ -170,7 +180,7 @@ def work_through(
     except KeyboardInterrupt:
         control.interrupt()
     if control.reason and not progress.complete:
-        raise type(control.reason)(f"{control.reason} To go on: --cont {plans[0].manifest.experiment}")
+        raise type(control.reason)(f"{control.reason} To go on: --cont {planning.name_of(plans)}")
 
 
 @contextmanager
@@ -181,7 +191,7 @@ def fan_out(
     import lox
 
     pool = lox.thread(threads)(function)
-    futures = []
+    futures: list[Future[Outcome]] = []
     try:
         futures.extend(pool.scatter(item) for item in items)
         yield (future.result() for future in as_completed(futures))
@@ -253,7 +263,7 @@ def take_turn(job: Job, solver: Solver, message: str, files: Files) -> Turn:
     finally:
         job.log.count(Usage(duration=time.monotonic() - started - (job.log.usage.queue_seconds - queued)))
     edited = {**files, **{name: text for name, text in turn.files.items() if job.exercise.may_write(name)}}
-    write_files(job.log.folder, edited)
+    write_files(job.log.folder, {name: mask(text) for name, text in edited.items()})
     if edited != files:
         job.log.add(Kind.EDIT, scoring.unified_diff(files, edited))
     return replace(turn, files=edited)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.rundir import MANIFEST, RESULTS, Manifest, Run, load_run, read_manifest
+from polyglot_harness.userfiles import user_path
 
 DATE_FORMAT = "%Y-%m-%d-%H-%M-%S--"
 _DATE = re.compile(r"^\d{4}(-\d\d){5}--")
@@ -20,17 +21,22 @@ class _Entry:
 
     @property
     def experiment(self) -> str:
-        return self.manifest.experiment if self.manifest else self.path.name
+        """A copied or renamed run stands alone, whatever its manifest says."""
+        return self.manifest.experiment if self.manifest and self._is_in_place() else self.path.name
+
+    def _is_in_place(self) -> bool:
+        names = (self.manifest.cell_name, f"{self.manifest.cell_name}-r{self.manifest.repeat}") if self.manifest else ()
+        return self.path.name in names
 
     def answers_to(self, name: str) -> bool:
         names = {self.path.name, self.experiment}
-        if self.manifest and self.manifest.cell:
-            names.add(f"{self.experiment}-{self.manifest.cell}")
+        if self.manifest and self._is_in_place():
+            names.add(self.manifest.cell_name)
         return name in names or name in map(undated, names)
 
 
 def benchmark_dir() -> Path:
-    return Path(os.environ.get("AIDER_BENCHMARK_DIR") or "tmp.benchmarks").expanduser().resolve()
+    return user_path(os.environ.get("AIDER_BENCHMARK_DIR") or "tmp.benchmarks").resolve()
 
 
 def undated(name: str) -> str:
@@ -44,7 +50,7 @@ def is_path(name: str) -> bool:
 def find_experiments(name: str) -> list[list[Path]]:
     """The runs that a name or path stands for, oldest first, with the runs of one grid in one list."""
     if is_path(name):
-        path = Path(name).expanduser().resolve()
+        path = user_path(name).resolve()
         if _is_run(path):
             return [[path]]
         return _named(path.name, path.parent)
@@ -79,8 +85,7 @@ def latest() -> str:
     if not (paths := _runs_in(benchmark_dir())):
         raise BadInput(f"There are no runs in {benchmark_dir()}.")
     path = max(paths, key=_updated)
-    manifest = read_manifest(path)
-    return manifest.experiment if manifest and path.name.startswith(manifest.experiment) else path.name
+    return _Entry(path, read_manifest(path)).experiment
 
 
 def _require(name: str) -> list[list[Path]]:

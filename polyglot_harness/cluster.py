@@ -5,6 +5,7 @@ Ray places a small task per exercise, which hands it to the actor beside it, and
 """
 
 import io
+import logging
 import os
 import tarfile
 import tempfile
@@ -19,7 +20,7 @@ from typing import Any
 from polyglot_harness import __version__, rundir
 from polyglot_harness.control import Control, Limits
 from polyglot_harness.cpus import available_cpus
-from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped
+from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped, last_line
 from polyglot_harness.exercise import Exercise
 from polyglot_harness.planning import Task
 from polyglot_harness.records import Result
@@ -29,6 +30,7 @@ from polyglot_harness.settings import Settings
 GetReady = Callable[[Sequence[Task], Control, Sandbox], dict[str, str]]
 RunExercise = Callable[[Exercise, Settings, Path, Control, Sandbox], Result]
 _SYNC_SECONDS = 0.5
+_GRACE_SECONDS = 4  # after Ctrl-C, for a node to send back the replies that it paid for
 _RETRIES = 3
 
 
@@ -104,7 +106,7 @@ class Cluster:
         try:
             proofs = ray.get([node.prove.remote(tasks, packs) for node in self._nodes.values()])
         except ray.exceptions.RayError as error:
-            raise RunStopped(f"A node cannot start: {_last_line(error)}") from None
+            raise RunStopped(f"A node cannot start: {last_line(error)}") from None
         for node_id, proof in zip(self._nodes, proofs, strict=True):
             if isinstance(proof, HarnessError):
                 raise type(proof)(f"Node {node_id[:8]}: {proof}")
@@ -121,13 +123,19 @@ class Cluster:
         folder = rundir.fresh_folder(task.run_dir, task.exercise)
         calls = (folder / rundir.CALLS).read_bytes() if (folder / rundir.CALLS).exists() else b""
         pending = self._hand_over.remote(self._nodes, task, _pack(task.exercise.path), calls)
+        grace = _GRACE_SECONDS
         while not ray.wait([pending], timeout=1)[0]:
+            grace -= self._control.interrupted.is_set()
+            if grace < 0:
+                ray.cancel(pending)
+                self._control.raise_if_stopped()
             if not any(node["Alive"] and node["NodeID"] in self._nodes for node in ray.nodes()):
                 raise RunStopped("Every node that was checked at the start is lost.")
+        outcome: Result | RunStopped
         try:
             outcome, pack = ray.get(pending)
         except ray.exceptions.RayError as error:
-            raise RunStopped(f"The cluster cannot do {task.exercise.id}: {_last_line(error)}") from None
+            raise RunStopped(f"The cluster cannot do {task.exercise.id}: {last_line(error)}") from None
         _unpack(pack, folder)
         if isinstance(outcome, RunStopped):
             raise outcome
@@ -161,11 +169,11 @@ def connect(
     try:
         import ray
 
-        ray.init(address, log_to_driver=False, logging_level="error")
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except ImportError:
         raise BadInput("--ray needs the extra `ray`. Install it with: uv sync --extra ray") from None
     except (ConnectionError, ValueError, RuntimeError) as error:
-        raise BadInput(f"Cannot reach Ray at {address}: {_last_line(error)}") from None
+        raise BadInput(f"Cannot reach Ray at {address}: {last_line(error)}") from None
     closed, threads = threading.Event(), control.limits.threads
     try:
         cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
@@ -213,7 +221,3 @@ def _pack(directory: Path) -> bytes:
 def _unpack(pack: bytes, directory: Path) -> None:
     with tarfile.open(fileobj=io.BytesIO(pack)) as archive:
         archive.extractall(directory, filter="data")
-
-
-def _last_line(error: Exception) -> str:
-    return str(error).strip().rpartition("\n")[2]

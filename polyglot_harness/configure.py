@@ -16,6 +16,7 @@ from polyglot_harness.solving import aider, formats, templates
 from polyglot_harness.solving.architect import ARCHITECT, default_editor_format
 from polyglot_harness.solving.models import resolve_model
 from polyglot_harness.solving.solver import SolverFactory
+from polyglot_harness.userfiles import user_path
 
 
 def make_request(
@@ -33,14 +34,14 @@ def make_request(
             raise BadInput("A command holds a key, and commands are saved. Put it in single quotes, as '$NAME'.")
     models = list(dict.fromkeys(name.strip() for name in options.model or ()))
     edit_formats = list(dict.fromkeys(name.strip().lower() for name in options.edit_format or ()))
-    prompt_files = list(dict.fromkeys(options.prompts or ()))
+    prompt_files: list[Path | None] = list(dict.fromkeys(options.prompts or ()))
     shared = Settings(
         custom_solver=getattr(solver, "__name__", type(solver).__name__) if solver else None,
         prompts=templates.load_prompts(prompts, None),
         commit_hash=repositories.revision(Path.cwd(), 7, search_parents=True),
     )
     cells = []
-    for model, edit_format, path in product(models or [""], edit_formats or [""], [*prompt_files] or [None]):
+    for model, edit_format, path in product(models or [""], edit_formats or [""], prompt_files or [None]):
         varied = ((model.rpartition("/")[2], models), (edit_format, edit_formats), (path and path.stem, prompt_files))
         label = "-".join(str(part) for part, values in varied if len(values) > 1)
         chosen = templates.load_prompts(prompts, path) if path else None
@@ -87,8 +88,8 @@ class _Choice:
             agent=options.agent and options.agent.strip(),
             agent_timeout=options.agent_timeout,
             agent_env=tuple(options.agent_env or ()) or None,
-            agent_read=tuple(str(path.expanduser().resolve()) for path in options.agent_read or ()) or None,
-            aider_path=options.aider_path and str(options.aider_path.expanduser().absolute()),
+            agent_read=tuple(str(user_path(path).resolve()) for path in options.agent_read or ()) or None,
+            aider_path=options.aider_path and str(user_path(options.aider_path).absolute()),
             tries=options.tries,
             prompts=self.prompts,
         )
@@ -106,14 +107,14 @@ class _Choice:
         )
         settings = self._with_editor(settings)
         self._check(settings)
-        return settings
+        if settings.replay and earlier:
+            _check_replay(earlier, settings)
+        return replace(settings, aider_inputs=aider.aider_inputs(settings) if settings.agent == aider.AIDER else {})
 
     def _main_model(self, base: Settings) -> ModelSettings | None:
         options = self.options
         if not (model := _named(self.model, base.model)):
             return None
-        if base.replay and base.model and model.name != base.model.name:
-            raise BadInput(f"The replayed run's replies are those of {base.model.name}, not of {model.name}.")
         return resolve_model(
             model,
             options.read_model_settings,
@@ -136,7 +137,7 @@ class _Choice:
         editor = model
         if name and name.strip() != model.name:
             # The flags describe the main model. A local server is shared only with a model of the same provider.
-            same_provider = name.partition("/")[0] == model.name.partition("/")[0]
+            same_provider = _provider(name) == _provider(model.name)
             editor = resolve_model(
                 _named(name.strip(), settings.editor) or model,
                 options.read_model_settings,
@@ -168,3 +169,14 @@ class _Choice:
 
 def _named(name: str, earlier: ModelSettings | None) -> ModelSettings | None:
     return ModelSettings(name=name) if name and not (earlier and earlier.name == name) else earlier
+
+
+def _provider(model_name: str) -> str:
+    return model_name.strip().partition("/")[0] if "/" in model_name else "openai"
+
+
+def _check_replay(recorded: Settings, settings: Settings) -> None:
+    """The record of a replay must describe the model that gave the replies."""
+    for name in recorded.differences(settings):
+        if name.partition(".")[0] in ("model", "editor") and not name.endswith(".reasoning_tag"):
+            raise BadInput(f"--replay cannot change {name}: the recorded replies were given without that change.")

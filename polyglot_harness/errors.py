@@ -34,3 +34,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing when no choice is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def last_line(text: object) -> str:
+    """Where a program or a traceback gives its cause."""
+    return str(text).strip().rpartition("\n")[2][:300]

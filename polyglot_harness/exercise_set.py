@@ -14,7 +14,7 @@ from polyglot_harness import repositories
 from polyglot_harness.catalog import benchmark_dir, is_path
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercise import Exercise
-from polyglot_harness.userfiles import read_text
+from polyglot_harness.userfiles import read_text, user_path
 
 DEFAULT_SET = "polyglot-benchmark"
 DEFAULT_URL = "https://github.com/Aider-AI/polyglot-benchmark"
@@ -75,7 +75,7 @@ def _locate(address: str, notify: Callable[[str], None]) -> Path:
             return _locate(DEFAULT_SET, notify)
         name = re.split("[/:]", url)[-1]
         return _cloned(address, benchmark_dir() / f"{name}-{hashlib.sha256(url.encode()).hexdigest()[:8]}", notify)
-    here, there = Path(address).expanduser(), benchmark_dir() / address
+    here, there = user_path(address), benchmark_dir() / address
     for path in (here, there) if is_path(address) else (there, here):
         if path.is_dir():
             return path

@@ -103,6 +103,9 @@ class Options:
             value = getattr(self, field.name)
             if isinstance(value, str) and "list[" in str(field.type):
                 raise BadInput(f"{field.name} must be a list, not a string.")
+            if any(str(item).strip(" ,\t") == "" for item in (value if isinstance(value, list) else [value])):
+                # Most likely a shell variable that is not set.
+                raise BadInput(f"{'NAME' if field.name == 'names' else _flag(field.name)} is empty.")
             if type(value) in (int, float) and field.name not in ("num_tests", "seed"):
                 _check_number(field.name, value)
         self._at_most_one("new", "cont", "clean")

@@ -1,6 +1,7 @@
 """Turn a request into runs, new or continued. Nothing is written until `open_run`."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from polyglot_harness.exercise_set import DEFAULT_SET, ExerciseSet, open_set
 from polyglot_harness.rundir import Manifest, Run
 from polyglot_harness.selection import Selector
 from polyglot_harness.settings import Settings
+from polyglot_harness.userfiles import user_path
 
 MAX_NAME_LENGTH = 100
 MAX_RUNS = 1000
@@ -73,7 +75,10 @@ def plan_runs(request: Request) -> tuple[list[Plan], list[Path]]:
         return _plan_new(_without_date(name), request), []
     earlier = catalog.load_experiment(name)
     if request.mode == "clean":
-        return _plan_new(_without_date(name), request), [run.path for run in earlier]
+        plans, replaced = _plan_new(_without_date(name), request), [run.path for run in earlier]
+        if plans[0].manifest.settings.replay in [str(path) for path in replaced]:
+            raise BadInput("--clean would move the run that --replay reads. Give the replay another name.")
+        return plans, replaced
     return _plan_continued(request, earlier), []
 
 
@@ -85,6 +90,15 @@ def unfinished(plans: Sequence[Plan]) -> list[Task]:
         exercises = (exercise for exercise in plan.exercises if not (run and run.is_finished(exercise.id)))
         queues.append([Task(exercise, plan.manifest.settings, plan.path) for exercise in exercises])
     return [task for row in zip_longest(*queues) for task in row if task]
+
+
+def name_of(plans: Sequence[Plan]) -> str:
+    """What to give --cont for just these runs, as a word for the shell."""
+    path, manifest = plans[0].path, plans[0].manifest
+    if len(plans) > 1:
+        one_cell = all(plan.manifest.cell == manifest.cell for plan in plans)
+        path = path.with_name(manifest.cell_name if one_cell else manifest.experiment)
+    return shlex.quote(path.name if path.parent == catalog.benchmark_dir() else str(path))
 
 
 def set_aside(run_dir: Path) -> Path:
@@ -132,6 +146,7 @@ def _plan_new(name: str, request: Request) -> list[Plan]:
     shared = Manifest(
         harness_version=__version__,
         experiment=experiment.name,
+        grid_size=len(settings) * (request.repeat or 1),
         exercises_dir=exercise_set.address,
         set_revision=repositories.revision(exercise_set.path),
         set_sizes=exercise_set.sizes,
@@ -153,6 +168,9 @@ def _plan_new(name: str, request: Request) -> list[Plan]:
 def _plan_continued(request: Request, runs: Sequence[Run]) -> list[Plan]:
     manifests = {run.path: _own_manifest(run, "continued") for run in runs}
     first = next(iter(manifests.values()))
+    grid = catalog.find_experiments(str(runs[0].path.with_name(first.experiment)))
+    if grid and len(grid[0]) < first.grid_size:
+        request.notify(f"Warning: only {len(grid[0])} of the grid's {first.grid_size} runs exist.")
     repeats = max(manifest.repeat for manifest in manifests.values())
     if request.repeat not in (None, repeats):
         raise BadInput(f"--cont cannot change repeat, which was {repeats}. Use --new for another run.")
@@ -183,8 +201,11 @@ def _unchanged(pairs: Sequence[tuple[Settings, Settings]]) -> Settings:
 
 
 def _widened(path: Path, manifest: Manifest, exercise_set: ExerciseSet, given: Mapping[str, Any]) -> Plan:
-    selector = replace(manifest.selector, **given)
-    added = selector.select(exercise_set.folders) if given and not manifest.settings.replay else []
+    asked = replace(manifest.selector, **given)
+    chosen = asked.select(exercise_set.folders) if given else []
+    # A sample stays the same sample unless -n asks for another size.
+    may_widen = ("count" in given or asked.count < 0) and not manifest.settings.replay
+    added, selector = chosen if may_widen else [], replace(manifest.selector, count=asked.count)
     exercises = [exercise_set.read(id_) for id_ in selector.shuffled({*manifest.selection, *added})]
     digests = {exercise.id: exercise.digest() for exercise in exercises}
     if changed := [id_ for id_, digest in manifest.selection.items() if digests[id_] != digest]:
@@ -202,7 +223,7 @@ def _replay_source(name: str) -> tuple[Settings, Manifest]:
         raise BadInput(f"{name} is a grid. Replay one of its runs, such as {run.name}.")
     manifest = _own_manifest(run, "replayed")
     finished = {id_: digest for id_, digest in manifest.selection.items() if run.is_finished(id_)}
-    if not any((run.folder(id_) / rundir.CALLS).exists() for id_ in finished):
+    if not (finished and (manifest.settings.called_models or manifest.settings.replay)):
         raise BadInput(f"{run.name} has no finished exercise with recorded replies.")
     return replace(manifest.settings, replay=str(run.path)), replace(manifest, selection=finished)
 
@@ -214,12 +235,12 @@ def _own_manifest(run: Run, purpose: str) -> Manifest:
 
 
 def _without_date(name: str) -> str:
-    path = Path(name).expanduser().resolve() if catalog.is_path(name) else Path(name)
+    path = user_path(name).resolve() if catalog.is_path(name) else Path(name)
     return str(path.with_name(catalog.undated(path.name)))
 
 
 def _new_path(name: str) -> Path:
-    path = Path(name).expanduser().resolve() if catalog.is_path(name) else catalog.benchmark_dir() / name
+    path = user_path(name).resolve() if catalog.is_path(name) else catalog.benchmark_dir() / name
     if catalog.undated(path.name) != path.name:
         return path
     moment = int(datetime.now().timestamp())

@@ -32,6 +32,7 @@ class Manifest:
     cell: str = ""  # what sets this run's settings apart in the grid; the same for its repeats
     repeat: int = 1
     position: int = 0  # in the grid
+    grid_size: int = 1
     command: str = ""
     exercises_dir: str
     set_revision: str | None = None
@@ -41,6 +42,11 @@ class Manifest:
     toolchains: dict[str, str] = field(default_factory=dict)  # versions by language
     isolation: str = "none"
     settings: Settings
+
+    @property
+    def cell_name(self) -> str:
+        """The run's directory, less the number of its repeat."""
+        return f"{self.experiment}-{self.cell}" if self.cell else self.experiment
 
 
 @dataclass(frozen=True)

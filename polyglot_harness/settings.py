@@ -27,6 +27,7 @@ class Settings:
     agent: str | None = None  # a shell command, or "aider"
     agent_timeout: float = 1800.0
     aider_path: str | None = None
+    aider_inputs: dict[str, str] = field(default_factory=dict)  # its checkout's revision, and its settings' digest
     agent_env: tuple[str, ...] = field(default=(), compare=False)  # names of further variables to pass on
     agent_read: tuple[str, ...] = field(default=(), compare=False)  # further paths that it may read
     custom_solver: str | None = None  # the name of a solver given through the Python API

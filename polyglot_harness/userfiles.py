@@ -1,5 +1,6 @@
-"""Read a text file that a user wrote."""
+"""Files and paths as users give them."""
 
+import os
 from pathlib import Path
 
 from polyglot_harness.errors import BadInput, did_you_mean
@@ -23,3 +24,8 @@ def read_text(path: Path) -> str:
 
 def _names_in(directory: Path) -> list[str]:
     return [path.name for path in directory.glob("*")]
+
+
+def user_path(text: str | Path) -> Path:
+    """The shell leaves a ~ alone in `--option=~/path`, and so does a .env file."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - pathlib's raises for an unknown user

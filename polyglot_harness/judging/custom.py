@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,24 +10,11 @@ from typing import Any
 from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
+from polyglot_harness.sandbox.installation import installation
 from polyglot_harness.userfiles import read_text
 
 # What the original does to the listed test files before it runs an exercise's own command.
 _ENABLE_TESTS = {"java": (r"@Disabled\([^)]*\)", ""), "javascript": (r"\bxtest\(", "test(")}
-# The parts of an installation that its programs need. The rest may be private, as ~/.cargo/credentials.toml is.
-_INSTALLED = (
-    "bin",
-    "conf",
-    "include",
-    "lib",
-    "lib64",
-    "libexec",
-    "pyvenv.cfg",
-    "share",
-    "shims",
-    "version",
-    "versions",
-)
 _FIRST_PROGRAM = re.compile(r"\s*([\w./+-]+)(?:\s|$)")
 _NOT_FOUND = re.compile(r"^\S*sh: .*not found$", re.MULTILINE)
 _DURATION = re.compile(r"\b\d+(?:\.\d+ ?s(?:ec(?:onds)?)?| ?ms)\b|(?<= in )(?:\d+m )?\d+s\b")
@@ -83,14 +69,6 @@ def _readable(command: str) -> list[Path]:
     programs += [str(folder / "python") for folder in folders if (folder.parent / "pyvenv.cfg").exists()]
     # A program is often a link into its real installation.
     folders += [Path(program).resolve().parent for program in programs if program and Path(program).is_absolute()]
-    paths = [path for folder in folders for path in _installation(folder)]
+    paths = [path for folder in folders for path in installation(folder)]
     paths += [Path(entry).resolve() for entry in os.environ.get("POLYGLOT_READABLE", "").split(os.pathsep) if entry]
     return sorted({path for path in paths if os.access(path, os.R_OK)})
-
-
-def _installation(folder: Path) -> Iterator[Path]:
-    home = Path.home()
-    if not home.is_relative_to(folder):
-        yield folder
-    if folder.name in ("bin", "shims") and not (home / ".local").is_relative_to(folder.parent):
-        yield from (folder.parent / name for name in _INSTALLED)

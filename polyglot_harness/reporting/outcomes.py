@@ -1,11 +1,11 @@
 """What every report needs to know about a run, whether ours or the original's."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
+from polyglot_harness.catalog import undated
 from polyglot_harness.errors import BadInput
 from polyglot_harness.records import Failure, Result
 from polyglot_harness.reporting.text import printable, warn
@@ -18,7 +18,6 @@ UNFINISHED = "unfinished"
 NOT_TESTED = "not_tested"
 NOT_RECORDED = "not_recorded"
 _ORIGINAL_DEFAULT_TRIES = 2
-_DATE_PREFIX = re.compile(r"^\d{4}(-\d\d){5}--(?=.)")
 
 
 def language_of(exercise_id: str) -> str:
@@ -95,7 +94,7 @@ def group_repeats(runs: Sequence[Run]) -> list[list[Run]]:
 
 def short_names(runs: Sequence[Run]) -> list[str]:
     """For each run the shortest of these that no other has: its name without the date, its name, its path."""
-    choices = [(_DATE_PREFIX.sub("", run.name), run.name, str(run.path)) for run in runs]
+    choices = [(undated(run.name) or run.name, run.name, str(run.path)) for run in runs]
     uses = Counter(name for names in choices for name in set(names))
     return [next((name for name in names if uses[name] == 1), names[-1]) for names in choices]
 

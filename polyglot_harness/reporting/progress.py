@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
+from polyglot_harness.errors import last_line
 from polyglot_harness.records import Result
 
 
@@ -80,7 +81,7 @@ class Progress:
 
 def _outcome(result: Result) -> str:
     if result.exception is not None:
-        return "errored: " + result.exception.strip().rpartition("\n")[2]
+        return f"errored: {last_line(result.exception)}"
     if result.passed:
         return f"passed on try {len(result.tries)}"
     return f"failed ({result.tries[-1].failure})" if result.tries else "not tested"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import ExerciseError, RunStopped
+from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.sandbox import launch, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed
 from polyglot_harness.sandbox.view import View
@@ -42,7 +42,7 @@ def run(command: Command, view: View, caps: Caps, control: Control) -> Completed
         status.seek(0)
         started = b'"exit-code"' in status.read()  # bwrap's own failures give status 1, as a failing test does
     if not (started or completed.timed_out or completed.exceeded):
-        raise ExerciseError(f"Could not run {command.argv[0]}: {launch.last_line(completed.output)}")
+        raise ExerciseError(f"Could not run {command.argv[0]}: {last_line(completed.output)}")
     return completed
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import ExerciseError
+from polyglot_harness.errors import ExerciseError, last_line
 from polyglot_harness.sandbox import scratch, warden
 from polyglot_harness.sandbox.command import Caps, Command, Completed
 
@@ -72,10 +72,6 @@ def run(
         control.raise_if_interrupted()
         raise ExerciseError(f"Could not run {command.argv[0]}: {last_line(report) or 'its warden was killed'}")
     raise ExerciseError(f"Could not run {command.argv[0]}: its warden did not start")
-
-
-def last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2][:300]
 
 
 def _environment(command: Command) -> dict[str, str]:

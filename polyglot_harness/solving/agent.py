@@ -12,14 +12,16 @@ from typing import Annotated
 
 import msgspec
 
-from polyglot_harness.errors import ExerciseError, RunStopped
+from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.exercise import write_files
 from polyglot_harness.logbook import Kind
 from polyglot_harness.records import Failure, Files, Turn, Usage
 from polyglot_harness.sandbox import Command, Completed
 from polyglot_harness.solving.agent_access import environment, readable_paths
+from polyglot_harness.solving.models.calls import Call, Recorder, paid_for
 from polyglot_harness.solving.solver import Job
 
+_ROLE = "agent"
 _CANNOT_START = (126, 127)  # the shell's statuses for "not executable" and "not found"
 _PLACEHOLDER = re.compile(r"""(["']?)\{(prompt_file|files)\}\1""")
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -33,6 +35,9 @@ class Workspace:
         self.scratch = job.resources.enter_context(job.sandbox.scratch())
         self.directory = self.scratch / "workspace" / job.exercise.name
         write_files(self.directory, job.exercise.stub())
+        # An agent's work cannot be taken up again, but what it cost is kept.
+        job.log.count(Usage(discarded_cost=paid_for(job.log.folder)))
+        self._recorder = Recorder(job.log, _ROLE)
 
     def write(self, name: str, text: str) -> Path:
         """A new file beside the workspace. Its name is unforeseeable, so the agent cannot have laid a link there."""
@@ -45,7 +50,7 @@ class Workspace:
         return self.job.sandbox.read_file(self.scratch, path)
 
     def run(
-        self, argv: Sequence[str], env: Mapping[str, str], readable: Sequence[Path], spent: Callable[[Completed], Usage]
+        self, argv: Sequence[str], env: Mapping[str, str], readable: Sequence[Path], spent: Callable[[str], Usage]
     ) -> Completed:
         job, settings = self.job, self.job.settings
         command = Command(
@@ -60,19 +65,26 @@ class Workspace:
         asked = time.monotonic()
         with job.control.model_slot():
             job.log.count(Usage(queue_seconds=time.monotonic() - asked))
-            done = job.sandbox.run(command, job.control)
-            # Charged before the slot is free, so that the next try to start sees the spending.
-            usage = spent(done)
-            job.log.count(usage)
-            job.control.charge(usage.cost)
-            if usage.unpriced_calls and not usage.cost and job.control.limits.max_cost is not None:
-                job.control.stop(RunStopped("--max-cost cannot be kept: the agent reported no cost."))
+            output = ""
+            try:
+                done = job.sandbox.run(command, job.control)
+                output = done.output
+            finally:
+                # Also after Ctrl-C; and before the slot is free, so that the next try to start sees the spending.
+                self._account(spent(output))
         job.log.add(Kind.AGENT, done.output)
         if done.timed_out:
             job.log.add(Kind.NOTE, f"The agent was ended after {settings.agent_timeout:g} seconds.")
         elif done.status in _CANNOT_START:
             raise RunStopped(f"The agent cannot start: {last_line(done.output)}")
         return done
+
+    def _account(self, usage: Usage) -> None:
+        control = self.job.control
+        self._recorder.add(Call(role=_ROLE, messages=(), reply=None, usage=usage, parameters={}))
+        control.charge(usage.cost)
+        if usage.unpriced_calls and not usage.cost and control.limits.max_cost is not None:
+            control.stop(RunStopped("--max-cost cannot be kept: the agent reported no cost."))
 
     def turn(self, before: Files, done: Completed) -> Turn:
         """Take back the files that may be written. One that is gone, or is a link, counts as unchanged."""
@@ -131,10 +143,6 @@ class ShellAgent:
             cost=reported.cost or 0.0,
             unpriced_calls=int(reported.cost is None),
         )
-
-
-def last_line(output: str) -> str:
-    return output.strip().rpartition("\n")[2][:300]
 
 
 def _words(command: str) -> list[str]:

@@ -1,26 +1,28 @@
 """The real aider as the solver, through its command line."""
 
-import json
+import hashlib
 import os
 import re
 import shutil
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import yaml
 
-from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
+from polyglot_harness import repositories
+from polyglot_harness.errors import BadInput, ExerciseError, RunStopped, last_line
 from polyglot_harness.logbook import Kind
 from polyglot_harness.model_settings import ModelSettings
 from polyglot_harness.records import Failure, Files, Turn, Usage
 from polyglot_harness.settings import Settings
-from polyglot_harness.solving.agent import Workspace, last_line
+from polyglot_harness.solving.agent import Workspace
 from polyglot_harness.solving.agent_access import readable_paths
-from polyglot_harness.solving.models.settings_file import EVERY_MODEL
+from polyglot_harness.solving.models.redaction import split_secrets
+from polyglot_harness.solving.models.settings_file import EVERY_MODEL, read_entries
 from polyglot_harness.solving.solver import Job
-from polyglot_harness.userfiles import read_text
 
 AIDER = "aider"
 
@@ -60,7 +62,7 @@ class AiderAgent:
             *_UNATTENDED.split(),
             *_KEEP_CONVERSATION.split(),
             *_model_options(job.settings, self._model),
-            f"--model-settings-file={workspace.write('models.yml', _model_settings(self._model))}",
+            f"--model-settings-file={workspace.write('models.yml', _model_settings(job.settings, self._model))}",
             f"--analytics-log={event_log}",
             # A leading / or ! would make the message one of aider's commands.
             f"--message-file={workspace.write('prompt.md', ' ' * message.startswith(('/', '!')) + message)}",
@@ -71,10 +73,13 @@ class AiderAgent:
         if checkout:
             env["PYTHONPATH"] = str(checkout)
             readable.append(checkout / AIDER)
-        done = workspace.run(argv, env, readable, lambda done: self._usage(self._calls(event_log), done.output))
+        done = workspace.run(argv, env, readable, lambda output: self._usage(self._calls(event_log), output))
         if version := _VERSION.search(done.output):
             job.log.details["agent_version"] = f"aider {version[1]}"
-        failure = None if done.timed_out else _failure(self._calls(event_log), done.output)
+        calls = self._calls(event_log)
+        if done.timed_out and not (calls and calls[-1].event == "message_send"):
+            raise ExerciseError("aider had no reply from the model when --agent-timeout ran out.")
+        failure = _failure(calls, done.output)
         turn = workspace.turn(files, done)
         return Turn(turn.files, turn.failure or failure)
 
@@ -109,10 +114,21 @@ def find_aider(settings: Settings) -> tuple[str, Path | None]:
     checkout = given if given and given.is_dir() else None
     if checkout and not (checkout / AIDER / "__init__.py").is_file():
         raise BadInput(f"--aider-path {checkout} is a directory, but not a checkout of aider.")
-    candidates = [checkout / ".venv" / "bin" / AIDER, AIDER] if checkout else [given or AIDER]
+    candidates = [f"{checkout}/.venv/bin/{AIDER}", AIDER] if checkout else [str(given or AIDER)]
     if not (program := next(filter(None, map(shutil.which, candidates)), None)):
         raise BadInput(f"{candidates[-1]} is not installed. Install it with: uv tool install --python 3.12 aider-chat")
-    return str(program), checkout
+    return program, checkout
+
+
+def aider_inputs(settings: Settings) -> dict[str, str]:
+    """What decides aider's scores from outside the settings, so that --cont can refuse a change."""
+    inputs = {}
+    if settings.aider_path and (revision := repositories.revision(Path(settings.aider_path))):
+        inputs["checkout"] = revision
+    if settings.model and settings.model.settings_file:
+        public, _ = split_secrets(read_entries(Path(settings.model.settings_file)))
+        inputs["settings_file"] = hashlib.sha256(repr(public).encode()).hexdigest()[:12]
+    return inputs
 
 
 def _failure(calls: list[_Event], output: str) -> Failure | None:
@@ -142,14 +158,26 @@ def _model_options(settings: Settings, model: ModelSettings) -> list[str]:
     return [*switches, *(f"--{name}={value}" for name, value in options.items() if value is not None)]
 
 
-def _model_settings(model: ModelSettings) -> str:
-    """The user's file, with the flags that aider lacks added as parameters of every call."""
-    entries = yaml.safe_load(read_text(Path(model.settings_file))) if model.settings_file else []
+def _model_settings(settings: Settings, model: ModelSettings) -> str:
+    """The user's file, with the flags that aider lacks laid over it."""
+    entries = dict(_entries_at_start(model.settings_file, settings.aider_inputs.get("settings_file")))
+    if own := entries.get(model.name.casefold()):
+        use_temperature = model.temperature or model.temperature is not None
+        entries[model.name.casefold()] = own | {"name": model.name, "use_temperature": use_temperature}
     flags = {"api_base": model.api_base, "max_tokens": model.max_tokens, "num_ctx": model.num_ctx}
+    # A temperature of 0 is left to aider, which knows the models that refuse one.
     extra = {name: value for name, value in {**flags, "temperature": model.temperature}.items() if value}
-    key_name = f"{model.name.partition('/')[0].upper()}_API_KEY"
-    if model.api_base and key_name not in os.environ and "api_key" not in json.dumps(entries, default=str):
+    key_name = f"{model.name.rpartition('/')[0].partition('/')[0]}_API_KEY".upper()
+    has_key = "api_key" in str(entries) or any(name.endswith(key_name) for name in os.environ)
+    if model.api_base and not has_key:
         extra["api_key"] = "none"  # the clients insist on one, and a local server takes any
-    common = next((entry for entry in entries if entry.get("name") == EVERY_MODEL), {})
-    others = [entry for entry in entries if entry is not common]
-    return yaml.safe_dump([*others, {"name": EVERY_MODEL, "extra_params": common.get("extra_params", {}) | extra}])
+    common = entries.pop(EVERY_MODEL, {}).get("extra_params") or {}
+    return yaml.safe_dump([*entries.values(), {"name": EVERY_MODEL, "extra_params": common | extra}])
+
+
+@cache
+def _entries_at_start(settings_file: str | None, digest: str | None) -> dict[str, dict[str, Any]]:
+    """Read once, so that an edit to the file does not reach a run under way."""
+    entries = read_entries(Path(settings_file)) if settings_file else {}
+    split_secrets(entries)  # on a Ray node, this is what masks them
+    return entries

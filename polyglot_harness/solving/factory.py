@@ -5,6 +5,7 @@ from polyglot_harness.model_settings import REFERENCE, ModelSettings
 from polyglot_harness.records import Files, Turn
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.agent import ShellAgent
+from polyglot_harness.solving.agent_access import check_access
 from polyglot_harness.solving.aider import AIDER, AiderAgent, find_aider
 from polyglot_harness.solving.architect import ArchitectSolver
 from polyglot_harness.solving.chat import ChatSolver
@@ -38,6 +39,7 @@ def make_solver(job: Job) -> Solver:
 
 def check(settings: Settings, limits: Limits) -> list[str]:
     """Refuse what is bound to fail, before any money is spent. Return warnings."""
+    check_access(settings)
     if settings.solve and settings.agent == AIDER:
         find_aider(settings)
     return [warning for model in settings.called_models for warning in check_model(model, limits)]

@@ -9,6 +9,7 @@ from loopback import Answer, LoopbackModel
 from polyglot_harness.errors import ExerciseError
 from polyglot_harness.rundir import CALLS
 from polyglot_harness.solving.models import open_model
+from polyglot_harness.solving.models.calls import paid_for
 from polyglot_harness.solving.solver import Message
 
 
@@ -36,7 +37,8 @@ def test_saved_replies_are_reused_through_several_interruptions(attempt, server)
     last = attempt()
     assert texts(last, "a", "b", "c", "d") == ["reply 1", "reply 2", "reply 3", "reply 4"]
     assert len(server.requests) == 4
-    assert last.log.usage.cost == last.job.control.spent == pytest.approx(0.4)
+    assert last.log.usage.cost == paid_for(last.log.folder) == pytest.approx(0.4)
+    assert last.job.control.spent == pytest.approx(0.1)
     assert (last.log.usage.discarded_cost, last.log.usage.completion_tokens) == (0, 4)
 
 
@@ -45,7 +47,7 @@ def test_a_reply_to_another_request_is_discarded_and_its_cost_shown(attempt):
     last = attempt()
     assert texts(last, "a", "changed") == ["reply 1", "reply 3"]
     assert (last.log.usage.cost, last.log.usage.discarded_cost) == pytest.approx((0.2, 0.1))
-    assert last.job.control.spent == pytest.approx(0.3)
+    assert paid_for(last.log.folder) == pytest.approx(0.3)
 
 
 def test_a_repeated_request_gets_each_saved_reply_once(attempt):

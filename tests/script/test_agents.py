@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -102,3 +103,32 @@ def test_a_budget_stops_agents_too(cli, tiny_set, results):
     assert cli("run", "--agent", command, "--max-cost", 2).exit_code == 1
     assert len(results("run")) == 2
     assert record_of(cli("run", "--cont"))["total_cost"] == 5
+
+
+def test_what_an_unfinished_exercise_cost_is_kept(cli, tiny_set):
+    tiny_set("one")
+    command = """echo '{"cost": 1}' > $POLYGLOT_USAGE_FILE"""
+    assert cli("run", "--agent", command, "--max-cost", 1).exit_code == 1
+    assert cli("run", "--cont", "--max-cost", 1).exit_code == 1
+    record = record_of(cli("run", "--cont"))
+    assert (record["total_cost"], record["discarded_cost"]) == (2, 1)
+
+
+def test_no_secret_that_an_agent_gets_is_saved(cli, tiny_set, benchmark_dir, monkeypatch):
+    tiny_set("one")
+    monkeypatch.setenv("MY_PASS", "dummy-secret-number-one")
+    monkeypatch.setenv("HTTPS_PROXY", "http://me:dummy-secret-two@localhost:1")
+    command = 'echo "# $MY_PASS $HTTPS_PROXY" | tee {files}'
+    record_of(cli("run", "--agent", command, "--agent-env", "MY_PASS", "--no-unit-tests"))
+    saved = "".join(path.read_text() for path in benchmark_dir.rglob("*") if path.is_file())
+    assert "# [hidden] http://[hidden]localhost" in saved
+    assert "dummy-secret" not in saved
+
+
+def test_aiders_settings_file_cannot_change_under_cont(cli, tiny_set, tmp_path):
+    tiny_set("one")
+    (tmp_path / "models.yml").write_text("- name: openai/local\n  use_repo_map: true\n")
+    aider = ("--agent", "aider", "--aider-path", shutil.which("true"), "--model", "openai/local")
+    assert "aider cannot use the model" in cli("run", *aider, "--read-model-settings", "models.yml").stderr
+    (tmp_path / "models.yml").write_text("- name: openai/local\n  use_repo_map: false\n")
+    assert "aider_inputs.settings_file" in cli("run", "--cont").stderr

@@ -35,6 +35,12 @@ RUN = ("run", "--model", "reference")
         ((*RUN, "--fail-on-regression"), "--diffs"),
         ((*RUN, "--agent", "aider", "--aider-path", "lost"), "not installed"),
         (("run", "--agent", "agent --key sk-a-dummy-key-0123456789"), "holds a key"),
+        (("run", "--agent", ""), "--agent is empty"),
+        ((*RUN, "--replay", " "), "--replay is empty"),
+        ((*RUN, "-k", ","), "--keywords is empty"),
+        ((*RUN, "--exercises-dir", "~no-such-user/set"), "no exercise set"),
+        (("run", "--agent", "true", "--agent-env", "UNSET_NAME"), "UNSET_NAME"),
+        (("run", "--agent", "true", "--agent-read", "lost"), "lost does not exist"),
         (("--stats",), "no runs"),
         (("--diffs",), "baseline"),
     ],
@@ -80,3 +86,9 @@ def test_stats_imports_nothing_heavy_and_needs_no_program(cli, tiny_set, monkeyp
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "typer" in imported
     assert not imported & {"litellm", "git", "lox", "matplotlib", "jinja2", "ray", "rich", "tree_sitter"}
+
+
+def test_a_dotenv_file_that_is_not_utf8_is_named(cli, tmp_path):
+    (tmp_path / ".env").write_text("NAME=value", encoding="utf-16")
+    outcome = cli("--stats")
+    assert (outcome.exit_code, ".env is not UTF-8" in outcome.stderr) == (2, True)

@@ -2,14 +2,17 @@
 
 import os
 import random
+import shlex
+import shutil
 import signal
+import threading
 import time
 from collections import Counter
 
 import pytest
 import yaml
 
-from loopback import Drip, LoopbackModel
+from loopback import Answer, Drip, LoopbackModel
 from polyglot_harness import rundir
 from support import answering, asked_about, local, record_of, wait_until
 
@@ -155,3 +158,50 @@ def test_a_used_name_needs_new_cont_or_clean(cli, tiny_set, benchmark_dir, name)
     assert sorted(path.name for path in benchmark_dir.glob("*--run")) == [second, third]
     assert f"{second}, {third}" in cli("run", "--cont").stderr
     assert record_of(cli("--stats"))["dirname"] == third
+
+
+def test_a_filter_neither_grows_a_sample_nor_sticks(cli, tiny_set):
+    tiny_set(*(f"{kind}{number}" for kind in ("odd", "even") for number in range(5)))
+    record_of(cli("run", *REFERENCE, "--no-unit-tests", "-n", 3))
+    assert [record_of(cli("run", "--cont", "-k", kind))["test_cases"] for kind in ("odd", "even")] == [3, 3]
+    assert record_of(cli("run", "--cont", "-n", -1))["test_cases"] == 10
+
+
+def test_a_copy_of_a_run_is_another_run(cli, tiny_set, benchmark_dir):
+    tiny_set("one")
+    name = record_of(cli("run", *REFERENCE, "--no-unit-tests"))["dirname"]
+    shutil.copytree(benchmark_dir / name, benchmark_dir / f"{name}.bak")
+    assert record_of(cli("run", "--cont"))["dirname"] == name
+    assert record_of(cli("--stats", "run.bak"))["dirname"] == f"{name}.bak"
+
+
+def test_a_grid_that_lacks_a_run_says_so(cli, tiny_set, benchmark_dir):
+    tiny_set("one")
+    cli("grid", *REFERENCE, "--no-unit-tests", "--repeat", 2)
+    shutil.rmtree(next(benchmark_dir.glob("*-r2")))
+    assert "only 1 of the grid's 2 runs" in cli("grid", "--cont").stderr
+
+
+def test_the_budget_counts_unfinished_exercises_and_the_hint_goes_on(cli, tiny_set):
+    tiny_set(*"abcd")
+    together = threading.Barrier(4)
+
+    def respond(request):
+        if len(server.requests) <= 4:
+            together.wait(60)
+        return Answer(answering(1), completion_tokens=1)
+
+    with LoopbackModel(respond) as server:
+        price = ("--input-price", 0, "--output-price", 1_000_000)
+        hint = cli("./out/run", *local(server), *price, "--max-cost", 4, "-t", 4).stderr.rpartition("To go on: ")[2]
+        assert cli(*shlex.split(hint), "--max-cost", 4, "--sleep", 0.001).exit_code == 1
+        assert len(server.requests) == 4
+        assert record_of(cli(*shlex.split(hint)))["total_cost"] == 8
+
+
+def test_a_replay_keeps_its_source_and_its_models_settings(cli, tiny_set):
+    tiny_set("one")
+    with LoopbackModel(lambda request: answering(42)) as server:
+        record_of(cli("run", *local(server), "--no-unit-tests"))
+    assert "--clean would move" in cli("run", "--clean", "--replay", "run").stderr
+    assert "model.reasoning_effort" in cli("again", "--replay", "run", "--reasoning-effort", "high").stderr

@@ -156,3 +156,12 @@ def test_threads_bound_the_calls(cli, tiny_set):
 
 def test_run_exercise_pickles():
     assert pickle.loads(pickle.dumps(benchmark.run_exercise)) is benchmark.run_exercise
+
+
+def test_an_editor_with_a_bare_name_uses_the_same_server(cli, tiny_set):
+    tiny_set("one")
+    architect = ("-m", "gpt-4o", "-e", "architect", "--editor-edit-format", "editor-whole")
+    with LoopbackModel(in_turn("Return 42.", answering(42))) as server:
+        record = record_of(cli("run", *architect, "--editor-model", "gpt-4o-mini", "--api-base", server.url))
+    assert [request["model"] for request in server.requests] == ["gpt-4o", "gpt-4o-mini"]
+    assert (record["pass_num_1"], record["editor_model"]) == (1, "gpt-4o-mini")

@@ -1,7 +1,7 @@
 """The file in which an exercise's calls are saved as they happen, one JSON object a line."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -37,19 +37,28 @@ def masked(messages: Sequence[Message]) -> tuple[Message, ...]:
 
 def read_attempts(folder: Path, role: str) -> list[list[Call]]:
     """One role's calls in each attempt at the exercise, oldest first."""
-    path = folder / CALLS
     attempts: list[list[Call]] = []
+    for entry in _entries(folder):
+        if entry.role != role:
+            continue
+        if isinstance(entry, Start):
+            attempts.append([])
+        elif attempts:
+            attempts[-1].append(entry)
+    return attempts
+
+
+def paid_for(folder: Path) -> float:
+    """What all attempts at an exercise have cost."""
+    return sum(entry.usage.cost for entry in _entries(folder) if isinstance(entry, Call) and not entry.copied)
+
+
+def _entries(folder: Path) -> Iterator[Start | Call]:
+    path = folder / CALLS
     decoder = msgspec.json.Decoder(Start | Call)
     for line in path.read_bytes().splitlines() if path.is_file() else []:
         with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a line torn by a crash
-            entry = decoder.decode(line)
-            if entry.role != role:
-                continue
-            if isinstance(entry, Start):
-                attempts.append([])
-            elif attempts:
-                attempts[-1].append(entry)
-    return attempts
+            yield decoder.decode(line)
 
 
 class Recorder:

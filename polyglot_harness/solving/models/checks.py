@@ -10,7 +10,10 @@ from polyglot_harness.solving.models.cost import is_priced
 from polyglot_harness.solving.models.route import OLLAMA, Route, plan_route
 from polyglot_harness.solving.models.settings_file import read_settings
 
-_GIVE_PRICES = "Give --input-price and --output-price, in dollars per million tokens (0 if it is free)."
+_GIVE_PRICES = (
+    "Give --input-price and --output-price, in dollars per million tokens (0 if it is free); for an editor, "
+    "input_cost_per_token and output_cost_per_token in the extra_params of a settings file."
+)
 
 
 def check_model(model: ModelSettings, limits: Limits) -> list[str]:

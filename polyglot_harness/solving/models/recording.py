@@ -19,9 +19,7 @@ class RecordingModel:
         self._unused = [call for calls in read_attempts(job.log.folder, role) for call in calls if not call.copied]
         self._recorder = Recorder(job.log, role)
         # What earlier attempts paid is spent, and counts as discarded until its reply is used.
-        paid = sum(call.usage.cost for call in self._unused)
-        job.control.charge(paid)
-        self._discard(paid)
+        self._discard(sum(call.usage.cost for call in self._unused))
 
     def __call__(self, messages: Sequence[Message]) -> Reply:
         request = masked(messages)

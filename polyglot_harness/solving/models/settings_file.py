@@ -49,7 +49,7 @@ class FileSettings:
 
 
 def read_settings(path: Path, model_name: str) -> FileSettings:
-    entries = _entries(path)
+    entries = read_entries(path)
     own, common = (_checked(path, entries.get(name.casefold())) for name in (model_name, EVERY_MODEL))
     extra_params = merged(own.pop("extra_params", {}), common.get("extra_params", {}))
     names = tuple(entry["name"] for key, entry in entries.items() if key != EVERY_MODEL)
@@ -64,7 +64,7 @@ def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return both
 
 
-def _entries(path: Path) -> dict[str, dict[str, Any]]:
+def read_entries(path: Path) -> dict[str, dict[str, Any]]:
     """By folded name. Of two entries for one model, the later holds."""
     document = _parse(path)
     if not isinstance(document, list):
