@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from polyglot_harness import __version__, rundir
 from polyglot_harness.control import Control, Limits
@@ -131,9 +131,8 @@ class Cluster:
                 self._control.raise_if_stopped()
             if not any(node["Alive"] and node["NodeID"] in self._nodes for node in ray.nodes()):
                 raise RunStopped("Every node that was checked at the start is lost.")
-        outcome: Result | RunStopped
         try:
-            outcome, pack = ray.get(pending)
+            outcome, pack = cast(tuple[Result | RunStopped, bytes], ray.get(pending))
         except ray.exceptions.RayError as error:
             raise RunStopped(f"The cluster cannot do {task.exercise.id}: {last_line(error)}") from None
         _unpack(pack, folder)

@@ -1,7 +1,7 @@
 """What happened in an exercise, and its form in .aider.results.json."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
 from typing import Any, Self
 
@@ -141,7 +141,7 @@ class Result:
         return any(self.tests_outcomes[:tries])
 
     def to_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = msgspec.to_builtins(self)
+        data = asdict(self)
         # Scripts written for the original test for the presence of these keys.
         for key in ("exception", "editor_model", "editor_edit_format"):
             if data[key] is None:

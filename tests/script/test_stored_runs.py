@@ -1,0 +1,52 @@
+"""A run that any release wrote still opens whole. Never regenerate these: add one for each new format version."""
+
+import json
+import shutil
+
+import pytest
+
+from loopback import LoopbackModel
+from polyglot_harness.records import FORMAT_VERSION
+from polyglot_harness.rundir import load_run
+from support import ROOT, answering, make_set, record_of
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, benchmark_dir):
+    """Three exercises of `make_set`: one passes on try 2, one fails, and one is errored after a saved reply."""
+    shutil.copytree(ROOT / "tests" / "data" / f"format-{request.param}", benchmark_dir)
+    make_set(benchmark_dir / "polyglot-benchmark", ["second", "never", "errored"])
+    (path,) = benchmark_dir.glob("*--stored")
+    return path
+
+
+def test_its_record_is_unchanged(cli, stored):
+    record = record_of(cli("--stats", "stored"))
+    assert (record["test_cases"], record["pass_num_1"], record["pass_num_2"]) == (3, 0, 1)
+    assert (record["prompt_tokens"], record["completion_tokens"], record["total_cost"]) == (5000, 500, 0.01)
+    assert record["failure_reasons"] == {"tests_failed": 1, "errored": 1}
+
+
+def test_no_key_of_a_result_is_dropped(stored):
+    run = load_run(stored)
+    for exercise_id in run.selection:
+        saved = json.loads((run.folder(exercise_id) / ".aider.results.json").read_text())
+        assert saved.items() <= json.loads(json.dumps(run.results[exercise_id].to_json())).items()
+
+
+def test_it_replays_and_reports(cli, stored, tmp_path):
+    assert record_of(cli("again", "--replay", "stored"))["pass_num_2"] == 1
+    assert cli("--report", "page.html", "stored").exit_code == 0
+    assert "assert 41 == 42" in (tmp_path / "page.html").read_text()
+
+
+def test_it_continues_without_paying_for_its_saved_reply(cli, stored):
+    with LoopbackModel(lambda request: answering(42)) as server:
+        assert record_of(cli("stored", "--cont", "--api-base", server.url))["pass_num_2"] == 2
+    assert len(server.requests) == 1
+
+
+def test_a_newer_format_is_refused(cli, stored):
+    (stored / "manifest.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    outcome = cli("--stats", "stored")
+    assert (outcome.exit_code, "Upgrade" in outcome.stderr) == (2, True)
