@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -243,15 +244,11 @@ def _new_path(name: str) -> Path:
     path = user_path(name).resolve() if catalog.is_path(name) else catalog.benchmark_dir() / name
     if catalog.undated(path.name) != path.name:
         return path
-    moment = int(datetime.now().timestamp())
-    # Two runs of one name may start within a second.
-    while catalog.find_experiments(str(dated := path.with_name(_stamp(moment) + path.name))):
-        moment += 1
-    return dated
-
-
-def _stamp(moment: int) -> str:
-    return datetime.fromtimestamp(moment).strftime(catalog.DATE_FORMAT)
+    while True:
+        dated = path.with_name(datetime.now().strftime(catalog.DATE_FORMAT) + path.name)
+        if not catalog.find_experiments(str(dated)):
+            return dated
+        time.sleep(0.1)  # a run of this name started within the same second
 
 
 def _labels(cells: Sequence[Cell]) -> list[str]:
