@@ -20,6 +20,7 @@ _INSTALL = "sudo apt-get install default-jdk-headless (JDK 17 or later)"
 _OLDEST_JDK = 17
 _RUNNER = Path(__file__).with_name("junit_runner")
 _REJECTED = 10  # the exit status of polyglot.Compile
+_SURFACE = "surface"
 _STARTED = "Running the tests.\n"
 _COUNTS = re.compile(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) (\d{1,9})")
 
@@ -59,6 +60,7 @@ class Kit:
     jdk: Jdk
     jars: Path
     runner: Path  # runner.jar and the class archives
+    prebuilt: Path = Path("/nonexistent")  # the tests as compiled against the stub, and the stub's surface
 
     def jvm(self, step: str, *more_classes: Path) -> Argv:
         """An archive holds only while the class path starts as it did when the archive was made."""
@@ -101,7 +103,22 @@ def _prepare(needs: Needs) -> Kit:
     # An archive is tied to one build of the JDK, and to the jars' modification times.
     stamps = [path.stat().st_mtime_ns for path in (jdk.home / "lib/modules", jars / "pom.xml")]
     key = (jdk, jars, stamps, _JVM, _STEPS, [path.read_bytes() for path in sorted(_RUNNER.rglob("*.java"))])
-    return Kit(jdk, jars, cached("java", key, lambda directory: _build(Kit(jdk, jars, directory))))
+    kit = Kit(jdk, jars, cached("java", key, lambda directory: _build(Kit(jdk, jars, directory))))
+    tests_key = (kit.runner, needs.exercise.digest(), needs.all_tests)
+    return replace(kit, prebuilt=cached("java-tests", tests_key, functools.partial(_prebuild_tests, kit, needs)))
+
+
+def _prebuild_tests(kit: Kit, needs: Needs, directory: Path) -> None:
+    """Compiling the tests is most of the work, and most solutions keep the declarations that the tests use."""
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        needs.exercise.copy_to(scratch / "work")
+        _enable_tests(needs, scratch / "work")
+        argv = _compile_command(kit, scratch / "work", scratch, kit.archive("Compile"))
+        # Some stubs lack what the tests need. Those tests are compiled for each solution.
+        if subprocess.run(argv, cwd=scratch / "work", capture_output=True).returncode == 0:
+            shutil.copytree(scratch / "test", directory / "test")
+            shutil.copyfile(scratch / _SURFACE, directory / _SURFACE)
 
 
 def _build(kit: Kit) -> None:
@@ -134,35 +151,36 @@ def _copy_warm_up(kit: Kit, work: Path) -> Path:
 def _compile_command(kit: Kit, work: Path, scratch: Path, sharing: str) -> Argv:
     """Two compilations, so that the solution sees neither the tests nor their libraries."""
     class_paths = {"main": f"{kit.jars}/main", "test": f"{scratch}/main{os.pathsep}{kit.jars}/test"}
-    command: Argv = [*kit.jvm("Compile"), sharing, "polyglot.Compile"]
+    command: Argv = [*kit.jvm("Compile"), sharing, "polyglot.Compile", kit.prebuilt / _SURFACE, scratch / _SURFACE]
     for part, class_path in class_paths.items():
         sources = sorted(path.relative_to(work) for path in (work / "src" / part / "java").rglob("*.java"))
-        command += [*_JAVAC, "-cp", class_path, "-d", scratch / part, *sources, "--"]
+        command += [*_JAVAC, "-cp", class_path, "-d", scratch / part, "--", *sources, "--"]
     return command
 
 
 def _test_command(kit: Kit, work: Path, scratch: Path, sharing: str) -> Argv:
-    jvm = kit.jvm("RunTests", scratch / "test", scratch / "main", *sorted(work.glob("src/*/resources")))
-    return [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", scratch / "test", scratch / "report"]
+    tests = scratch / "test" if (scratch / "test").exists() else kit.prebuilt / "test"
+    jvm = kit.jvm("RunTests", tests, scratch / "main", *sorted(work.glob("src/*/resources")))
+    return [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", tests, scratch / "report"]
 
 
 def _test(trial: Trial, kit: Kit) -> Report:
-    _enable_tests(trial)
+    _enable_tests(trial.needs, trial.work)
     return _compile_and_run(trial, kit)
 
 
-def _enable_tests(trial: Trial) -> None:
+def _enable_tests(needs: Needs, work: Path) -> None:
     """By default, as in the original: only `@Disabled(...)`, and only in the listed test files."""
-    if trial.needs.all_tests:
-        pattern, paths = _DISABLED, list(trial.work.glob("src/test/**/*.java"))
+    if needs.all_tests:
+        pattern, paths = _DISABLED, list(work.glob("src/test/**/*.java"))
     else:
-        pattern, paths = _DISABLED_WITH_REASON, [trial.work / name for name in trial.needs.exercise.tests]
+        pattern, paths = _DISABLED_WITH_REASON, [work / name for name in needs.exercise.tests]
     for path in paths:
         path.write_text(pattern.sub("", read_text(path)), encoding="utf-8")
 
 
 def _compile_and_run(trial: Trial, kit: Kit) -> Report:
-    readable = [kit.jdk.readable(), kit.jars, kit.runner]
+    readable = [kit.jdk.readable(), kit.jars, kit.runner, kit.prebuilt]
     built = trial.run(_compile_command(kit, trial.work, trial.scratch, kit.archive("Compile")), readable=readable)
     if built.status or built.timed_out:
         _require_started(built, built.status == _REJECTED)

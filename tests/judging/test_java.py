@@ -122,3 +122,19 @@ def test_a_build_that_cannot_be_followed_is_refused(tmp_path, line, cause):
     (tmp_path / "build.gradle").write_text(line)
     with pytest.raises(BadInput, match=cause):
         java_jars.declared(tmp_path / "build.gradle")
+
+
+@pytest.mark.parametrize(
+    ("source", "failure"),
+    [
+        ("class Leap { static boolean isLeapYear(long year) { RULE } }", None),
+        ("class Leap extends Base {} class Base { Boolean isLeapYear(int year) { RULE } }", None),
+        ("class Leap { boolean isLeapYear(int year) throws Exception { RULE } }", Failure.DID_NOT_COMPILE),
+        ("class Leap { private Leap() {} boolean isLeapYear(int year) { RULE } }", Failure.DID_NOT_COMPILE),
+        ("abstract class Leap { boolean isLeapYear(int year) { RULE } }", Failure.DID_NOT_COMPILE),
+        ("class Leap { private boolean isLeapYear(int year) { RULE } }", Failure.DID_NOT_COMPILE),
+    ],
+)
+def test_tests_prebuilt_for_the_stub_are_not_used_with_other_declarations(source, failure):
+    verdict = judge("", more={"src/main/java/Leap.java": source.replace("RULE", RULE)})
+    assert verdict.failure == failure, verdict.output

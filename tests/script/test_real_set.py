@@ -11,7 +11,7 @@ from polyglot_harness.selection import Selector
 from support import record_of
 
 FREE_POINTS = ["go/counter", "go/ledger", "go/markdown", "java/ledger", "java/tree-building", "javascript/ledger"]
-TESTS_PUBLISHED, TESTS_SKIPPED = 3999, 67
+TESTS_PUBLISHED, TESTS_SKIPPED = 3999, 69  # two of the latter are doctests in the reference of rust/doubly-linked-list
 
 
 def reference_run(cli, benchmark_dir, *options):
@@ -24,7 +24,11 @@ def reference_run(cli, benchmark_dir, *options):
 
 @pytest.mark.parametrize(
     ("options", "tests"),
-    [(("-e", "whole"), TESTS_PUBLISHED), (("-e", "diff", "--all-tests"), TESTS_PUBLISHED + TESTS_SKIPPED)],
+    [
+        (("-e", "whole"), TESTS_PUBLISHED),
+        (("-e", "diff"), TESTS_PUBLISHED),
+        (("-e", "diff", "--all-tests"), TESTS_PUBLISHED + TESTS_SKIPPED),
+    ],
 )
 def test_every_reference_passes(cli, benchmark_dir, real_set, options, tests):
     assert reference_run(cli, benchmark_dir, "--exercises-dir", real_set, *options) == (225, tests)
