@@ -176,7 +176,7 @@ def connect(
     closed, threads = threading.Event(), control.limits.threads
     try:
         cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
-        actor = ray.remote(Node).options(num_cpus=0, max_concurrency=threads + 2, max_restarts=_RETRIES)
+        actor = ray.remote(num_cpus=0, max_concurrency=threads + 2, max_restarts=_RETRIES)(Node)
         nodes = {
             node_id: actor.options(label_selector={"ray.io/node-id": node_id}).remote(
                 control.limits, test_slots, get_ready, run_exercise
