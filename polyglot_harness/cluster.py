@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -176,9 +177,9 @@ def connect(
     closed, threads = threading.Event(), control.limits.threads
     try:
         cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
-        actor = ray.remote(num_cpus=0, max_concurrency=threads + 2, max_restarts=_RETRIES)(Node)
+        actor = partial(ray.remote(Node).options, num_cpus=0, max_concurrency=threads + 2, max_restarts=_RETRIES)
         nodes = {
-            node_id: actor.options(label_selector={"ray.io/node-id": node_id}).remote(
+            node_id: actor(label_selector={"ray.io/node-id": node_id}).remote(
                 control.limits, test_slots, get_ready, run_exercise
             )
             for node_id in cpus
