@@ -33,7 +33,7 @@ class Options:
     """Measure how well an LLM edits code. Start with --demo, which needs no key."""
 
     # None stands for "not given", so that --cont can take the value from the manifest.
-    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", show_default=False, help="The run's name; for reports, names or paths of runs.")] = None
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME", show_default=False, help="The run's name; for reports, names or paths of runs.")] = None
 
     demo: Annotated[bool, _run("--demo", help="Default to the bundled Python samples and the reference model.")] = False
     new: Annotated[bool, _run("--new", help="Start a new run although the name exists.")] = False

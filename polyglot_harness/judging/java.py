@@ -12,6 +12,7 @@ from pathlib import Path
 from polyglot_harness.errors import ExerciseError, RunStopped
 from polyglot_harness.judging import java_jars
 from polyglot_harness.judging.cache import cached, require_program, run_tool
+from polyglot_harness.judging.output import one_line, substitute
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
@@ -88,7 +89,7 @@ def _behind(launcher: Path) -> Jdk:
     said = subprocess.run([launcher, "-XshowSettings:properties", "-version"], capture_output=True, text=True).stderr
     settings = dict(re.findall(r"^ +java\.(home|version) = (.+)$", said, re.MULTILINE))
     if len(settings) < 2:
-        raise RunStopped(f"{launcher} does not work: {_one_line(said)}")
+        raise RunStopped(f"{launcher} does not work: {one_line(said)}")
     jdk = Jdk(Path(settings["home"]), settings["version"])
     if int(re.split(r"\D", jdk.version)[0]) < _OLDEST_JDK:
         raise RunStopped(f"Java {jdk.version} is too old. Install a newer one with: {_INSTALL}")
@@ -134,7 +135,7 @@ def _build(kit: Kit) -> None:
             argv = command(kit, work, scratch, f"-XX:DumpLoadedClassList={loaded}")
             done = subprocess.run(argv, cwd=work, capture_output=True, text=True)
             if done.returncode and not (scratch / "report").exists():
-                raise RunStopped(f"The Java toolchain does not work here: {_one_line(done.stderr or done.stdout)}")
+                raise RunStopped(f"The Java toolchain does not work here: {one_line(done.stderr or done.stdout)}")
             run_tool([*kit.jvm(step), "-Xshare:dump", f"-XX:SharedClassListFile={loaded}", kit.archive(step)])
             (kit.runner / f"{step}.jsa").chmod(0o644)
 
@@ -197,7 +198,7 @@ def _compile_and_run(trial: Trial, kit: Kit) -> Report:
 
 def _require_started(done: Completed, started: bool) -> None:
     if not (started or done.timed_out or done.exceeded):
-        raise ExerciseError(f"The JVM did not start (status {done.status}): {_one_line(done.output)}")
+        raise ExerciseError(f"The JVM did not start (status {done.status}): {one_line(done.output)}")
 
 
 def _probe(trial: Trial, kit: Kit) -> Completed:
@@ -216,25 +217,19 @@ def _equip(_trial: Trial, kit: Kit) -> Access:
     return Access({"JAVA_HOME": str(kit.jdk.home), "CLASSPATH": class_path}, [kit.jdk.readable(), kit.jars])
 
 
-def _one_line(output: str) -> str:
-    return " ".join(output.split())[:600]
-
-
 _PLUMBING = r"org\.(?:junit|assertj)\.|polyglot\.|java\.base/(?:jdk\.internal\.|java\.lang\.reflect\.)"
 _NOISE = [
     # Some of AssertJ's messages quote a whole stack, which goes on into JUnit.
-    (re.compile(r"^[ \t]+at org\.junit\.platform\..*\n(?:[ \t]+at .*\n)*", re.MULTILINE), ""),
-    (re.compile(rf"^[ \t]+at (?:{_PLUMBING}).*\n", re.MULTILINE), ""),
-    (re.compile(r"\$\$Lambda(?:\$\d+)?/0x[0-9a-f]+"), "$$Lambda"),
-    (re.compile(r"(?<=[\w;])@[0-9a-f]{4,8}\b"), "@..."),
-    (re.compile(r'(?<=in thread ")((?:Thread|pool|ForkJoinPool)\b[^"\n]{0,60}?)-\d+"'), r'\1"'),
+    (r"(?m)^[ \t]+at org\.junit\.platform\..*\n(?:[ \t]+at .*\n)*", ""),
+    (rf"(?m)^[ \t]+at (?:{_PLUMBING}).*\n", ""),
+    (r"\$\$Lambda(?:\$\d+)?/0x[0-9a-f]+", "$$Lambda"),
+    (r"(?<=[\w;])@[0-9a-f]{4,8}\b", "@..."),
+    (r'(?<=in thread ")((?:Thread|pool|ForkJoinPool)\b[^"\n]{0,60}?)-\d+"', r'\1"'),
 ]
 
 
 def _clean(output: str) -> str:
-    for pattern, replacement in _NOISE:
-        output = pattern.sub(replacement, output)
-    return output
+    return substitute(_NOISE, output)
 
 
 TOOLCHAIN = Toolchain(

@@ -12,6 +12,7 @@ import msgspec
 
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
 from polyglot_harness.judging.cache import cached, require_program, run_tool
+from polyglot_harness.judging.output import one_line, substitute
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
@@ -110,7 +111,7 @@ def _record_code_cache(kit: Kit, babel_config: str) -> None:
         done = subprocess.run(_command(kit, scratch), cwd=work, env=env, capture_output=True, text=True)
         report = scratch / _REPORT
         if not report.exists() or _counts(read_text(report)) != _WARM_UP:
-            raise RunStopped(f"The JavaScript toolchain does not work here: {_one_line(done.stderr)}")
+            raise RunStopped(f"The JavaScript toolchain does not work here: {one_line(done.stderr)}")
 
 
 def _copy_warm_up(scratch: Path, babel_config: str) -> Path:
@@ -149,7 +150,7 @@ def _counts(report: str) -> _Counts:
 def _test(trial: Trial, kit: Kit) -> Report:
     done, counts = _run(trial, kit, "--all-tests") if trial.needs.all_tests else _run(trial, kit)
     if not (_STARTED in done.output or done.timed_out or done.exceeded):
-        raise ExerciseError(f"jest did not start (status {done.status}): {_one_line(done.output)}")
+        raise ExerciseError(f"jest did not start (status {done.status}): {one_line(done.output)}")
     return Report(output=done.output.replace(_STARTED, ""), **msgspec.structs.asdict(counts))
 
 
@@ -165,22 +166,16 @@ def _equip(trial: Trial, kit: Kit) -> Access:
     return _access(kit)
 
 
-def _one_line(output: str) -> str:
-    return " ".join(output.split())[:600]
-
-
 _NOISE = [
-    (re.compile(r"^( *[✓✕] .*|(?:PASS|FAIL) .*) \([\d.]+ m?s\)$", re.MULTILINE), r"\1"),
-    (re.compile(r"^(Snapshots: +0 total|Time: +[\d.]+ m?s.*|Ran all test suites\.)\n", re.MULTILINE), ""),
-    (re.compile(r"^ +at .*node_modules/.*\n", re.MULTILINE), ""),
-    (re.compile(r"^\(node:\d+\)", re.MULTILINE), "(node)"),
+    (r"(?m)^( *[✓✕] .*|(?:PASS|FAIL) .*) \([\d.]+ m?s\)$", r"\1"),
+    (r"(?m)^(Snapshots: +0 total|Time: +[\d.]+ m?s.*|Ran all test suites\.)\n", ""),
+    (r"(?m)^ +at .*node_modules/.*\n", ""),
+    (r"(?m)^\(node:\d+\)", "(node)"),
 ]
 
 
 def _clean(output: str) -> str:
-    for pattern, replacement in _NOISE:
-        output = pattern.sub(replacement, output)
-    return output
+    return substitute(_NOISE, output)
 
 
 TOOLCHAIN = Toolchain(

@@ -31,6 +31,10 @@ def without_noise(text: str) -> str:
     return _ADDRESS.sub("0x...", _TERMINAL_CODE.sub("", text)).strip()
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())[:600]
+
+
 def cut(text: str, keep_end: bool = True) -> str:
     """The start, which has the first errors, and the end, which has the summary; in whole lines where possible."""
     if len(text) <= HEAD_CHARACTERS + TAIL_CHARACTERS:
