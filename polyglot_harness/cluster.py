@@ -7,12 +7,13 @@ Ray places a small task per exercise, which hands it to the actor beside it, and
 import io
 import logging
 import os
+import sys
 import tarfile
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -165,17 +166,11 @@ class Cluster:
 def connect(
     address: str, control: Control, test_slots: int | None, get_ready: GetReady, run_exercise: RunExercise
 ) -> Iterator[Cluster]:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    try:
+    closed, threads = threading.Event(), control.limits.threads
+    # Ray reports a lost node on stdout, where the record goes.
+    with redirect_stdout(sys.stderr), _driver(address):
         import ray
 
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except ImportError:
-        raise BadInput("--ray needs the extra `ray`. Install it with: uv sync --extra ray") from None
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise BadInput(f"Cannot reach Ray at {address}: {last_line(error)}") from None
-    closed, threads = threading.Event(), control.limits.threads
-    try:
         cpus = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
         actor = partial(ray.remote(Node).options, num_cpus=0, max_concurrency=threads + 2, max_restarts=_RETRIES)
         nodes = {
@@ -195,6 +190,21 @@ def connect(
                 yield cluster
             finally:
                 closed.set()
+
+
+@contextmanager
+def _driver(address: str) -> Iterator[None]:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except ImportError:
+        raise BadInput("--ray needs the extra `ray`. Install it with: uv sync --extra ray") from None
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise BadInput(f"Cannot reach Ray at {address}: {last_line(error)}") from None
+    try:
+        yield
     finally:
         ray.shutdown()
 
