@@ -1,6 +1,5 @@
 """The real aider against a loopback model. Opt in with POLYGLOT_AIDER, the path of its executable."""
 
-import json
 import os
 from pathlib import Path
 
@@ -75,9 +74,13 @@ def test_real_exercises_in_six_languages(real_set, cli):
 def run_on_loopback(cli, exercises, selection):
     asked = []
 
+    def marks(exercise):
+        # Single lines, because aider's history file changes line ends.
+        return [max(exercise.instructions().splitlines(), key=len).strip(), *exercise.editable]
+
     def respond(request):
         text = text_of(request)
-        (exercise,) = [one for one in exercises if all(name in text for name in one.editable)]
+        (exercise,) = [one for one in exercises if all(mark in text for mark in marks(one))]
         asked.append(exercise)
         if exercise is exercises[0] and asked.count(exercise) == 1:
             return "I need to see the tests first."
@@ -85,6 +88,6 @@ def run_on_loopback(cli, exercises, selection):
 
     with LoopbackModel(respond) as server:
         record = record_of(cli("run", *AIDER, *local(server), *selection, "--threads", 2))
-    print(json.dumps(record))
+    print(record)
     assert (record["pass_num_1"], record["pass_num_2"], len(record["languages"])) == (11, 12, 6)
     assert (record["prompt_tokens"], record["completion_tokens"]) == (server.prompt_tokens, server.completion_tokens)
