@@ -27,19 +27,32 @@ def reference_run(cli, benchmark_dir, *options):
     [
         (("-e", "whole"), TESTS_PUBLISHED),
         (("-e", "diff"), TESTS_PUBLISHED),
+        (("-e", "whole", "--all-tests"), TESTS_PUBLISHED + TESTS_SKIPPED),
         (("-e", "diff", "--all-tests"), TESTS_PUBLISHED + TESTS_SKIPPED),
     ],
+    ids=["whole", "diff", "whole-all-tests", "diff-all-tests"],
 )
 def test_every_reference_passes(cli, benchmark_dir, real_set, options, tests):
     assert reference_run(cli, benchmark_dir, "--exercises-dir", real_set, *options) == (225, tests)
 
 
-@pytest.mark.parametrize("edit_format", ["diff-fenced", "udiff", "udiff-simple", "patch", "architect"])
+@pytest.mark.parametrize(
+    "edit_format",
+    ["diff-fenced", "udiff", "udiff-simple", "patch", "editor-whole", "editor-diff", "editor-diff-fenced"],
+)
 def test_five_references_per_language_pass_in_each_format(cli, benchmark_dir, real_set, edit_format):
     exercises = open_set(str(real_set))
     ids = [id_ for name in exercises.sizes for id_ in Selector(languages=(name,), count=5).select(exercises.folders)]
-    options = ("--exercises-dir", real_set, "-k", ",".join(ids), "-e", edit_format)
+    architect = ("architect", "--editor-edit-format") if edit_format.startswith("editor-") else ()
+    options = ("--exercises-dir", real_set, "-k", ",".join(ids), "-e", *architect, edit_format)
     assert reference_run(cli, benchmark_dir, *options)[0] >= 30
+
+
+def test_only_the_free_points_pass_with_no_model(cli, benchmark_dir, real_set):
+    record = record_of(cli("run", "--no-aider", "--exercises-dir", real_set))
+    results = load_run(benchmark_dir / record["dirname"]).results.values()
+    assert sorted(result.id for result in results if result.passed) == FREE_POINTS
+    assert (record["test_cases"], record["passes_without_edit"]) == (225, 6)
 
 
 def test_verify_names_the_free_points(cli, real_set):
