@@ -17,4 +17,5 @@ fi
 sed -E -i "$enable" ./*.spec.js
 
 ln -s "$modules" node_modules
-exec node "$modules/.jest-runner/run.js" "$report"
+# A large young heap spares most of the garbage collections while jest loads.
+exec node --min-semi-space-size=32 --max-semi-space-size=32 "$modules/.jest-runner/run.js" "$report"

@@ -1,6 +1,10 @@
 // Runs jest on the working directory, and writes the test counts to the file that the argument names.
 'use strict';
 
+// Optimising jest's start-up code costs more than it saves. A hot loop is still optimised within milliseconds.
+if (process.versions.node.startsWith('20.')) {
+  require('v8').setFlagsFromString('--interrupt-budget=2000000'); // later releases do not have this flag
+}
 require('./code-cache');
 const fs = require('fs');
 const { runCLI } = require('@jest/core');
