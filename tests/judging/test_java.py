@@ -138,3 +138,19 @@ def test_a_build_that_cannot_be_followed_is_refused(tmp_path, line, cause):
 def test_tests_prebuilt_for_the_stub_are_not_used_with_other_declarations(source, failure):
     verdict = judge("", more={"src/main/java/Leap.java": source.replace("RULE", RULE)})
     assert verdict.failure == failure, verdict.output
+
+
+@pytest.mark.parametrize(
+    ("in_test", "failure"),
+    [
+        ("", None),
+        ("Leap other = new Leap() { boolean isLeapYear(int year) { return true; } };", Failure.DID_NOT_COMPILE),
+    ],
+)
+def test_a_method_made_public_fails_only_where_a_test_overrides_it(tmp_path, in_test, failure):
+    path = shutil.copytree(LEAP, tmp_path / "leap")
+    test = path / "src/test/java/LeapTest.java"
+    test.write_text(f"{test.read_text().rpartition('}')[0]}{in_test}}}")
+    source = f"public class Leap {{ public boolean isLeapYear(int year) {{ {RULE} }} }}"
+    verdict = judge("", path=path, more={"src/main/java/Leap.java": source})
+    assert verdict.failure == failure, verdict.output

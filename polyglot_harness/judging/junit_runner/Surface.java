@@ -13,8 +13,10 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import javax.lang.model.element.Element;
+import javax.lang.model.element.ElementKind;
 import javax.lang.model.element.ExecutableElement;
 import javax.lang.model.element.Modifier;
+import javax.lang.model.element.PackageElement;
 import javax.lang.model.element.Parameterizable;
 import javax.lang.model.element.TypeElement;
 import javax.lang.model.element.VariableElement;
@@ -26,11 +28,15 @@ import javax.lang.model.element.VariableElement;
 final class Surface implements TaskListener {
     /** Constructors, and what `for` and `try` call without naming it. */
     private final Set<String> names = new HashSet<>(List.of("<init>", "iterator", "close"));
+    /** The words that follow no dot, which include the names of the methods that the tests declare. */
+    private final Set<String> undotted = new HashSet<>();
     private final Map<String, List<String>> byClassName = new TreeMap<>();
 
     Surface(List<String> tests) throws IOException {
         for (String test : tests) {
-            names.addAll(words(Files.readString(Path.of(test))));
+            String source = Files.readString(Path.of(test));
+            names.addAll(words(source));
+            undotted.addAll(words(source.replaceAll("\\.\\p{javaJavaIdentifierPart}+", ".")));
         }
     }
 
@@ -76,9 +82,14 @@ final class Surface implements TaskListener {
         }
     }
 
-    private static String declaration(Element element) {
+    private String declaration(Element element) {
         var modifiers = new TreeSet<>(element.getModifiers());
         modifiers.remove(Modifier.SYNCHRONIZED);
+        // In the unnamed package, `public` matters only to a method that a test overrides or inherits.
+        boolean mayBeOverridden = undotted.contains("extends") || undotted.contains(element.getSimpleName().toString());
+        if (inUnnamedPackage(element) && !(element.getKind() == ElementKind.METHOD && mayBeOverridden)) {
+            modifiers.remove(Modifier.PUBLIC);
+        }
         var parts = new ArrayList<Object>(List.of(element.getEnclosingElement(), element.getKind(), modifiers));
         parts.addAll(List.of(element.getSimpleName(), element.asType()));
         if (element instanceof Parameterizable generic) {
@@ -93,6 +104,12 @@ final class Surface implements TaskListener {
             parts.add(constant == null ? "" : constant.toString().chars().boxed().toList());
         }
         return parts.toString();
+    }
+
+    private static boolean inUnnamedPackage(Element element) {
+        return element instanceof PackageElement named
+                ? named.isUnnamed()
+                : inUnnamedPackage(element.getEnclosingElement());
     }
 
     private static List<String> words(String text) {
