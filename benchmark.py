@@ -5,6 +5,8 @@ From top to bottom: the command, a run, one exercise, and the reports.
 What is slow to import is imported where it is first needed, so that --help and --stats start at once.
 """
 
+import atexit
+import gc
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -53,6 +55,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 @wraps(Options, updated=())  # typer reads the flags from the fields of Options
 def main(**values: Any) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # `docker stop` is as gentle as Ctrl-C
+    atexit.register(gc.freeze)  # the last garbage collections would take a sixth of --stats
     try:
         raise typer.Exit(do_command(Options(**values)))
     except KeyboardInterrupt:
