@@ -46,6 +46,14 @@ def test_languages_narrow_every_figure_and_the_total(cli, benchmark_dir):
     assert "go, python" in refused.stderr
 
 
+@pytest.mark.parametrize("selection", [("-k", "go/a"), ("-n", 1)])
+def test_a_selection_is_not_ignored_in_silence(cli, benchmark_dir, selection):
+    make_run(benchmark_dir, "run", {"go/a": "P", "go/b": "FF"})
+    shown = cli("--stats", "run", *selection)
+    assert yaml.safe_load(shown.stdout)[0]["test_cases"] == 2
+    assert "do not narrow a report" in shown.stderr
+
+
 def test_there_is_one_rate_for_each_requested_try(tmp_path):
     row = stats.record(make_run(tmp_path, "run", ["P", "P"], settings_for(tries=3)))
     assert [row[f"pass_rate_{n}"] for n in (1, 2, 3)] == [100.0] * 3
