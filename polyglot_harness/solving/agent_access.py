@@ -65,6 +65,10 @@ def _parts(file: Path, depth: int = 0) -> Iterator[Path]:
     elif file.is_file() and os.access(file, os.R_OK):
         with file.open("rb") as stream:
             first_line = stream.readline(512).decode(errors="replace")
-        for word in first_line[2:].split() if first_line.startswith("#!") else ():
+        interpreters = first_line[2:].split() if first_line.startswith("#!") else []
+        if interpreters and (file.parent.parent / "pyvenv.cfg").exists():
+            # Where the path is long or has a space, pip and uv start Python through sh.
+            interpreters.append(str(file.with_name("python")))
+        for word in interpreters:
             if interpreter := shutil.which(word):
                 yield from _parts(Path(interpreter), depth + 1)

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -95,6 +96,16 @@ def test_a_program_brings_its_installation(cli, tiny_set, monkeypatch):
     tiny_set("one")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     assert record_of(cli("run", "--agent", f"pytest --version && {SOLVE}"))["pass_num_1"] == 1
+
+
+def test_a_launcher_written_for_a_path_with_a_space_finds_its_python(cli, tiny_set, tmp_path, monkeypatch):
+    tiny_set("one")
+    programs = tmp_path / "my tools" / "bin"
+    venv.create(programs.parent, symlinks=True)
+    (programs / "helper").write_text(f'#!/bin/sh\nexec "{programs}/python" -c "import json"\n')
+    (programs / "helper").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
+    assert record_of(cli("run", "--agent", f"helper && {SOLVE}"))["pass_num_1"] == 1
 
 
 def test_a_budget_stops_agents_too(cli, tiny_set, results):
