@@ -307,7 +307,7 @@ def show_reports(options: Options) -> int:
     """--diffs, --report and --stats."""
     names, languages = options.names or [], set(language_list(options.stats_languages or options.languages)) or None
     if options.keywords or options.num_tests is not None:
-        tell("Warning: --keywords and --num-tests do not narrow a report. Only --stats-languages does.")
+        tell("Warning: --keywords and --num-tests do not narrow a report. --stats-languages does.")
     if options.diffs:
         from polyglot_harness.reporting.diffs import show_diffs
 

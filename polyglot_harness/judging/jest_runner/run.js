@@ -3,7 +3,7 @@
 
 // Optimising jest's start-up code costs more than it saves. A hot loop is still optimised within milliseconds.
 if (process.versions.node.startsWith('20.')) {
-  require('v8').setFlagsFromString('--interrupt-budget=2000000'); // later releases do not have this flag
+  require('v8').setFlagsFromString('--interrupt-budget=2000000'); // V8's flags differ between releases
 }
 require('./code-cache');
 const fs = require('fs');
