@@ -20,26 +20,26 @@ from typing import Any, TypeVar
 
 import typer
 
-from polyglot_harness import catalog, planning, rundir, scoring
+from polyglot_harness.config.options import Options
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped
-from polyglot_harness.exercise import Exercise, write_files
-from polyglot_harness.exercise_set import DEFAULT_SET, open_set
+from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
+from polyglot_harness.exercises.selection import Selector, language_list
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.logbook import Kind, Logbook
-from polyglot_harness.options import Options
-from polyglot_harness.planning import Plan, Task
 from polyglot_harness.records import Files, Result, Turn, Usage
 from polyglot_harness.reporting import stats
 from polyglot_harness.reporting.compare import compare
 from polyglot_harness.reporting.progress import Progress, tell
-from polyglot_harness.rundir import Run, load_run
+from polyglot_harness.runs import catalog, planning, rundir, scoring
+from polyglot_harness.runs.logbook import Kind, Logbook
+from polyglot_harness.runs.planning import Plan, Task
+from polyglot_harness.runs.rundir import Run, load_run
 from polyglot_harness.sandbox import Sandbox, detect
-from polyglot_harness.selection import Selector, language_list
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
-from polyglot_harness.userfiles import read_text
+from polyglot_harness.userfiles import benchmark_dir, read_text
 
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
 
@@ -88,16 +88,16 @@ def do_command(options: Options) -> int:
 
 def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list[Run]:
     """Start or continue the run, or grid of runs, that the options describe. `solver` stands in for a model."""
-    from polyglot_harness.configure import make_request
+    from polyglot_harness.config.configure import make_request
 
     options = options.with_demo_defaults()
     plans, replaced = planning.plan_runs(make_request(options, PROMPTS, solver, tell))
     control = Control(options.limits, tell)
-    hidden = [catalog.benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
+    hidden = [benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
     one_exercise = partial(run_exercise, solver=solver)
     with ExitStack() as stack:
         if options.ray:
-            from polyglot_harness.cluster import connect
+            from polyglot_harness.runs.cluster import connect
 
             cluster = stack.enter_context(connect(options.ray, control, options.test_slots, get_ready, one_exercise))
             toolchains, isolation = cluster.get_ready(planning.unfinished(plans))
@@ -155,7 +155,7 @@ def work_through(
     plans: Sequence[Plan], do_task: Callable[[Task], Result], workers: int, control: Control, options: Options
 ) -> None:
     """Do every unfinished exercise, saving each result as it comes."""
-    from polyglot_harness.solving.models.calls import paid_for
+    from polyglot_harness.models.calls import paid_for
 
     tasks = planning.unfinished(plans)
     runs = [load_run(plan.path) for plan in plans]
@@ -281,14 +281,14 @@ def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> Judge:
 
 def check_set(options: Options) -> int:
     """--prepare and --verify."""
-    from polyglot_harness.configure import judge_settings
+    from polyglot_harness.config.configure import judge_settings
     from polyglot_harness.judging.verify import check_exercise, prepare_exercise
     from polyglot_harness.reporting.verification import show_checks
 
     exercise_set = open_set(options.exercises_dir or DEFAULT_SET, tell)
     ids = Selector(**options.selector).select(exercise_set.folders)
     control = Control(options.limits, tell)
-    judge = Judge(judge_settings(options), detect([exercise_set.path, catalog.benchmark_dir()]), control)
+    judge = Judge(judge_settings(options), detect([exercise_set.path, benchmark_dir()]), control)
     for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
         tell(f"{language}: {version}")
     if not options.verify:
@@ -334,7 +334,7 @@ def show_reports(options: Options) -> int:
     if options.graphs:
         from polyglot_harness.reporting.charts import write_graphs
 
-        for path in write_graphs(catalog.benchmark_dir() / "graphs", runs, languages):
+        for path in write_graphs(benchmark_dir() / "graphs", runs, languages):
             tell(f"Wrote {path}")
     return 0
 

@@ -13,8 +13,8 @@ from cpu import Cost
 from own_commands import COMMANDS, Workshop, parse_languages, shuffled, workshop
 from polyglot_harness.control import Control
 from polyglot_harness.errors import HarnessError, RunStopped
-from polyglot_harness.exercise import Exercise
-from polyglot_harness.exercise_set import open_set
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import JudgeSettings

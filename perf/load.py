@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from polyglot_harness.cpus import available_cpus
-from polyglot_harness.exercise_set import open_set
-from polyglot_harness.rundir import load_run
+from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.runs.rundir import load_run
+from polyglot_harness.sandbox.cpus import available_cpus
 from polyglot_harness.solving.formats import FORMATS
 from whole_runs import ROOT, measure
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from polyglot_harness.exercise import Exercise
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Files
 
 EARLY_EXIT = "early exit"

@@ -10,8 +10,8 @@ import mutants
 from own_commands import COMMANDS, TIME_LIMIT, Workshop, parse_languages, shuffled, workshop
 from polyglot_harness.control import Control
 from polyglot_harness.errors import HarnessError
-from polyglot_harness.exercise import Exercise
-from polyglot_harness.exercise_set import open_set
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import detect

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from polyglot_harness.exercise_set import SAMPLE_SET
+from polyglot_harness.exercises.exercise_set import SAMPLE_SET
 
 ROOT = Path(__file__).resolve().parent.parent
 BENCHMARK = [sys.executable, str(ROOT / "benchmark.py")]

@@ -29,3 +29,11 @@ def _names_in(directory: Path) -> list[str]:
 def user_path(text: str | Path) -> Path:
     """The shell leaves a ~ alone in `--option=~/path`, and so does a .env file."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 - pathlib's raises for an unknown user
+
+
+def is_path(name: str) -> bool:
+    return "/" in name or name in (".", "..")
+
+
+def benchmark_dir() -> Path:
+    return user_path(os.environ.get("AIDER_BENCHMARK_DIR") or "tmp.benchmarks").resolve()

@@ -13,7 +13,7 @@ import yaml
 from loopback import text_of
 
 ROOT = Path(__file__).resolve().parent.parent
-SAMPLE = ROOT / "polyglot_harness" / "sample"
+SAMPLE = ROOT / "polyglot_harness" / "exercises" / "sample"
 
 
 def need(*programs):

@@ -11,7 +11,7 @@ from typing import Any
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, RunStopped, did_you_mean
-from polyglot_harness.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging import custom, output
 from polyglot_harness.judging.cache import cache_dir, require_intact
 from polyglot_harness.judging.toolchain import Needs, Report, Toolchain, Trial

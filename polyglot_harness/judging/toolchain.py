@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from polyglot_harness.control import Control
-from polyglot_harness.exercise import Exercise
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.sandbox import Command, Completed, Sandbox
 
 Kit = TypeVar("Kit")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from polyglot_harness.errors import BadInput, ExerciseError
-from polyglot_harness.exercise_set import ExerciseSet
+from polyglot_harness.exercises.exercise_set import ExerciseSet
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Check
 

@@ -6,7 +6,7 @@ from typing import Any
 from polyglot_harness.records import Result
 from polyglot_harness.reporting.outcomes import Languages, check_languages, is_scored, narrow, why_unscored
 from polyglot_harness.reporting.text import print_json, printable, table
-from polyglot_harness.rundir import Run
+from polyglot_harness.runs.rundir import Run
 
 _LEGEND = "A number is the try that passed; x failed; - has no verdict, and is not counted."
 

@@ -19,7 +19,7 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.reporting.outcomes import Languages, check_languages, in_words
 from polyglot_harness.reporting.standings import Standing, standings_of
 from polyglot_harness.reporting.text import printable
-from polyglot_harness.rundir import Run
+from polyglot_harness.runs.rundir import Run
 
 _RUN_COLOURS = ("#2563eb", "#ea580c", "#0d9488", "#9333ea", "#db2777", "#65a30d", "#0891b2", "#a16207")
 _REASON_COLOURS = {

@@ -6,7 +6,6 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.logbook import HISTORY
 from polyglot_harness.records import Result
 from polyglot_harness.reporting import inference
 from polyglot_harness.reporting.outcomes import (
@@ -19,7 +18,8 @@ from polyglot_harness.reporting.outcomes import (
 )
 from polyglot_harness.reporting.stats import record
 from polyglot_harness.reporting.text import counted, p_text, points
-from polyglot_harness.rundir import Run
+from polyglot_harness.runs.logbook import HISTORY
+from polyglot_harness.runs.rundir import Run
 
 Conclusion = Literal["worse", "better", "no_clear_difference", "too_few_pairs"]
 

@@ -11,7 +11,7 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.reporting import text
 from polyglot_harness.reporting.compare import BothSides, Comparison, ExerciseChange, compare
 from polyglot_harness.reporting.outcomes import Languages, check_languages, in_words
-from polyglot_harness.rundir import Run
+from polyglot_harness.runs.rundir import Run
 
 REGRESSED = 3
 CANNOT_TELL = 1

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 
-from polyglot_harness.catalog import undated
 from polyglot_harness.errors import BadInput
 from polyglot_harness.records import Failure, Result
 from polyglot_harness.reporting.text import printable, warn
-from polyglot_harness.rundir import Run
+from polyglot_harness.runs.catalog import undated
+from polyglot_harness.runs.rundir import Run
 
 Languages = AbstractSet[str] | None
 

@@ -24,7 +24,7 @@ from polyglot_harness.reporting.outcomes import (
 from polyglot_harness.reporting.standings import Standing, read_leaderboard, standings_of
 from polyglot_harness.reporting.text import counted
 from polyglot_harness.reporting.transcripts import Transcripts
-from polyglot_harness.rundir import Run
+from polyglot_harness.runs.rundir import Run
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from polyglot_harness.reporting import inference
 from polyglot_harness.reporting.outcomes import Languages, short_names
 from polyglot_harness.reporting.stats import Record, records
 from polyglot_harness.reporting.text import printable, warn
-from polyglot_harness.rundir import Run
+from polyglot_harness.runs.rundir import Run
 from polyglot_harness.userfiles import read_text
 
 MAX_LEADERBOARD_CHARACTERS = 1_000_000  # over a thousand rows

@@ -19,7 +19,7 @@ from polyglot_harness.reporting.outcomes import (
     tries_of,
 )
 from polyglot_harness.reporting.text import as_yaml, counted, print_json, printable, warn
-from polyglot_harness.rundir import Manifest, Run
+from polyglot_harness.runs.rundir import Manifest, Run
 from polyglot_harness.settings import JudgeSettings
 
 Record = dict[str, Any]

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 
 from polyglot_harness.credentials import mask
-from polyglot_harness.logbook import HISTORY, read_events
 from polyglot_harness.records import Result
 from polyglot_harness.reporting.outcomes import in_words
-from polyglot_harness.rundir import Run
+from polyglot_harness.runs.logbook import HISTORY, read_events
+from polyglot_harness.runs.rundir import Run
 
 MAX_EVENT_CHARACTERS = 50_000
 

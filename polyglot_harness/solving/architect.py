@@ -1,7 +1,7 @@
 """The architect solver: one model says what to change, and a second makes the edits."""
 
-from polyglot_harness.logbook import Kind
 from polyglot_harness.records import Failure, Files, Turn
+from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving.chat import ChatSolver
 from polyglot_harness.solving.conversation import Briefing, Conversation
 from polyglot_harness.solving.formats import FORMATS

@@ -3,8 +3,8 @@
 import re
 from posixpath import basename
 
-from polyglot_harness.logbook import Kind
 from polyglot_harness.records import Failure, Files, Turn, Usage
+from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving import feedback
 from polyglot_harness.solving.conversation import Briefing, Conversation
 from polyglot_harness.solving.formats import FORMATS, Outcome

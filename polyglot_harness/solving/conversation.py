@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from polyglot_harness.logbook import Kind
-from polyglot_harness.model_settings import ModelSettings
 from polyglot_harness.records import Files, Usage
+from polyglot_harness.runs.logbook import Kind
+from polyglot_harness.settings import ModelSettings
 from polyglot_harness.solving.formats import is_too_long
 from polyglot_harness.solving.reasoning import split_reasoning
 from polyglot_harness.solving.solver import Job, Message, Model

@@ -1,15 +1,14 @@
 """Choose the solver that a run's settings ask for."""
 
 from polyglot_harness.control import Limits
-from polyglot_harness.model_settings import REFERENCE, ModelSettings
+from polyglot_harness.models import check_model, open_model
 from polyglot_harness.records import Files, Turn
-from polyglot_harness.settings import Settings
-from polyglot_harness.solving.agent import ShellAgent
-from polyglot_harness.solving.agent_access import check_access
-from polyglot_harness.solving.aider import AIDER, AiderAgent, find_aider
+from polyglot_harness.settings import REFERENCE, ModelSettings, Settings
+from polyglot_harness.solving.agents.access import check_access
+from polyglot_harness.solving.agents.aider import AIDER, AiderAgent, find_aider
+from polyglot_harness.solving.agents.shell import ShellAgent
 from polyglot_harness.solving.architect import ArchitectSolver
 from polyglot_harness.solving.chat import ChatSolver
-from polyglot_harness.solving.models import check_model, open_model
 from polyglot_harness.solving.reference import reference_model
 from polyglot_harness.solving.solver import Job, Model, Solver
 

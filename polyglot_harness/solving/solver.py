@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from polyglot_harness.control import Control
-from polyglot_harness.exercise import Exercise
-from polyglot_harness.logbook import Logbook
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Files, Turn
+from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Settings
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercise import Exercise
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Files
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.formats.draft import Fault

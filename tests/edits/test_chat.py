@@ -4,12 +4,11 @@ import pytest
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercise import Exercise
-from polyglot_harness.logbook import Kind, Logbook, read_events
-from polyglot_harness.model_settings import ModelSettings
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Failure
+from polyglot_harness.runs.logbook import Kind, Logbook, read_events
 from polyglot_harness.sandbox import Sandbox
-from polyglot_harness.settings import Settings
+from polyglot_harness.settings import ModelSettings, Settings
 from polyglot_harness.solving.architect import ArchitectSolver
 from polyglot_harness.solving.chat import ChatSolver
 from polyglot_harness.solving.formats import FORMATS

@@ -3,7 +3,7 @@
 import shutil
 
 from polyglot_harness.control import Control
-from polyglot_harness.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import JudgeSettings

@@ -4,8 +4,9 @@ import pytest
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.exercise import Exercise
-from polyglot_harness.judging import java, java_jars
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.judging import java
+from polyglot_harness.judging.java import jars as java_jars
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import detect

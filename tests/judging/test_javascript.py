@@ -6,7 +6,7 @@ import pytest
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercise import Exercise
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import detect

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from native_support import PROGRAMS, judge, make_judge, sample
 
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
-from polyglot_harness.exercise import Exercise
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.judging import output
 from polyglot_harness.records import Failure
 from support import SAMPLE, need

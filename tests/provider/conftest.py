@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from polyglot_harness.solving.models import retries
+from polyglot_harness.models import retries
 
 
 @pytest.fixture(autouse=True)

@@ -3,11 +3,10 @@
 from types import SimpleNamespace
 
 from polyglot_harness.control import Control, Limits
-from polyglot_harness.logbook import Kind, Logbook, read_events
-from polyglot_harness.model_settings import ModelSettings
-from polyglot_harness.rundir import exercise_folder
-from polyglot_harness.settings import Settings
-from polyglot_harness.solving.models import open_model, resolve_model
+from polyglot_harness.models import open_model, resolve_model
+from polyglot_harness.runs.logbook import Kind, Logbook, read_events
+from polyglot_harness.runs.rundir import exercise_folder
+from polyglot_harness.settings import ModelSettings, Settings
 from polyglot_harness.solving.solver import Job, Message
 
 OPENAI = "openai/local"

@@ -8,8 +8,8 @@ from model_rig import ANTHROPIC, OPENAI, Invocation, configured
 from loopback import Answer, LoopbackModel, in_turn
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.solving.models import check_model, route
-from polyglot_harness.solving.models.library import load_litellm
+from polyglot_harness.models import check_model, route
+from polyglot_harness.models.library import load_litellm
 from polyglot_harness.solving.solver import Reply
 
 ABSENT = None

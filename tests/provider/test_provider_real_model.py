@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from polyglot_harness.rundir import load_run
+from polyglot_harness.runs.rundir import load_run
 
 
 @pytest.fixture

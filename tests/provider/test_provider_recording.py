@@ -7,9 +7,9 @@ from model_rig import OPENAI, Invocation, configured
 
 from loopback import Answer, LoopbackModel
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.rundir import CALLS
-from polyglot_harness.solving.models import open_model
-from polyglot_harness.solving.models.calls import paid_for
+from polyglot_harness.models import open_model
+from polyglot_harness.models.calls import paid_for
+from polyglot_harness.runs.rundir import CALLS
 from polyglot_harness.solving.solver import Message
 
 

@@ -14,7 +14,7 @@ import yaml
 from model_rig import ANTHROPIC, OPENAI
 
 from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
-from polyglot_harness.rundir import load_run
+from polyglot_harness.runs.rundir import load_run
 from support import ROOT, answering, make_set
 
 # It costs a fraction of what starting pytest does.

@@ -13,8 +13,8 @@ from model_rig import configured
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import BadInput
-from polyglot_harness.model_settings import ModelSettings
-from polyglot_harness.solving.models import resolve_model
+from polyglot_harness.models import resolve_model
+from polyglot_harness.settings import ModelSettings
 from support import ROOT
 
 FILE = """\

@@ -3,11 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
-from polyglot_harness import rundir
-from polyglot_harness.logbook import Logbook
-from polyglot_harness.model_settings import ModelSettings
 from polyglot_harness.records import FORMAT_VERSION, Attempt, Failure, Result, Usage
-from polyglot_harness.settings import Settings
+from polyglot_harness.runs import rundir
+from polyglot_harness.runs.logbook import Logbook
+from polyglot_harness.settings import ModelSettings, Settings
 
 ORIGINAL = Path(__file__).resolve().parent.parent / "data" / "original-runs"
 ORIGINAL_A = ORIGINAL / "2026-12-25-16-46-32--fixture-a"

@@ -5,10 +5,10 @@ import pytest
 from made_runs import ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
 from markdown_it import MarkdownIt
 
-from polyglot_harness import rundir
 from polyglot_harness.records import Attempt, Failure
 from polyglot_harness.reporting.compare import BothSides, compare
 from polyglot_harness.reporting.diffs import show_diffs
+from polyglot_harness.runs import rundir
 from polyglot_harness.settings import JudgeSettings
 
 

@@ -5,9 +5,9 @@ from made_runs import ORIGINAL_A, ORIGINAL_B, make_repeats, make_run, settings_f
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from polyglot_harness.logbook import EVENTS, HISTORY, Kind
 from polyglot_harness.reporting.page import write_report
 from polyglot_harness.reporting.transcripts import MAX_EVENT_CHARACTERS
+from polyglot_harness.runs.logbook import EVENTS, HISTORY, Kind
 from support import need
 
 MARKUP = "</script><img src=x onerror='window.hacked=1'><!--<script> $\\frac$ {{ 7 * 7 }}"

@@ -7,9 +7,9 @@ import pytest
 import yaml
 from made_runs import DATE, ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
 
-from polyglot_harness import rundir
 from polyglot_harness.records import Attempt, Failure
 from polyglot_harness.reporting import stats
+from polyglot_harness.runs import rundir
 from polyglot_harness.settings import JudgeSettings, Settings
 from support import ROOT
 

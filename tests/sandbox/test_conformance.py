@@ -14,7 +14,7 @@ import pytest
 from sandbox_support import ISOLATING, MB, decoys, is_napping, sandbox_of, unique_nap
 
 from polyglot_harness.control import Control
-from polyglot_harness.exercise import Exercise, relative_path
+from polyglot_harness.exercises.exercise import Exercise, relative_path
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
 from polyglot_harness.settings import JudgeSettings

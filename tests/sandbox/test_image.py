@@ -9,9 +9,9 @@ import subprocess
 import pytest
 from sandbox_support import decoys
 
-from polyglot_harness.exercise import relative_path
+from polyglot_harness.exercises.exercise import relative_path
 from polyglot_harness.judging.judge import LANGUAGES
-from polyglot_harness.rundir import load_run
+from polyglot_harness.runs.rundir import load_run
 from support import ROOT, SAMPLE, need
 
 # Among them are those that need Boost, TBB, further jars and crates, and the most threads.

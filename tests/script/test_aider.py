@@ -7,8 +7,8 @@ import pytest
 
 from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
 from netns import loopback_only
-from polyglot_harness.exercise_set import open_set
-from polyglot_harness.selection import Selector
+from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.solving.formats import FORMATS
 from support import answering, local, record_of
 

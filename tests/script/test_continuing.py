@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from loopback import Answer, Drip, LoopbackModel
-from polyglot_harness import rundir
+from polyglot_harness.runs import rundir
 from support import answering, asked_about, local, record_of, wait_until
 
 REFERENCE = ("--model", "reference")

@@ -5,9 +5,9 @@ import os
 import pytest
 import yaml
 
-from polyglot_harness.exercise_set import open_set
-from polyglot_harness.rundir import load_run
-from polyglot_harness.selection import Selector
+from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.selection import Selector
+from polyglot_harness.runs.rundir import load_run
 from support import record_of
 
 FREE_POINTS = ["go/counter", "go/ledger", "go/markdown", "java/ledger", "java/tree-building", "javascript/ledger"]

@@ -7,7 +7,7 @@ import pytest
 
 from loopback import LoopbackModel
 from polyglot_harness.records import FORMAT_VERSION
-from polyglot_harness.rundir import load_run
+from polyglot_harness.runs.rundir import load_run
 from support import ROOT, answering, make_set, record_of
 
 

@@ -1,0 +1,1 @@
+"""The flags, and their one conversion into Settings."""

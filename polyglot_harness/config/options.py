@@ -1,0 +1,169 @@
+"""The command line, which is also the Python API's one argument."""
+
+# A table reads best with one option to a line, whatever its length.
+# ruff: noqa: E501
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import typer
+
+from polyglot_harness.control import Limits
+from polyglot_harness.errors import BadInput
+from polyglot_harness.exercises.exercise_set import SAMPLE_SET
+from polyglot_harness.exercises.selection import comma_list, language_list
+from polyglot_harness.sandbox.cpus import available_cpus
+from polyglot_harness.settings import REFERENCE
+
+_run, _exercises, _model, _agent, _tests, _limits, _reports = (
+    partial(typer.Option, rich_help_panel=panel, show_default=False)
+    for panel in ("Run", "Exercises", "Model", "Agent", "Tests", "Limits", "Reports")
+)
+_POSITIVE = {"tries", "repeat", "threads", "test_slots", "max_tokens", "num_ctx"}
+_POSITIVE |= {"test_timeout", "request_timeout", "agent_timeout"}
+_MOST = {"tries": 100, "threads": 2000, "test_slots": 2000}
+_MOST_OF_ANYTHING = 10_000_000
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Measure how well an LLM edits code. Start with --demo, which needs no key."""
+
+    # None stands for "not given", so that --cont can take the value from the manifest.
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME", show_default=False, help="The run's name; for reports, names or paths of runs.")] = None
+
+    demo: Annotated[bool, _run("--demo", help="Default to the bundled Python samples and the reference model.")] = False
+    new: Annotated[bool, _run("--new", help="Start a new run although the name exists.")] = False
+    cont: Annotated[bool, _run("--cont", help="Continue the run, with its own settings.")] = False
+    clean: Annotated[bool, _run("--clean", "-c", help="Move the run to OLD/ and start again.")] = False
+    tries: Annotated[int | None, _run("--tries", "-r", help="Tries per exercise (2).")] = None
+    repeat: Annotated[int | None, _run("--repeat", help="Runs of each setting (1).")] = None
+    replay: Annotated[str | None, _run("--replay", metavar="RUN", help="Use RUN's recorded replies, and call no model.")] = None
+    no_aider: Annotated[bool, _run("--no-aider", help="Call no model: judge the stubs.")] = False
+    ray: Annotated[str | None, _run("--ray", metavar="ADDRESS", help="Do the exercises on a Ray cluster.")] = None
+    verbose: Annotated[bool, _run("--verbose", "-v", help="On a terminal too, print each exercise's outcome.")] = False
+
+    exercises_dir: Annotated[str | None, _exercises("--exercises-dir", metavar="SET", help="A name, path or git URL (polyglot-benchmark).")] = None
+    languages: Annotated[str | None, _exercises("--languages", "-l", metavar="A,B", help="Only these languages.")] = None
+    keywords: Annotated[str | None, _exercises("--keywords", "-k", metavar="A,B", help="Only exercises whose path holds one of these.")] = None
+    num_tests: Annotated[int | None, _exercises("--num-tests", "-n", help="Only this many exercises (-1: all).")] = None
+    seed: Annotated[int | None, _exercises("--seed", help="Decides the order, and which ones -n takes (0).")] = None
+
+    model: Annotated[list[str] | None, _model("--model", "-m", help="A litellm model name, or reference. Repeat it for a grid.")] = None
+    edit_format: Annotated[list[str] | None, _model("--edit-format", "-e", help="whole (default), diff, diff-fenced, udiff, udiff-simple, patch or architect. Repeatable.")] = None
+    prompts: Annotated[list[Path] | None, _model("--prompts", metavar="FILE", help="Overrides templates of prompts.py. Repeatable.")] = None
+    editor_model: Annotated[str | None, _model("--editor-model", help="The architect's editor (the same model).")] = None
+    editor_edit_format: Annotated[str | None, _model("--editor-edit-format", help="editor-diff, editor-whole or editor-diff-fenced.")] = None
+    no_lint: Annotated[bool, _model("--no-lint", help="Send no follow-up on syntax errors.")] = False
+    read_model_settings: Annotated[Path | None, _model("--read-model-settings", metavar="FILE", help="Model settings in aider's YAML.")] = None
+    api_base: Annotated[str | None, _model("--api-base", metavar="URL", help="The model server's address.")] = None
+    temperature: Annotated[float | None, _model("--temperature", help="Sampling temperature (0).")] = None
+    max_tokens: Annotated[int | None, _model("--max-tokens", help="The longest reply.")] = None
+    reasoning_effort: Annotated[str | None, _model("--reasoning-effort", help="Such as low, medium or high.")] = None
+    thinking_tokens: Annotated[str | None, _model("--thinking-tokens", help="A budget for reasoning, such as 8k.")] = None
+    num_ctx: Annotated[int | None, _model("--num-ctx", help="Ollama's context size.")] = None
+    input_price: Annotated[float | None, _model("--input-price", help="Dollars per million prompt tokens.")] = None
+    output_price: Annotated[float | None, _model("--output-price", help="Dollars per million completion tokens.")] = None
+
+    agent: Annotated[str | None, _agent("--agent", metavar="COMMAND", help="Solve with aider, or a shell command that takes {prompt_file} and {files}.")] = None
+    agent_timeout: Annotated[float | None, _agent("--agent-timeout", help="Seconds per try (1800).")] = None
+    agent_env: Annotated[list[str] | None, _agent("--agent-env", metavar="NAME", help="A further variable to pass on. Repeatable.")] = None
+    agent_read: Annotated[list[Path] | None, _agent("--agent-read", metavar="PATH", help="A further path that it may read. Repeatable.")] = None
+    aider_path: Annotated[Path | None, _agent("--aider-path", metavar="PATH", help="aider's executable, or a checkout (aider on PATH).")] = None
+
+    all_tests: Annotated[bool, _tests("--all-tests", help="Also run the tests that aider's benchmark skips.")] = False
+    test_timeout: Annotated[float | None, _tests("--test-timeout", help="Seconds to compile and test one try (180).")] = None
+    test_command: Annotated[list[str] | None, _tests("--test-command", metavar="LANG=COMMAND", help="Judge a language by this command's exit status. Repeatable.")] = None
+    no_unit_tests: Annotated[bool, _tests("--no-unit-tests", help="Run no tests.")] = False
+    prepare: Annotated[bool, _tests("--prepare", help="Only prepare the toolchains.")] = False
+    verify: Annotated[bool, _tests("--verify", help="Only check that references pass and stubs fail.")] = False
+
+    threads: Annotated[int, _limits("--threads", "-t", help="Model calls at a time (1).")] = 1
+    test_slots: Annotated[int | None, _limits("--test-slots", help="Test runs at a time (the CPUs available).")] = None
+    sleep: Annotated[float, _limits("--sleep", help="Seconds between exercises on one thread (0).")] = 0.0
+    max_cost: Annotated[float | None, _limits("--max-cost", help="Start no call once the run has cost this many dollars.")] = None
+    request_timeout: Annotated[float | None, _limits("--request-timeout", help="Seconds for one model call (600).")] = None
+    outage_limit: Annotated[float, _limits("--outage-limit", help="Seconds to wait out a provider's outage (3600).")] = Limits.outage_limit
+
+    stats: Annotated[bool, _reports("--stats", "-s", help="Print the runs' records (with no NAME, the latest).")] = False
+    stats_languages: Annotated[str | None, _reports("--stats-languages", metavar="A,B", help="Report on these languages only.")] = None
+    by_exercise: Annotated[bool, _reports("--by-exercise", help="Print how often each exercise was solved.")] = False
+    graphs: Annotated[bool, _reports("--graphs", help="Write charts to graphs/ in the benchmark directory.")] = False
+    diffs: Annotated[bool, _reports("--diffs", help="Compare each run with the first.")] = False
+    fail_on_regression: Annotated[bool, _reports("--fail-on-regression", help="With --diffs, exit 3 if significantly worse.")] = False
+    report: Annotated[Path | None, _reports("--report", metavar="FILE.html", help="Write a page on runs and leaderboard YAML files.")] = None
+    json: Annotated[bool, _reports("--json", help="Print JSON.")] = False
+    markdown: Annotated[bool, _reports("--markdown", help="With --diffs, print Markdown.")] = False
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, str) and "list[" in str(field.type):
+                raise BadInput(f"{field.name} must be a list, not a string.")
+            if any(str(item).strip(" ,\t") == "" for item in (value if isinstance(value, list) else [value])):
+                # Most likely a shell variable that is not set.
+                raise BadInput(f"{'NAME' if field.name == 'names' else _flag(field.name)} is empty.")
+            if type(value) in (int, float) and field.name not in ("num_tests", "seed"):
+                _check_number(field.name, value)
+        self._at_most_one("new", "cont", "clean")
+        self._at_most_one("json", "markdown")
+        self._at_most_one("agent", "replay", "no_aider")
+        self._at_most_one("ray", "replay")
+        for other in ("stats", "by_exercise", "graphs", "report"):
+            self._at_most_one("diffs", other)
+        for name in ("fail_on_regression", "markdown"):
+            if getattr(self, name) and not self.diffs:
+                raise BadInput(f"{_flag(name)} goes with --diffs.")
+        if self.stats_languages and not self.asks_for_report:
+            raise BadInput("--stats-languages goes with --stats. To select exercises, use --languages.")
+
+    @property
+    def asks_for_report(self) -> bool:
+        return bool(self.stats or self.diffs or self.report or self.graphs or self.by_exercise)
+
+    @property
+    def limits(self) -> Limits:
+        slots = self.test_slots or available_cpus()
+        return Limits(threads=self.threads, test_slots=slots, max_cost=self.max_cost, outage_limit=self.outage_limit)
+
+    @property
+    def selector(self) -> dict[str, Any]:
+        """The fields of a Selector that were given."""
+        languages, keywords = language_list(self.languages) or None, comma_list(self.keywords) or None
+        return given(languages=languages, keywords=keywords, count=self.num_tests, seed=self.seed)
+
+    def with_demo_defaults(self) -> Self:
+        if not self.demo:
+            return self
+        has_solver = self.model or self.agent or self.replay or self.no_aider or self.cont
+        return replace(
+            self,
+            names=self.names or ["demo"],
+            new=self.new or not (self.names or self.cont or self.clean),
+            model=self.model if has_solver else [REFERENCE],
+            exercises_dir=self.exercises_dir or str(SAMPLE_SET),
+            languages=self.languages or (None if self.cont else "python"),
+        )
+
+    def _at_most_one(self, *names: str) -> None:
+        if len(both := [_flag(name) for name in names if getattr(self, name)]) > 1:
+            raise BadInput(f"{both[0]} and {both[1]} cannot be used together.")
+# fmt: on
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _check_number(name: str, value: float) -> None:
+    most = _MOST.get(name, _MOST_OF_ANYTHING)
+    if not 0 <= value <= most or (name in _POSITIVE and value == 0):
+        least = "above 0" if name in _POSITIVE else "at least 0"
+        raise BadInput(f"{_flag(name)} must be {least} and at most {most:,}, not {value:g}.")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,108 @@
+"""Find a set of exercises, cloning it if need be."""
+
+import hashlib
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from polyglot_harness.errors import BadInput, did_you_mean
+from polyglot_harness.exercises import repositories
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.userfiles import benchmark_dir, is_path, read_text, user_path
+
+DEFAULT_SET = "polyglot-benchmark"
+DEFAULT_URL = "https://github.com/Aider-AI/polyglot-benchmark"
+DEFAULT_COMMIT = "7e0611e77b54e2dea774cdc0aa00cf9f7ed6144f"
+SAMPLE_SET = Path(__file__).resolve().parent / "sample"
+_FORMER_SAMPLE_SET = SAMPLE_SET.parents[1] / "sample"  # as manifests of format 1 name it
+_URL = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
+
+
+@dataclass(frozen=True)
+class ExerciseSet:
+    path: Path
+    folders: Mapping[str, Path]  # by id
+
+    def read(self, exercise_id: str) -> Exercise:
+        if exercise_id not in self.folders:
+            raise BadInput(f"{self.path} has no exercise {exercise_id}.")
+        return Exercise.read(exercise_id.split("/")[0], self.folders[exercise_id])
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(Counter(exercise_id.split("/")[0] for exercise_id in self.folders))
+
+    @property
+    def address(self) -> str:
+        """What finds this set again. A bare name works both in the container and on its host."""
+        return self.path.name if self.path.parent == benchmark_dir() else str(self.path)
+
+
+@dataclass(frozen=True)
+class _TrackConfig:
+    slug: str
+
+
+def open_set(address: str, notify: Callable[[str], None] = lambda line: None) -> ExerciseSet:
+    """`address` is a name in the benchmark directory, a path or a git URL."""
+    path = _locate(address, notify).resolve()
+    if (path / "exercises" / "practice").is_dir():
+        tracks = {_track_language(path): path}
+    else:
+        tracks = {track.name: track for track in sorted(path.glob("[!.]*"))}
+    folders = {
+        f"{language}/{folder.name}": folder
+        for language, track in tracks.items()
+        for folder in sorted(track.glob("exercises/practice/[!.]*"))
+        if folder.is_dir()
+    }
+    if not folders:
+        raise BadInput(f"{path} holds no exercises: expected LANGUAGE/exercises/practice/NAME in it.")
+    if benchmark_dir().is_relative_to(path):
+        raise BadInput(f"The benchmark directory is inside the set {path}. Set AIDER_BENCHMARK_DIR to another place.")
+    return ExerciseSet(path, folders)
+
+
+def _locate(address: str, notify: Callable[[str], None]) -> Path:
+    if _URL.match(address):
+        url = address.rstrip("/").removesuffix(".git")
+        if url.lower() == DEFAULT_URL.lower():
+            return _locate(DEFAULT_SET, notify)
+        name = re.split("[/:]", url)[-1]
+        return _cloned(address, benchmark_dir() / f"{name}-{hashlib.sha256(url.encode()).hexdigest()[:8]}", notify)
+    here, there = user_path(address), benchmark_dir() / address
+    if here.resolve() == _FORMER_SAMPLE_SET:
+        return SAMPLE_SET
+    for path in (here, there) if is_path(address) else (there, here):
+        if path.is_dir():
+            return path
+    if address == DEFAULT_SET:
+        return _cloned(DEFAULT_URL, there, notify, DEFAULT_COMMIT)
+    known = {DEFAULT_SET, *(path.name for parent in (here.parent, there.parent) for path in parent.glob("*"))}
+    raise BadInput(f"There is no exercise set {address}.{did_you_mean(here.name, known - {here.name})}")
+
+
+def _cloned(url: str, path: Path, notify: Callable[[str], None], commit: str | None = None) -> Path:
+    if not path.is_dir():
+        notify(f"Cloning the exercises into {path}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Cloned aside, so that an interrupted clone is never taken for a smaller set.
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".clone-") as aside:
+            repositories.clone(url, Path(aside) / path.name, commit, home=path)
+            (Path(aside) / path.name).rename(path)
+    return path
+
+
+def _track_language(track: Path) -> str:
+    config = track / "config.json"
+    if not config.is_file():
+        return track.name.lower()
+    try:
+        return msgspec.json.decode(read_text(config), type=_TrackConfig).slug
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{config} does not name the track's language: {error}.") from None

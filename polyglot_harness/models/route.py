@@ -1,0 +1,165 @@
+"""Turn a model's settings into litellm's arguments, and refuse those that would not reach the provider."""
+
+import ipaddress
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from polyglot_harness.errors import BadInput, did_you_mean
+from polyglot_harness.models.faults import one_line
+from polyglot_harness.models.library import load_litellm
+from polyglot_harness.models.redaction import public_url, split_secrets
+from polyglot_harness.models.settings_file import merged, read_settings
+from polyglot_harness.settings import ModelSettings
+
+OLLAMA = ("ollama", "ollama_chat")
+_SELF_HOSTED = (*OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
+# These have many ways to sign in, and litellm's check knows only some.
+_OWN_SIGN_IN = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
+_NO_THINKING = {"type": "disabled"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    provider: str
+    address: str | None  # of a server that the user chose, less any credential
+    arguments: dict[str, Any]  # for litellm.completion; may hold credentials
+    listing: dict[str, Any]  # litellm's facts about the model; empty if it has none that apply
+
+
+def plan_route(model: ModelSettings) -> Route:
+    arguments = merged({"model": model.name, **model.extra_params}, _credentials(model))
+    if model.api_base:
+        arguments.setdefault("api_base", model.api_base)
+    name, provider = _find_provider(arguments)
+    address = model.api_base or _address_in_environment(provider)
+    _require_key(arguments, provider, address)
+    # A local server may answer to a hosted model's name, and has neither its prices nor its limits.
+    listing = {} if provider in _SELF_HOSTED or (address and is_local(address)) else _listing(name, provider)
+    arguments = merged(arguments, _options(model, name, provider, address))
+    if "max_output_tokens" in listing and _claude_thinks(name, provider, arguments):
+        arguments.setdefault("max_tokens", listing["max_output_tokens"])  # litellm would leave 4,096 for the answer
+    if model.temperature is not None and (model.temperature or _takes_zero_temperature(name, provider, arguments)):
+        arguments["temperature"] = model.temperature
+    _require_delivery(model, name, provider, arguments)
+    return Route(provider=provider, address=address, arguments=arguments, listing=listing)
+
+
+def is_local(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".local", ".localhost", ".internal", ".lan"))
+
+
+def _credentials(model: ModelSettings) -> dict[str, Any]:
+    """They are in no manifest, so they come from the settings file each time."""
+    if not (model.settings_file and Path(model.settings_file).is_file()):
+        return {}
+    extra_params = read_settings(Path(model.settings_file), model.name).extra_params
+    secrets = split_secrets(extra_params)[1]
+    url = str(extra_params.get("api_base") or extra_params.get("base_url") or "").strip()
+    return secrets | ({"api_base": url} if public_url(url) == model.api_base else {})
+
+
+def _find_provider(arguments: dict[str, Any]) -> tuple[str, str]:
+    litellm = load_litellm()
+    full_name = str(arguments["model"])
+    try:
+        name, provider, _, _ = litellm.get_llm_provider(
+            full_name, arguments.get("custom_llm_provider"), arguments.get("api_base")
+        )
+    except litellm.BadRequestError:
+        prefix, slash, rest = full_name.partition("/")
+        names = [f"{known.value}/{rest}" for known in litellm.LlmProviders] if slash else []
+        near = did_you_mean(full_name, names) if did_you_mean(prefix, litellm.provider_list) else ""
+        hint = near or did_you_mean(full_name, litellm.model_cost)
+        if "api_base" in arguments:
+            hint = near or f" For an OpenAI-compatible server, name it openai/{full_name}."
+        raise BadInput(f"litellm knows no provider for the model {full_name!r}.{hint}") from None
+    return name, provider
+
+
+def _address_in_environment(provider: str) -> str | None:
+    url = os.environ.get(f"{provider.upper()}_BASE_URL") or os.environ.get(f"{provider.upper()}_API_BASE")
+    return public_url(url) if url else None
+
+
+def _require_key(arguments: dict[str, Any], provider: str, address: str | None) -> None:
+    if "api_key" in arguments or provider in (*_SELF_HOSTED, *_OWN_SIGN_IN):
+        return
+    missing = load_litellm().validate_environment(arguments["model"])["missing_keys"]
+    keys = [name for name in missing if name.endswith("_KEY")]
+    if keys and address:
+        arguments["api_key"] = "none"  # the clients insist on one, and a local server takes any
+    elif keys:
+        raise BadInput(f"{arguments['model']} needs a key. Set {' or '.join(keys)} in the environment or in .env.")
+
+
+def _listing(name: str, provider: str) -> dict[str, Any]:
+    try:
+        facts = load_litellm().get_model_info(name, provider)
+    except Exception:  # what it raises for a model that it does not know
+        return {}
+    return {key: value for key, value in facts.items() if value is not None}
+
+
+def _options(model: ModelSettings, name: str, provider: str, address: str | None) -> dict[str, Any]:
+    if model.num_ctx and provider not in OLLAMA:
+        raise BadInput(f"--num-ctx reaches only Ollama. For {model.name}, set the context size on the server.")
+    options: dict[str, Any] = {
+        key: value for key in ("max_tokens", "num_ctx", "reasoning_effort") if (value := getattr(model, key))
+    }
+    if model.reasoning_effort and address and provider == "openai":
+        options["allowed_openai_params"] = ["reasoning_effort"]  # only that server knows what it takes
+    if model.thinking_tokens is not None:
+        options |= _thinking(model.thinking_tokens, provider)
+    if model.cache_control and "claude" in name:
+        options["cache_control_injection_points"] = [{"location": "message", "role": "system"}]
+    return options
+
+
+def _thinking(tokens: int, provider: str) -> dict[str, Any]:
+    if provider == "openrouter":
+        return {"extra_body": {"reasoning": {"max_tokens": tokens} if tokens else {"enabled": False}}}
+    return {"thinking": {"type": "enabled", "budget_tokens": tokens} if tokens else _NO_THINKING}
+
+
+def _claude_thinks(name: str, provider: str, arguments: dict[str, Any]) -> bool:
+    return "claude" in name and _translate(name, provider, arguments).get("thinking", _NO_THINKING) != _NO_THINKING
+
+
+def _takes_zero_temperature(name: str, provider: str, arguments: dict[str, Any]) -> bool:
+    """Zero is only our default, so a model that refuses it gets none."""
+    try:
+        _translate(name, provider, arguments | {"temperature": 0.0})
+    except BadInput:
+        return False
+    return not _claude_thinks(name, provider, arguments)
+
+
+def _require_delivery(model: ModelSettings, name: str, provider: str, arguments: dict[str, Any]) -> None:
+    """litellm refuses some parameters, and drops others with no error."""
+    translated = _translate(name, provider, arguments)
+    if model.thinking_tokens and f": {model.thinking_tokens}" not in json.dumps(translated, default=str):
+        raise BadInput(f"{model.name} takes no --thinking-tokens. Try --reasoning-effort.")
+    if model.reasoning_effort not in (None, "none", "disable", "default"):
+        others = {key: value for key, value in arguments.items() if key != "reasoning_effort"}
+        if _translate(name, provider, others) == translated:
+            raise BadInput(f"--reasoning-effort {model.reasoning_effort} would not reach {model.name}.")
+
+
+def _translate(name: str, provider: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The parameters as litellm would word them for the provider."""
+    litellm = load_litellm()
+    names = {*litellm.OPENAI_CHAT_COMPLETION_PARAMS, "thinking", "extra_body", "allowed_openai_params"}
+    parameters = json.loads(json.dumps({key: arguments[key] for key in arguments.keys() & names}))
+    try:
+        return dict(litellm.get_optional_params(model=name, custom_llm_provider=provider, **parameters))
+    except Exception as error:  # its classes differ by provider
+        cause = one_line(str(error).split("To drop")[0].split("If you want to drop")[0])
+        raise BadInput(f"{arguments['model']} cannot take these settings: {cause}") from None

@@ -1,0 +1,169 @@
+"""A run on disk: its manifest, results and lock."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from polyglot_harness.errors import BadInput
+from polyglot_harness.exercises.exercise import Exercise, relative_path
+from polyglot_harness.exercises.selection import Selector
+from polyglot_harness.records import FORMAT_VERSION, Result
+from polyglot_harness.settings import Settings
+
+MANIFEST = "manifest.json"
+RESULTS = ".aider.results.json"
+CALLS = ".aider.calls.jsonl"
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    harness_version: str
+    experiment: str  # `<date>--NAME`, shared by all the runs of one grid
+    cell: str = ""  # what sets this run's settings apart in the grid; the same for its repeats
+    repeat: int = 1
+    position: int = 0  # in the grid
+    grid_size: int = 1
+    command: str = ""
+    exercises_dir: str
+    set_revision: str | None = None
+    set_sizes: dict[str, int]  # exercises per language in the whole set
+    selector: Selector = field(default_factory=Selector)
+    selection: dict[str, str]  # each selected exercise's digest, by id
+    toolchains: dict[str, str] = field(default_factory=dict)  # versions by language
+    isolation: str = "none"
+    settings: Settings
+
+    @property
+    def cell_name(self) -> str:
+        """The run's directory, less the number of its repeat."""
+        return f"{self.experiment}-{self.cell}" if self.cell else self.experiment
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as read from disk: ours or, with no manifest, the original's."""
+
+    path: Path
+    manifest: Manifest | None
+    selection: tuple[str, ...]  # ids of all the exercises that it was to do
+    results: Mapping[str, Result]  # by id
+    damaged: tuple[str, ...] = ()  # ids whose result file cannot be read; they count as unfinished
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def folder(self, exercise_id: str) -> Path:
+        return exercise_folder(self.path, exercise_id)
+
+    def is_finished(self, exercise_id: str) -> bool:
+        return exercise_id in self.results and not self.results[exercise_id].errored
+
+
+def exercise_folder(run_dir: Path, exercise_id: str) -> Path:
+    return run_dir / relative_path(exercise_id)
+
+
+def load_run(path: Path | str) -> Run:
+    run_dir = Path(path).resolve()
+    manifest = read_manifest(run_dir)
+    if manifest:
+        selection = sorted(manifest.selection)
+    else:
+        folders = (folder for folder in run_dir.glob("*/exercises/practice/*") if folder.is_dir())
+        selection = sorted(f"{folder.parts[-4]}/{folder.name}" for folder in folders)
+    if not selection:
+        raise BadInput(f"{path} is not a run: it has no {MANIFEST} and no exercises.")
+    results, damaged = {}, []
+    for exercise_id in selection:
+        try:
+            data = _read_json(exercise_folder(run_dir, exercise_id) / RESULTS)
+            results[exercise_id] = Result.from_json(data, exercise_id)
+        except FileNotFoundError:
+            continue
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            damaged.append(exercise_id)
+    return Run(run_dir, manifest, tuple(selection), results, tuple(damaged))
+
+
+def read_manifest(run_dir: Path) -> Manifest | None:
+    path = run_dir / MANIFEST
+    if not path.is_file():
+        return None
+    try:
+        data = _read_json(path)
+        if data.get("format_version", 0) > FORMAT_VERSION:
+            raise BadInput(f"{run_dir} was written by a newer polyglot-harness. Upgrade to read it.")
+        return msgspec.convert(data, Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
+        raise BadInput(f"{path} is damaged: {error}.") from None
+
+
+def create(run_dir: Path, manifest: Manifest) -> None:
+    """The directory appears with its manifest in it, so that a run killed at once can still be continued."""
+    draft = run_dir.with_name(f".{run_dir.name}")
+    try:
+        draft.mkdir(parents=True, exist_ok=True)
+        write_manifest(draft, manifest)
+        draft.rename(run_dir)
+    except OSError as error:
+        raise BadInput(f"Cannot create {run_dir}: {error.strerror}.") from None
+
+
+def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
+    """A copy of the exercise as it starts. Of an earlier attempt, only what records paid work is kept."""
+    folder = exercise_folder(run_dir, exercise.id)
+    for path in folder.glob("*"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name not in (CALLS, RESULTS):
+            path.unlink()
+    exercise.copy_to(folder)
+    return folder
+
+
+def write_manifest(run_dir: Path, manifest: Manifest) -> None:
+    _write_json(run_dir / MANIFEST, msgspec.to_builtins(manifest))
+
+
+def write_result(run_dir: Path, result: Result) -> None:
+    _write_json(exercise_folder(run_dir, result.id) / RESULTS, result.to_json())
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader, or a run continued after a crash, finds the old file or the new one, never a part."""
+    draft = path.with_name(f"{path.name}.tmp")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+@contextmanager
+def locked(run_dir: Path) -> Iterator[None]:
+    """The kernel drops the lock when its holder dies, so none is ever stale."""
+    with (run_dir / _LOCK).open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"{run_dir.name} is in use by another process.") from None
+        yield
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+
+
+def _write_json(path: Path, data: Any) -> None:
+    write_atomically(path, (json.dumps(data, indent=4) + "\n").encode())

@@ -1,0 +1,87 @@
+"""Turn what happened in an exercise's tries into its result."""
+
+import difflib
+import re
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from polyglot_harness.credentials import mask
+from polyglot_harness.errors import HarnessError
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.records import FORMAT_VERSION, Attempt, Failure, Files, Result, Turn, Verdict
+from polyglot_harness.runs.logbook import Logbook
+from polyglot_harness.settings import Settings
+
+
+@dataclass(frozen=True)
+class Try:
+    before: Files
+    turn: Turn
+    verdict: Verdict
+
+    def attempt(self, solver_ran: bool) -> Attempt:
+        verdict, edited = self.verdict, self.turn.files != self.before
+        # The earliest cause is the one to report: after a malformed edit the tests were bound to fail.
+        cause = self.turn.failure or (Failure.NO_EDIT if solver_ran and not edited else verdict.failure)
+        return Attempt(
+            passed=verdict.passed,
+            failure=None if verdict.passed else cause,
+            edited=edited,
+            tests_passed=verdict.tests_passed,
+            tests_failed=verdict.tests_failed,
+            tests_skipped=verdict.tests_skipped,
+            test_seconds=round(verdict.seconds, 3),
+        )
+
+
+def score(
+    exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[Try], error: Exception | None = None
+) -> Result:
+    verdicts = [one.verdict for one in tries]
+    return Result(
+        language=exercise.language,
+        testcase=exercise.name,
+        format_version=FORMAT_VERSION,
+        testdir=str(log.folder),
+        model=settings.solver_name,
+        edit_format=settings.edit_format if settings.model else None,
+        editor_model=settings.editor.name if settings.editor else None,
+        editor_edit_format=settings.editor_edit_format,
+        reasoning_effort=settings.model.reasoning_effort if settings.model else None,
+        thinking_tokens=settings.model.thinking_tokens if settings.model else None,
+        commit_hash=settings.commit_hash,
+        tests_outcomes=tuple(verdict.passed for verdict in verdicts),
+        tries=tuple(one.attempt(settings.solve) for one in tries),
+        test_seconds=round(sum(verdict.seconds for verdict in verdicts), 3),
+        test_timeouts=sum(verdict.failure is Failure.TIMED_OUT for verdict in verdicts),
+        syntax_errors=_count("SyntaxError", verdicts),
+        indentation_errors=_count("IndentationError", verdicts),
+        details=log.details,
+        exception=_describe(error) if error else None,
+        usage=log.usage,
+    )
+
+
+def describe_verdict(verdict: Verdict) -> str:
+    counts = f"{verdict.tests_passed} passed, {verdict.tests_failed} failed, {verdict.tests_skipped} skipped"
+    return f"Verdict: {verdict.failure or 'passed'} ({counts})\n\n{verdict.output}"
+
+
+def unified_diff(before: Files, after: Files) -> str:
+    lines = (
+        line
+        for name, text in after.items()
+        for line in difflib.unified_diff(before.get(name, "").splitlines(), text.splitlines(), name, name, lineterm="")
+    )
+    return "\n".join(lines)
+
+
+def _count(error_name: str, verdicts: Sequence[Verdict]) -> int:
+    # pytest puts an E before the line.
+    return sum(len(re.findall(rf"^E? *{error_name}\b", verdict.output, re.MULTILINE)) for verdict in verdicts)
+
+
+def _describe(error: Exception) -> str:
+    """An expected failure needs one line. Any other is a bug, and needs its traceback."""
+    return mask(str(error) if isinstance(error, HarnessError) else "".join(traceback.format_exception(error)))
