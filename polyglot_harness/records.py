@@ -1,9 +1,9 @@
 """What happened in an exercise, and its form in .aider.results.json."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -53,6 +53,32 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, so perhaps not valid JSON
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None  # the call that a message with the role "tool" answers
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    reasoning: str = ""  # where the provider gives it apart from the text
+    exhausted: bool = False  # the request overflowed the context, or the reply was cut at the token limit
+    tool_calls: tuple[ToolCall, ...] = ()
+
+
+Model = Callable[[Sequence[Message]], Reply]
+
+
+@dataclass(frozen=True)
 class Turn:
     """What a solver made of one message."""
 
@@ -69,7 +95,9 @@ class Verdict:
     tests_passed: int = 0
     tests_failed: int = 0
     tests_skipped: int = 0
+    failed_tests: tuple[str, ...] = ()  # their names
     seconds: float = 0.0
+    rejudged: bool = False  # the machine was in trouble during a first judging, which was set aside
 
     @property
     def passed(self) -> bool:

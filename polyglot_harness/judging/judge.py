@@ -70,6 +70,7 @@ class Judge:
             tests_passed=report.passed,
             tests_failed=report.failed,
             tests_skipped=report.skipped,
+            failed_tests=report.failed_tests,
             seconds=sum(done.seconds for done in trial.commands),
         )
 

@@ -75,6 +75,7 @@ class Report:
     compiled: bool = True
     passed: int = 0
     failed: int = 0
+    failed_tests: tuple[str, ...] = ()  # their names, in an order that is the same on every run
     skipped: int = 0  # by the pristine tests' own choice
     complete: bool = False  # the runner reached its end, and every test that the pristine files declare has run
 

@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 
 from polyglot_harness.credentials import mask
-from polyglot_harness.records import Usage
+from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.runs.rundir import CALLS
-from polyglot_harness.solving.solver import Message, Reply
 
 
 class Start(msgspec.Struct, tag="start"):
@@ -62,10 +61,10 @@ def _entries(folder: Path) -> Iterator[Start | Call]:
 
 
 class Recorder:
-    """Saves one role's calls, and counts them in the logbook."""
+    """Saves one role's calls, and counts them in the logbook. The architect's second model has the role "editor"."""
 
     def __init__(self, log: Logbook, role: str) -> None:
-        self._log = log
+        self.log, self.role = log, role
         self._path = log.folder / CALLS
         with self._path.open("a+b") as file:
             file.seek(max(0, file.tell() - 1))
@@ -78,11 +77,11 @@ class Recorder:
             if not call.copied:
                 file.flush()
                 os.fsync(file.fileno())
-        self._log.count(call.usage)
+        self.log.count(call.usage)
         if call.reply:
-            self._log.details["parameters" if call.role == "main" else f"{call.role}_parameters"] = call.parameters
+            self.log.details["parameters" if call.role == "main" else f"{call.role}_parameters"] = call.parameters
 
     def add_copy(self, call: Call) -> None:
         self.add(msgspec.structs.replace(call, copied=True))
         # The model took this long, although the solver does not wait for it again.
-        self._log.count(Usage(duration=call.usage.model_seconds))
+        self.log.count(Usage(duration=call.usage.model_seconds))

@@ -16,9 +16,8 @@ from polyglot_harness.models.faults import Fault, Remedy, fault_of_error, fault_
 from polyglot_harness.models.library import load_litellm
 from polyglot_harness.models.redaction import split_secrets
 from polyglot_harness.models.route import Route
-from polyglot_harness.records import Usage
+from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.settings import ModelSettings
-from polyglot_harness.solving.solver import Message, Reply
 
 _CONNECT_SECONDS = 15
 _POLL_SECONDS = 0.2

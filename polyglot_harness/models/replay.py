@@ -9,20 +9,18 @@ import msgspec
 
 from polyglot_harness.errors import ExerciseError
 from polyglot_harness.models.calls import Recorder, masked, read_attempts
-from polyglot_harness.records import Usage
+from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind
-from polyglot_harness.runs.rundir import exercise_folder
-from polyglot_harness.solving.solver import Job, Message, Reply
 
 _LINES_COMPARED = 20
 
 
 class ReplayModel:
-    def __init__(self, job: Job, run_dir: Path, role: str) -> None:
-        attempts = read_attempts(exercise_folder(run_dir, job.exercise.id), role)
+    def __init__(self, folder: Path, recorder: Recorder) -> None:
+        attempts = read_attempts(folder, recorder.role)
         self._calls = iter(attempts[-1] if attempts else [])
-        self._log, self._run_name, self._role = job.log, run_dir.name, role
-        self._recorder = Recorder(job.log, role)
+        self._log, self._run_name, self._role = recorder.log, folder.parents[3].name, recorder.role
+        self._recorder = recorder
         self._number = 0
 
     def __call__(self, messages: Sequence[Message]) -> Reply:

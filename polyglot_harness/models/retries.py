@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
+from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, RunStopped
 from polyglot_harness.models.client import Outcome, call
 from polyglot_harness.models.faults import Fault, Remedy
 from polyglot_harness.models.provider import provider_of
-from polyglot_harness.records import Usage
-from polyglot_harness.runs.logbook import Kind
+from polyglot_harness.records import Message, Reply, Usage
+from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.settings import ModelSettings
-from polyglot_harness.solving.solver import Job, Message, Reply
 
 FIRST_WAIT = 0.5  # seconds; each further wait is twice as long
 LONGEST_WAIT = 8.0
@@ -30,10 +30,12 @@ Keep = Callable[[Outcome, Reply | None], None]
 class Request:
     """One request to a model, through all its retries."""
 
-    def __init__(self, job: Job, model: ModelSettings, messages: Sequence[Message], keep: Keep) -> None:
-        self._log, self._control = job.log, job.control
+    def __init__(
+        self, model: ModelSettings, log: Logbook, control: Control, messages: Sequence[Message], keep: Keep
+    ) -> None:
+        self._log, self._control = log, control
         self._model, self._messages, self._keep = model, messages, keep
-        self._provider = provider_of(model, job.control)
+        self._provider = provider_of(model, control)
         self._failures = 0
         self._failures_in_round = 0
         self._lost_rounds = 0

@@ -1,11 +1,11 @@
 """The architect solver: one model says what to change, and a second makes the edits."""
 
-from polyglot_harness.records import Failure, Files, Turn
+from polyglot_harness.records import Failure, Files, Model, Turn
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving.chat import ChatSolver
 from polyglot_harness.solving.conversation import Briefing, Conversation
 from polyglot_harness.solving.formats import FORMATS
-from polyglot_harness.solving.solver import Job, Model
+from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording
 
 ARCHITECT = "architect"

@@ -3,13 +3,13 @@
 import re
 from posixpath import basename
 
-from polyglot_harness.records import Failure, Files, Turn, Usage
+from polyglot_harness.records import Failure, Files, Model, Turn, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving import feedback
 from polyglot_harness.solving.conversation import Briefing, Conversation
 from polyglot_harness.solving.formats import FORMATS, Outcome
 from polyglot_harness.solving.lint import lint
-from polyglot_harness.solving.solver import Job, Model
+from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording
 
 MAX_FOLLOW_UPS = 3

@@ -5,12 +5,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from polyglot_harness.records import Files, Usage
+from polyglot_harness.records import Files, Message, Model, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.settings import ModelSettings
 from polyglot_harness.solving.formats import is_too_long
 from polyglot_harness.solving.reasoning import split_reasoning
-from polyglot_harness.solving.solver import Job, Message, Model
+from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, paragraphs
 
 

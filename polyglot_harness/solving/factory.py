@@ -1,8 +1,11 @@
 """Choose the solver that a run's settings ask for."""
 
+from pathlib import Path
+
 from polyglot_harness.control import Limits
-from polyglot_harness.models import check_model, open_model
-from polyglot_harness.records import Files, Turn
+from polyglot_harness.models import Recorder, check_model, open_model
+from polyglot_harness.records import Files, Model, Turn
+from polyglot_harness.runs.rundir import exercise_folder
 from polyglot_harness.settings import REFERENCE, ModelSettings, Settings
 from polyglot_harness.solving.agents.access import check_access
 from polyglot_harness.solving.agents.aider import AIDER, AiderAgent, find_aider
@@ -10,7 +13,7 @@ from polyglot_harness.solving.agents.shell import ShellAgent
 from polyglot_harness.solving.architect import ArchitectSolver
 from polyglot_harness.solving.chat import ChatSolver
 from polyglot_harness.solving.reference import reference_model
-from polyglot_harness.solving.solver import Job, Model, Solver
+from polyglot_harness.solving.solver import Job, Solver
 
 
 class Idle:
@@ -45,4 +48,7 @@ def check(settings: Settings, limits: Limits) -> list[str]:
 
 
 def _model(job: Job, model: ModelSettings, edit_format: str, role: str) -> Model:
-    return reference_model(job, edit_format) if model.name == REFERENCE else open_model(job, model, role)
+    if model.name == REFERENCE:
+        return reference_model(job, edit_format)
+    replayed = exercise_folder(Path(job.settings.replay), job.exercise.id) if job.settings.replay else None
+    return open_model(model, Recorder(job.log, role), job.control, replayed)

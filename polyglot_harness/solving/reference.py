@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from polyglot_harness.records import Message, Model, Reply
 from polyglot_harness.solving.architect import ARCHITECT
 from polyglot_harness.solving.formats import FORMATS
-from polyglot_harness.solving.solver import Job, Message, Model, Reply
+from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, paragraphs
 
 

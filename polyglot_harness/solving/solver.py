@@ -1,9 +1,9 @@
-"""The seams of solving: a solver, and a model."""
+"""The seam of solving: a solver, and the job that it is made from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
 from polyglot_harness.control import Control
 from polyglot_harness.exercises.exercise import Exercise
@@ -31,19 +31,3 @@ class Solver(Protocol):
 
 
 SolverFactory = Callable[[Job], Solver]
-
-
-@dataclass(frozen=True)
-class Message:
-    role: Literal["system", "user", "assistant"]
-    content: str
-
-
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    reasoning: str = ""  # where the provider gives it apart from the text
-    exhausted: bool = False  # the request overflowed the context, or the reply was cut at the token limit
-
-
-Model = Callable[[Sequence[Message]], Reply]

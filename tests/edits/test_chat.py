@@ -5,7 +5,7 @@ import pytest
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.records import Failure
+from polyglot_harness.records import Failure, Reply
 from polyglot_harness.runs.logbook import Kind, Logbook, read_events
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import ModelSettings, Settings
@@ -14,7 +14,7 @@ from polyglot_harness.solving.chat import ChatSolver
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.lint import lint
 from polyglot_harness.solving.reference import reference_model
-from polyglot_harness.solving.solver import Job, Reply
+from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import load_prompts, retry_message
 from support import ROOT, SAMPLE
 

@@ -15,7 +15,7 @@ from model_rig import ANTHROPIC, OPENAI, Invocation, configured
 from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
 from polyglot_harness.errors import ExerciseError, Interrupted, RunStopped
 from polyglot_harness.models import faults, retries
-from polyglot_harness.solving.solver import Reply
+from polyglot_harness.records import Reply
 
 on_both_routes = pytest.mark.parametrize("name", [OPENAI, ANTHROPIC])
 PROBE = retries.PROBE[0].content

@@ -10,7 +10,7 @@ from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.models import check_model, route
 from polyglot_harness.models.library import load_litellm
-from polyglot_harness.solving.solver import Reply
+from polyglot_harness.records import Reply
 
 ABSENT = None
 

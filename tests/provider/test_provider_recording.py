@@ -7,10 +7,10 @@ from model_rig import OPENAI, Invocation, configured
 
 from loopback import Answer, LoopbackModel
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.models import open_model
+from polyglot_harness.models import Recorder, open_model
 from polyglot_harness.models.calls import paid_for
+from polyglot_harness.records import Message
 from polyglot_harness.runs.rundir import CALLS
-from polyglot_harness.solving.solver import Message
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_saved_replies_are_reused_through_several_interruptions(attempt, server)
     assert texts(last, "a", "b", "c", "d") == ["reply 1", "reply 2", "reply 3", "reply 4"]
     assert len(server.requests) == 4
     assert last.log.usage.cost == paid_for(last.log.folder) == pytest.approx(0.4)
-    assert last.job.control.spent == pytest.approx(0.1)
+    assert last.control.spent == pytest.approx(0.1)
     assert (last.log.usage.discarded_cost, last.log.usage.completion_tokens) == (0, 4)
 
 
@@ -74,7 +74,7 @@ def test_replay_gives_the_last_attempt_and_spends_nothing(attempt, server):
     assert texts(replay, "a", "b") == replies == ["reply 1", "reply 3"]
     with pytest.raises(ExerciseError, match="run has no recorded reply for call 3"):
         replay("c")
-    assert (len(server.requests), replay.job.control.spent, replay.log.usage.replay_mismatches) == (3, 0, 0)
+    assert (len(server.requests), replay.control.spent, replay.log.usage.replay_mismatches) == (3, 0, 0)
     assert (replay.log.usage.cost, replay.log.details) == (recorded.log.usage.cost, recorded.log.details)
     assert texts(attempt("copy of copy", replay="copy"), "a", "b") == replies
 
@@ -97,7 +97,7 @@ def test_replay_of_an_exercise_with_no_calls_is_an_error(attempt, server):
 
 def test_the_editor_has_calls_of_its_own(attempt):
     def both(ask):
-        editor = open_model(ask.job, ask.job.settings.model, "editor")
+        editor = open_model(ask.settings, Recorder(ask.log, "editor"), ask.control)
         return [editor([Message("system", "Be brief."), Message("user", "a")]).text, ask("a").text], ask.log
 
     assert both(attempt())[0] == both(attempt("copy", replay="run"))[0] == ["reply 1", "reply 2"]
