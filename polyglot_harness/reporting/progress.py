@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -19,7 +19,16 @@ def tell(line: str) -> None:
 
 
 class Progress:
-    def __init__(self, finished: Sequence[Result], remaining: int, control: Control, verbose: bool) -> None:
+    def __init__(
+        self,
+        finished: Sequence[Result],
+        remaining: int,
+        control: Control,
+        verbose: bool,
+        remark: Callable[[], str] = lambda: "",
+    ) -> None:
+        """`remark` gives a few more words for the summary. Any thread may call it, several times a second."""
+        self._remark = remark
         self._control = control
         self._total = len(finished) + remaining
         self._done_at_start = self._done = len(finished)
@@ -76,7 +85,7 @@ class Progress:
         if self._done_at_start < self._done < self._total:
             pace = (time.monotonic() - self._started) / (self._done - self._done_at_start)
             parts.append(f"{timedelta(seconds=round(pace * (self._total - self._done)))} left")
-        return ", ".join(parts)
+        return " | ".join(filter(None, [", ".join(parts), self._remark()]))
 
 
 def _outcome(result: Result) -> str:

@@ -10,8 +10,9 @@ import yaml
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.reporting import inference
+from polyglot_harness.reporting.figures import Record
 from polyglot_harness.reporting.outcomes import Languages, short_names
-from polyglot_harness.reporting.stats import Record, records
+from polyglot_harness.reporting.stats import records
 from polyglot_harness.reporting.text import printable, warn
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.userfiles import read_text

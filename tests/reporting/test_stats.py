@@ -174,3 +174,8 @@ def test_stats_and_diffs_import_nothing_heavy():
     code = "import sys; from polyglot_harness.reporting import by_exercise, diffs, stats; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert not {"git", "jinja2", "litellm", "matplotlib", "numpy", "rich", "scipy"} & set(modules.split())
+
+
+def test_a_toolchain_that_changed_before_cont_is_a_caveat(tmp_path):
+    run = make_run(tmp_path, "run", ["P"], toolchains={"go": "go1.21", "python": "3.11.2; 3.12.1"})
+    assert stats.record(run)["caveats"] == ["The python toolchain changed during the run: 3.11.2, then 3.12.1."]

@@ -1,0 +1,65 @@
+"""What a reader must know before trusting or comparing a run's figures."""
+
+from collections.abc import Iterator
+
+from polyglot_harness.reporting.figures import Record
+from polyglot_harness.reporting.outcomes import NOT_TESTED
+from polyglot_harness.reporting.text import counted
+from polyglot_harness.runs.rundir import Manifest, Run
+
+
+def caveats_of(run: Run, row: Record) -> list[str]:
+    """`row` is the rest of the run's record."""
+    caveats = list(_gaps(run, row))
+    if run.manifest:
+        caveats += _departures(run.manifest, row)
+        caveats += _changes_midway(run.manifest)
+    return caveats
+
+
+def _gaps(run: Run, row: Record) -> Iterator[str]:
+    """What is missing from the figures."""
+    cases, selected = len(run.results), len(run.selection)
+    if run.damaged:
+        yield f"{counted(len(run.damaged), 'result')} cannot be read: {', '.join(run.damaged)}."
+    if cases < selected:
+        yield f"Unfinished: only {cases} of {counted(selected, 'exercise')} have a result."
+    if selected < row["total_tests"]:
+        yield f"The run covers {selected} of the set's {row['total_tests']} exercises."
+    if errored := row["errored_cases"]:
+        advice = " --cont does them again." if run.manifest else ""
+        yield f"{errored} of {counted(cases, 'exercise')} errored; those count as not passed.{advice}"
+    if untested := row["failure_reasons"].get(NOT_TESTED):
+        yield f"The tests were not run in {counted(untested, 'exercise')}, so the pass rates are not a score."
+    if unpriced := row.get("unpriced_calls"):
+        yield f"The price of {counted(unpriced, 'call')} is unknown, and is missing from total_cost."
+    for key in ("model", "edit_format"):
+        if len({getattr(result, key) for result in run.results.values()} - {None}) > 1:
+            yield f"The run mixes several values of {key}."
+
+
+def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
+    """What sets the score apart from a model's under the usual conditions."""
+    settings = manifest.settings
+    if settings.is_reference:
+        yield "The reference solutions were used: this is a self-check, not a model's score."
+    if not settings.solve:
+        yield "No model was asked: this scores the untouched stubs."
+    if settings.agent or settings.custom_solver:
+        yield "An agent or custom solver made the edits, so the score is not the model's alone."
+    if settings.replay:
+        differed = counted(row.get("replay_mismatches", 0), "request")
+        yield f"The replies were replayed from another run; {differed} differed from the recording."
+    if settings.judge.all_tests:
+        yield "--all-tests ran tests that published scores skip."
+    if settings.judge.test_commands:
+        yield f"--test-command replaced the judge for {', '.join(sorted(settings.judge.test_commands))}."
+    if not settings.lint:
+        yield "Lint follow-ups were off; published scores have them."
+
+
+def _changes_midway(manifest: Manifest) -> Iterator[str]:
+    """Conditions that were not the same for all of the run's exercises."""
+    for language, versions in sorted(manifest.toolchains.items()):
+        if "; " in versions:
+            yield f"The {language} toolchain changed during the run: {', then '.join(versions.split('; '))}."

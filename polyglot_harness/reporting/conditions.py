@@ -1,0 +1,46 @@
+"""What a run's record says of who answered, how they were asked, and how the answers were judged."""
+
+from collections.abc import Sequence
+
+from polyglot_harness.records import Result
+from polyglot_harness.reporting.figures import Record, joined, worth_saying
+from polyglot_harness.runs.rundir import Manifest, Run
+from polyglot_harness.settings import JudgeSettings
+
+_OPTIONAL_SETTINGS = ("editor_model", "editor_edit_format", "reasoning_effort", "thinking_tokens")
+
+
+def identity(run: Run) -> Record:
+    row: Record = {"dirname": run.name, "test_cases": len(run.results)}
+    for key in ("model", "edit_format", "commit_hash", *_OPTIONAL_SETTINGS):
+        value = joined(getattr(result, key) for result in run.results.values())
+        if value is not None or key not in _OPTIONAL_SETTINGS:
+            row[key] = value
+    if run.manifest:  # so that a run with no result yet still says what it is
+        row["model"] = row["model"] or run.manifest.settings.solver_name
+        if run.manifest.settings.model:  # an agent without one has no edit format
+            row["edit_format"] = row["edit_format"] or run.manifest.settings.edit_format
+    return row
+
+
+def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
+    settings = manifest.settings
+    row: Record = {
+        "prompts_digest": settings.prompts_digest,
+        "set_revision": manifest.set_revision,
+        "isolation": manifest.isolation,
+    }
+    unusual = {
+        "all_tests": settings.judge.all_tests,
+        "test_commands": dict(settings.judge.test_commands),
+        "agent": settings.agent,
+        "agent_version": joined(result.details.get("agent_version") for result in results),
+        "replay": settings.replay,
+        "self_check": settings.is_reference,
+    }
+    row |= worth_saying(unusual)
+    if not settings.lint:
+        row["lint"] = False
+    if settings.judge.test_timeout != JudgeSettings.test_timeout:
+        row["test_timeout"] = settings.judge.test_timeout
+    return row
