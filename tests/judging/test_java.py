@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -51,6 +52,8 @@ def test_failures_name_the_test_the_cause_and_the_line_and_repeat_exactly():
         "Caused by: java.lang.Error: root",
     ):
         assert text in verdict.output
+    assert verdict.failed_tests == tuple(sorted(re.findall(r"(?m)^(LeapTest > .*) FAILED$", verdict.output)))
+    assert len(verdict.failed_tests) == 3
     assert "at Leap.isLeapYear(Leap.java:4)" in verdict.output
     assert verdict.output.count("Leap.java:3") == 1
     assert "org.junit" not in verdict.output

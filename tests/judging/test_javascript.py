@@ -41,6 +41,8 @@ def test_failures_show_the_code_and_repeat_exactly():
     assert (verdict.failure, counts(verdict)) == (Failure.TESTS_FAILED, (0, 4, 0))
     for text in ("● leap › a century is common", "Received: undefined", "saw 1996", "undeclared is not defined"):  # noqa: RUF001
         assert text in verdict.output
+    assert len(verdict.failed_tests) == 4
+    assert verdict.failed_tests[0] == "leap > a century is common"
     assert "> 3 |   if (year === 2000)" in verdict.output
     assert "(leap.spec.js:5:" in verdict.output
     assert "Time:" not in verdict.output
@@ -88,7 +90,7 @@ def test_a_package_file_that_cannot_be_followed_is_refused(tmp_path, text, cause
 
 
 def test_the_lock_pins_jest_29_and_holds_no_address():
-    lock = (ROOT / "polyglot_harness/judging/jest_runner/package-lock.json").read_text()
+    lock = (ROOT / "polyglot_harness/judging/javascript/jest_runner/package-lock.json").read_text()
     assert json.loads(lock)["packages"]["node_modules/jest"]["version"] == "29.7.0"
     assert "://" not in lock
 

@@ -23,7 +23,7 @@ _RUNNER = Path(__file__).with_name("junit_runner")
 _REJECTED = 10  # the exit status of polyglot.Compile
 _SURFACE = "surface"
 _STARTED = "Running the tests.\n"
-_COUNTS = re.compile(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) (\d{1,9})")
+_COUNTS = re.compile(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) (\d{1,9})\n")
 
 _DISABLED_WITH_REASON = re.compile(r"@Disabled\([^)]*\)")
 _DISABLED = re.compile(r'@(?:org\.junit\.jupiter\.api\.)?Disabled\b(?:\s*\((?:"(?:\\.|[^"\\])*"|[^")])*\))?')
@@ -57,7 +57,7 @@ class Jdk:
 
 
 @dataclass(frozen=True)
-class Kit:
+class JavaKit:
     jdk: Jdk
     jars: Path
     runner: Path  # runner.jar and the class archives
@@ -98,18 +98,18 @@ def _behind(launcher: Path) -> Jdk:
     return jdk
 
 
-def _prepare(needs: Needs) -> Kit:
+def _prepare(needs: Needs) -> JavaKit:
     jdk = _jdk()
     jars = java_jars.fetch(java_jars.declared(needs.exercise.path / "build.gradle"))
     # An archive is tied to one build of the JDK, and to the jars' modification times.
     stamps = [path.stat().st_mtime_ns for path in (jdk.home / "lib/modules", jars / "pom.xml")]
     key = (jdk, jars, stamps, _JVM, _STEPS, [path.read_bytes() for path in sorted(_RUNNER.rglob("*.java"))])
-    kit = Kit(jdk, jars, cached("java", key, lambda directory: _build(Kit(jdk, jars, directory))))
+    kit = JavaKit(jdk, jars, cached("java", key, lambda directory: _build(JavaKit(jdk, jars, directory))))
     tests_key = (kit.runner, needs.exercise.digest(), needs.all_tests)
     return replace(kit, prebuilt=cached("java-tests", tests_key, functools.partial(_prebuild_tests, kit, needs)))
 
 
-def _prebuild_tests(kit: Kit, needs: Needs, directory: Path) -> None:
+def _prebuild_tests(kit: JavaKit, needs: Needs, directory: Path) -> None:
     """Compiling the tests is most of the work, and most solutions keep the declarations that the tests use."""
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
@@ -122,7 +122,7 @@ def _prebuild_tests(kit: Kit, needs: Needs, directory: Path) -> None:
             shutil.copyfile(scratch / _SURFACE, directory / _SURFACE)
 
 
-def _build(kit: Kit) -> None:
+def _build(kit: JavaKit) -> None:
     """Compile the runner, then archive the classes that each step loads on the warm-up exercise."""
     with tempfile.TemporaryDirectory() as temporary:
         scratch, tools = Path(temporary), kit.jdk.home / "bin"
@@ -140,7 +140,7 @@ def _build(kit: Kit) -> None:
             (kit.runner / f"{step}.jsa").chmod(0o644)
 
 
-def _copy_warm_up(kit: Kit, work: Path) -> Path:
+def _copy_warm_up(kit: JavaKit, work: Path) -> Path:
     for path in (_RUNNER / "warmup").rglob("*.java"):
         if path.stem != "AssertjTest" or (kit.jars / "test/org/assertj").exists():
             copy = work / path.relative_to(_RUNNER / "warmup")
@@ -149,7 +149,7 @@ def _copy_warm_up(kit: Kit, work: Path) -> Path:
     return work
 
 
-def _compile_command(kit: Kit, work: Path, scratch: Path, sharing: str) -> Argv:
+def _compile_command(kit: JavaKit, work: Path, scratch: Path, sharing: str) -> Argv:
     """Two compilations, so that the solution sees neither the tests nor their libraries."""
     class_paths = {"main": f"{kit.jars}/main", "test": f"{scratch}/main{os.pathsep}{kit.jars}/test"}
     command: Argv = [*kit.jvm("Compile"), sharing, "polyglot.Compile", kit.prebuilt / _SURFACE, scratch / _SURFACE]
@@ -159,13 +159,13 @@ def _compile_command(kit: Kit, work: Path, scratch: Path, sharing: str) -> Argv:
     return command
 
 
-def _test_command(kit: Kit, work: Path, scratch: Path, sharing: str) -> Argv:
+def _test_command(kit: JavaKit, work: Path, scratch: Path, sharing: str) -> Argv:
     tests = scratch / "test" if (scratch / "test").exists() else kit.prebuilt / "test"
     jvm = kit.jvm("RunTests", tests, scratch / "main", *sorted(work.glob("src/*/resources")))
     return [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", tests, scratch / "report"]
 
 
-def _test(trial: Trial, kit: Kit) -> Report:
+def _test(trial: Trial, kit: JavaKit) -> Report:
     _enable_tests(trial.needs, trial.work)
     return _compile_and_run(trial, kit)
 
@@ -180,7 +180,7 @@ def _enable_tests(needs: Needs, work: Path) -> None:
         path.write_text(pattern.sub("", read_text(path)), encoding="utf-8")
 
 
-def _compile_and_run(trial: Trial, kit: Kit) -> Report:
+def _compile_and_run(trial: Trial, kit: JavaKit) -> Report:
     readable = [kit.jdk.readable(), kit.jars, kit.runner, kit.prebuilt]
     built = trial.run(_compile_command(kit, trial.work, trial.scratch, kit.archive("Compile")), readable=readable)
     if built.status or built.timed_out:
@@ -189,11 +189,12 @@ def _compile_and_run(trial: Trial, kit: Kit) -> Report:
     ran = trial.run(_test_command(kit, trial.work, trial.scratch, kit.archive("RunTests")), readable=readable)
     _require_started(ran, _STARTED in ran.output)
     output = built.output + ran.output.replace(_STARTED, "")
-    if not (counts := _COUNTS.fullmatch(trial.read(trial.scratch / "report"))):
+    if not (counts := _COUNTS.match(report := trial.read(trial.scratch / "report"))):
         return Report(output=output)
     passed, failed, skipped, unfinished = map(int, counts.groups())
     complete = unfinished == 0 and passed + failed + skipped > 0
-    return Report(output=output, passed=passed, failed=failed, skipped=skipped, complete=complete)
+    names = tuple(sorted(_clean(report).split("\n")[1:-1]))
+    return Report(output=output, passed=passed, failed=failed, failed_tests=names, skipped=skipped, complete=complete)
 
 
 def _require_started(done: Completed, started: bool) -> None:
@@ -201,7 +202,7 @@ def _require_started(done: Completed, started: bool) -> None:
         raise ExerciseError(f"The JVM did not start (status {done.status}): {one_line(done.output)}")
 
 
-def _probe(trial: Trial, kit: Kit) -> Completed:
+def _probe(trial: Trial, kit: JavaKit) -> Completed:
     """Judge the warm-up exercise, whose outcome is known."""
     warm_up = replace(trial, work=_copy_warm_up(kit, trial.scratch / "warmup"))
     try:
@@ -212,7 +213,7 @@ def _probe(trial: Trial, kit: Kit) -> Completed:
     return replace(warm_up.commands[-1], status=0 if works else 1)
 
 
-def _equip(_trial: Trial, kit: Kit) -> Access:
+def _equip(_trial: Trial, kit: JavaKit) -> Access:
     class_path = f"{kit.jars}/test-jars/*"
     return Access({"JAVA_HOME": str(kit.jdk.home), "CLASSPATH": class_path}, [kit.jdk.readable(), kit.jars])
 

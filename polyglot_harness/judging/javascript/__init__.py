@@ -27,25 +27,29 @@ _PLAYS_NO_PART_IN_TESTS = re.compile(r"eslint|prettier|^@types/")
 
 
 @dataclass(frozen=True)
-class Kit:
+class NodeKit:
     node: Path
     modules: Path
 
 
-class _Package(msgspec.Struct, rename="camel"):
+class _PackageJson(msgspec.Struct, rename="camel"):
     dependencies: dict[str, str] = {}
     dev_dependencies: dict[str, str] = {}
 
 
-class _Counts(msgspec.Struct):
+class _JestCounts(msgspec.Struct):
     compiled: bool = True
     passed: int = 0
     failed: int = 0
+    failed_tests: tuple[str, ...] = ()
     skipped: int = 0
     complete: bool = False
 
 
-_WARM_UP = _Counts(passed=2, failed=4, skipped=1, complete=True)
+_WARM_UP_FAILURES = tuple(
+    f"warm-up > {name}" for name in ("differs in structure", "differs in text", "does not throw", "throws")
+)
+_WARM_UP = _JestCounts(passed=2, failed=4, failed_tests=_WARM_UP_FAILURES, skipped=1, complete=True)
 
 
 def _version() -> str:
@@ -65,7 +69,7 @@ def _behind(launcher: Path) -> tuple[Path, str]:
     return Path(path), version
 
 
-def _prepare(needs: Needs) -> Kit:
+def _prepare(needs: Needs) -> NodeKit:
     node, version = _node()
     dependencies = _dependencies(needs.exercise.path / "package.json")
     babel_config = read_text(needs.exercise.path / "babel.config.js")
@@ -73,15 +77,15 @@ def _prepare(needs: Needs) -> Kit:
 
     def build(directory: Path) -> None:
         _install(directory, dependencies)
-        _record_code_cache(Kit(node, directory / "node_modules"), babel_config)
+        _record_code_cache(NodeKit(node, directory / "node_modules"), babel_config)
 
     key = (node, version, dependencies, babel_config, runner)
-    return Kit(node, cached("javascript", key, build) / "node_modules")
+    return NodeKit(node, cached("javascript", key, build) / "node_modules")
 
 
 def _dependencies(path: Path) -> dict[str, str]:
     try:
-        package = msgspec.json.decode(read_text(path), type=_Package)
+        package = msgspec.json.decode(read_text(path), type=_PackageJson)
     except msgspec.DecodeError as error:
         raise BadInput(f"{path} is not a valid package file: {error}.") from None
     declared = package.dev_dependencies | package.dependencies
@@ -103,7 +107,7 @@ def _install(directory: Path, dependencies: dict[str, str]) -> None:
         shutil.copyfile(path, runner / path.name)
 
 
-def _record_code_cache(kit: Kit, babel_config: str) -> None:
+def _record_code_cache(kit: NodeKit, babel_config: str) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         work = _copy_warm_up(scratch, babel_config)
@@ -124,44 +128,44 @@ def _copy_warm_up(scratch: Path, babel_config: str) -> Path:
     return work
 
 
-def _command(kit: Kit, scratch: Path) -> list[str | Path]:
+def _command(kit: NodeKit, scratch: Path) -> list[str | Path]:
     return ["sh", _SCRIPT, kit.modules, scratch / _REPORT]
 
 
-def _access(kit: Kit) -> Access:
+def _access(kit: NodeKit) -> Access:
     # Some tests start `node` themselves, and some solutions depend on the time zone.
     env = {"PATH": f"{kit.node.parent}:/usr/bin:/bin", "TZ": "UTC"}
     return Access(env, [_SCRIPT, kit.modules, kit.node, *kit.node.parents[1].glob("lib")])
 
 
-def _run(trial: Trial, kit: Kit, *options: str) -> tuple[Completed, _Counts]:
+def _run(trial: Trial, kit: NodeKit, *options: str) -> tuple[Completed, _JestCounts]:
     access = _access(kit)
     done = trial.run([*_command(kit, trial.scratch), *options], env=access.env, readable=access.readable)
     return done, _counts(trial.read(trial.scratch / _REPORT))
 
 
-def _counts(report: str) -> _Counts:
+def _counts(report: str) -> _JestCounts:
     try:
-        return msgspec.json.decode(report, type=_Counts)
+        return msgspec.json.decode(report, type=_JestCounts)
     except msgspec.DecodeError:
-        return _Counts()
+        return _JestCounts()
 
 
-def _test(trial: Trial, kit: Kit) -> Report:
+def _test(trial: Trial, kit: NodeKit) -> Report:
     done, counts = _run(trial, kit, "--all-tests") if trial.needs.all_tests else _run(trial, kit)
     if not (_STARTED in done.output or done.timed_out or done.exceeded):
         raise ExerciseError(f"jest did not start (status {done.status}): {one_line(done.output)}")
     return Report(output=done.output.replace(_STARTED, ""), **msgspec.structs.asdict(counts))
 
 
-def _probe(trial: Trial, kit: Kit) -> Completed:
+def _probe(trial: Trial, kit: NodeKit) -> Completed:
     """Judge the warm-up exercise, whose outcome is known."""
     work = _copy_warm_up(trial.scratch, read_text(trial.work / "babel.config.js"))
     done, counts = _run(replace(trial, work=work), kit)
     return replace(done, status=0 if counts == _WARM_UP else 1)
 
 
-def _equip(trial: Trial, kit: Kit) -> Access:
+def _equip(trial: Trial, kit: NodeKit) -> Access:
     (trial.work / "node_modules").symlink_to(kit.modules)
     return _access(kit)
 

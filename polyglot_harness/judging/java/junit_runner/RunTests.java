@@ -14,10 +14,11 @@ import org.junit.platform.launcher.TestPlan;
 import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 import org.junit.platform.launcher.core.LauncherFactory;
 
-/** RunTests CLASSES REPORT: prints each outcome, then writes "PASSED FAILED SKIPPED UNFINISHED" to REPORT. */
+/** RunTests CLASSES REPORT: prints each outcome. REPORT gets "PASSED FAILED SKIPPED UNFINISHED", then the failed names. */
 public final class RunTests implements TestExecutionListener {
     private final PrintStream out = System.out; // a solution may replace System.out
     private final Set<TestIdentifier> unfinished = ConcurrentHashMap.newKeySet();
+    private final StringBuilder failedNames = new StringBuilder();
     private TestPlan plan;
     private int passed;
     private int failed;
@@ -38,8 +39,8 @@ public final class RunTests implements TestExecutionListener {
         LauncherFactory.create().execute(request.build(), run);
         run.out.println("\n" + run.passed + " passed, " + run.failed + " failed, " + run.skipped + " skipped");
         Thread.interrupted(); // a flag that a solution left set would close the report's channel
-        Files.writeString(
-                Path.of(arguments[1]), run.passed + " " + run.failed + " " + run.skipped + " " + run.unfinished.size());
+        String counts = run.passed + " " + run.failed + " " + run.skipped + " " + run.unfinished.size();
+        Files.write(Path.of(arguments[1]), (counts + "\n" + run.failedNames).getBytes());
         System.exit(run.failed == 0 ? 0 : 1); // as under Gradle, threads left running do not hold the JVM
     }
 
@@ -69,6 +70,7 @@ public final class RunTests implements TestExecutionListener {
         // An aborted test fails too: Gradle would skip it, and a solution can cause that.
         if (result.getStatus() != TestExecutionResult.Status.SUCCESSFUL) {
             failed++;
+            failedNames.append(name(test).replace('\n', ' ')).append('\n');
             out.println(name(test) + " FAILED");
             result.getThrowable().ifPresent(error -> out.println(Failures.describe(error)));
         } else if (test.isTest()) {

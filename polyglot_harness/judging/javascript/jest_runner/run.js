@@ -22,10 +22,12 @@ const options = {
 
 function report(results) {
   const loadErrors = results.testResults.map((suite) => suite.testExecError).filter(Boolean);
+  const failed = results.testResults.flatMap((suite) => suite.testResults).filter((test) => test.status === 'failed');
   return {
     compiled: !loadErrors.some((error) => /^SyntaxError\b/m.test(error.stack)),
     passed: results.numPassedTests,
     failed: results.numFailedTests,
+    failed_tests: failed.map((test) => [...test.ancestorTitles, test.title].join(' > ').toWellFormed()).sort(),
     skipped: results.numPendingTests + results.numTodoTests - Environment.deselected,
     complete: loadErrors.length === 0 && Environment.deselected === 0,
   };
