@@ -3,11 +3,12 @@
 import re
 from posixpath import basename
 
+from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.records import Failure, Files, Model, Turn, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving import feedback
 from polyglot_harness.solving.conversation import Briefing, Conversation
-from polyglot_harness.solving.formats import FORMATS, Outcome
+from polyglot_harness.solving.formats import FORMATS, Applied
 from polyglot_harness.solving.lint import lint
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording
@@ -39,8 +40,11 @@ class ChatSolver:
                 message = feedback.about_problems(outcome.problems, files, edited, words)
                 continue
             should_lint = edited and follow_ups_left and self._job.settings.lint
+            # A suffix can mislead in another language's exercise, as .h does.
+            suffixes = language_named(self._job.exercise.language).suffixes
             changed = {name: text for name, text in files.items() if original.get(name) != text}
-            complaints = lint(changed) if should_lint else []
+            own = {name: text for name, text in changed.items() if name.endswith(suffixes)}
+            complaints = lint(own) if should_lint else []
             if not complaints:
                 return Turn(files)
             self._job.log.count(Usage(num_user_asks=1))
@@ -48,7 +52,7 @@ class ChatSolver:
         self._job.log.add(Kind.NOTE, f"No follow-up is left, so the model is not told this:\n\n{message}")
         return Turn(files, Failure.MALFORMED)
 
-    def _apply(self, answer: str, files: Files) -> Outcome:
+    def _apply(self, answer: str, files: Files) -> Applied:
         outcome = self._format.apply(answer, files, self._may_write)
         malformed = int(bool(outcome.problems))
         lazy = _count_lazy_comments(answer, files)
@@ -57,7 +61,7 @@ class ChatSolver:
 
     def _may_write(self, name: str) -> bool:
         exercise = self._job.exercise
-        # In Java, a test file whose directory the model left out would pass for a new class.
+        # A test file whose directory the model left out would pass for a new file.
         is_a_test = name not in exercise.editable and basename(name) in map(basename, exercise.tests)
         return exercise.may_write(name) and not is_a_test
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.records import Files, Message, Model, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.settings import ModelSettings
@@ -74,7 +75,7 @@ class Conversation:
 
     def _opening(self, words: Wording) -> list[Message]:
         settings, briefing = self._settings, self._briefing
-        extras = ["new_java_classes"] if self._job.exercise.language == "java" else []
+        extras = filter(None, [language_named(self._job.exercise.language).new_file_template])
         system = paragraphs(settings.system_prompt_prefix, *map(words, [*briefing.system, *extras, *self._habits()]))
         example = []
         if briefing.example and (reply := words(briefing.example)):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from polyglot_harness.records import Files
-from polyglot_harness.solving.formats.draft import Fault, Problem
+from polyglot_harness.solving.formats.draft import Mistake, Problem
 from polyglot_harness.solving.formats.fences import fence_for
 from polyglot_harness.solving.formats.matching import to_lines
 from polyglot_harness.solving.lint import Complaint
@@ -18,7 +18,7 @@ _MARGIN = 2
 
 
 def about_problems(problems: Sequence[Problem], files: Files, some_applied: bool, words: Wording) -> str:
-    distinct = {(each.fault, each.path, tuple(each.edit)): each for each in problems}
+    distinct = {(each.mistake, each.path, tuple(each.edit)): each for each in problems}
     texts = [_about(problem, files, words) for problem in list(distinct.values())[:_MAX_ITEMS]]
     return words("edits_partly_failed" if some_applied else "edits_failed", problems=paragraphs(*texts))
 
@@ -34,8 +34,8 @@ def about_complaints(complaints: Sequence[Complaint], files: Files, words: Wordi
 def _about(problem: Problem, files: Files, words: Wording) -> str:
     edit, path = _quote(problem.edit), problem.path[:_MAX_LINE_LENGTH]
     fence = {"fence": fence_for([edit])} if edit else {}
-    text = words(problem.fault, path=path, edit=edit, **fence)
-    nearest = _nearest(problem.sought, to_lines(files.get(path, ""))) if problem.fault is Fault.NO_MATCH else []
+    text = words(problem.mistake, path=path, edit=edit, **fence)
+    nearest = _nearest(problem.sought, to_lines(files.get(path, ""))) if problem.mistake is Mistake.NO_MATCH else []
     return paragraphs(text, words("nearest_lines", path=path, lines=_quote(nearest)) if nearest else None)
 
 

@@ -1,4 +1,4 @@
-"""Find syntax errors, and undefined names in Python, without running anything."""
+"""Find syntax errors, and undefined names where a checker can, without running anything."""
 
 import ast
 import json
@@ -6,13 +6,13 @@ import subprocess
 import sys
 import threading
 import warnings
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from polyglot_harness.errors import ExerciseError
+from polyglot_harness.exercises.languages import Grammar, language_of
 from polyglot_harness.records import Files
 
-_GRAMMARS = {".cpp": "cpp", ".h": "cpp", ".go": "go", ".java": "java", ".js": "javascript", ".rs": "rust"}
 _SOURCE_NAME = "model-written-code"
 # CPython 3.11 keeps one recursion counter for all threads that build a syntax tree.
 _PYTHON_PARSER = threading.Lock()
@@ -29,15 +29,15 @@ class Complaint:
 def lint(files: Files) -> list[Complaint]:
     complaints: list[Complaint] = []
     for path, text in files.items():
-        suffix = Path(path).suffix
-        if suffix == ".py":
-            complaints += _lint_python(path, text)
-        elif suffix in _GRAMMARS:
-            complaints += _lint_with_grammar(path, text, _GRAMMARS[suffix])
+        checker = language.lint if (language := language_of(path)) else None
+        if isinstance(checker, Grammar):
+            complaints += _lint_with_grammar(path, text, checker)
+        elif checker == "pyflakes":
+            complaints += _lint_with_pyflakes(path, text)
     return complaints
 
 
-def _lint_python(path: str, text: str) -> list[Complaint]:
+def _lint_with_pyflakes(path: str, text: str) -> list[Complaint]:
     from pyflakes import checker, messages
 
     warnings.filterwarnings("ignore", module=_SOURCE_NAME)
@@ -58,8 +58,8 @@ def _lint_python(path: str, text: str) -> list[Complaint]:
     return list(by_name.values())
 
 
-def _lint_with_grammar(path: str, text: str, grammar: str) -> list[Complaint]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("syntax_check.py")), grammar]
+def _lint_with_grammar(path: str, text: str, grammar: Grammar) -> list[Complaint]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("syntax_check.py")), json.dumps(asdict(grammar))]
     # In its own session, Ctrl-C does not make it look broken.
     done = subprocess.run(command, input=text.encode(), capture_output=True, start_new_session=True, check=False)
     if done.returncode < 0:

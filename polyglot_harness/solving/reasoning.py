@@ -3,7 +3,7 @@
 import re
 
 _TAGS = ("think", "thinking", "thought", "reasoning", "seed:think")
-_CHANNEL = re.compile(r"<\|channel\|>\s*+(\w*+)(?:[^<]|<\|constrain\|>)*+<\|message\|>")
+_CHANNEL = re.compile(r"<\|channel\|>\s*+(\w*+)(?>(?:[^<]|<\|constrain\|>)*)<\|message\|>")
 _HARMONY_MARKER = re.compile(r"<\|start\|>(?:assistant)?|<\|(?:end|return|call|channel|message|constrain)\|>")
 # As in `TAG = "</think>"`.
 _NOT_QUOTED = r"""(?:(?<!["'`])(?:{0})|(?:{0})(?!["']|`[^`]))"""

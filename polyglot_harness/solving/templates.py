@@ -8,9 +8,10 @@ from types import ModuleType
 
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.languages import LANGUAGES, language_named
 from polyglot_harness.records import Files
 from polyglot_harness.solving.formats import FORMATS
-from polyglot_harness.solving.formats.draft import Fault
+from polyglot_harness.solving.formats.draft import Mistake
 from polyglot_harness.solving.formats.fences import fence_for
 from polyglot_harness.solving.formats.matching import to_lines, to_text
 from polyglot_harness.userfiles import read_text
@@ -25,7 +26,7 @@ PLACEHOLDERS: dict[str, tuple[str, ...]] = {
     "architect_role": (),
     "architect_reminder": (),
     "editor_message": ("plan",),
-    "new_java_classes": (),
+    **{row.new_file_template: () for row in LANGUAGES.values() if row.new_file_template},
     "lazy": (),
     "overeager": (),
     "example_request": (),
@@ -42,10 +43,9 @@ PLACEHOLDERS: dict[str, tuple[str, ...]] = {
     "lint_undefined_name": ("path", "line", "detail", "excerpt"),
     "edits_failed": ("problems",),
     "edits_partly_failed": ("problems",),
-    **dict.fromkeys((fault.value for fault in Fault), ("path", "edit")),
+    **dict.fromkeys((mistake.value for mistake in Mistake), ("path", "edit")),
     "nearest_lines": ("path", "lines"),
 }
-_LANGUAGE_NAMES = {"cpp": "C++", "javascript": "JavaScript"}
 
 
 class Wording:
@@ -55,7 +55,7 @@ class Wording:
         self._prompts = prompts
         self._everywhere = {
             "file_list": ", ".join(exercise.editable),
-            "language": _LANGUAGE_NAMES.get(exercise.language, exercise.language.capitalize()),
+            "language": language_named(exercise.language).title,
             "fence": fence_for(files.values()),
         }
 

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polyglot_harness.solving.formats import FORMATS, MAX_REPLY_CHARACTERS
-from polyglot_harness.solving.formats.draft import MAX_EDITS, Fault
+from polyglot_harness.solving.formats.draft import MAX_EDITS, Mistake
 from polyglot_harness.solving.reasoning import split_reasoning
+from support import ROOT
 
 REPLIES = yaml.safe_load((Path(__file__).parent.parent / "data" / "replies.yml").read_text())
 STUB, DONE = REPLIES["stub"], REPLIES["done"]
@@ -37,6 +39,7 @@ def test_recorded_replies(case, newline):
         ("whole", f"### 1. File: `calc.py` (updated)\n\n~~~python\n{CODE}~~~\n"),
         ("whole", f"```python\n{CODE}```\nRun `calc.py`:\n```sh\npython calc.py\n```\nOutput:\n```\n3\n```"),
         ("whole", f"```python\n{CODE}```\nUse it so:\n```python\nprint(add(1, 2))\n```"),
+        ("whole", f"Here is `calc.py`: ```python\n{CODE}```"),
         ("whole", f"```python\ncalc.py\n{CODE}```"),
         ("whole", f"```\ncalc.py\n```\n```python\n{CODE}```"),
         ("whole", f"```\ncalc.py\n```python\n{CODE}```\n```"),
@@ -55,31 +58,60 @@ def test_a_reply_with_one_sensible_reading_is_applied(name, reply):
 
 
 @pytest.mark.parametrize(
-    ("name", "reply", "fault"),
+    ("name", "reply", "mistake"),
     [
-        ("whole", f"tests/calc.py\n```python\n{CODE}```", Fault.NOT_EDITABLE),
-        ("whole", f"```python\n{CODE}```\nOr:\n```python\n{CODE}```", Fault.NO_NAME),
-        ("whole", f"calc.py\n```\n{BLOCK}```", Fault.WRONG_FORMAT),
-        ("whole", "x" * (MAX_REPLY_CHARACTERS + 1), Fault.TOO_LONG),
-        ("diff", BLOCK * (MAX_EDITS + 1), Fault.TOO_LONG),
-        ("diff", f"calc.py\n```python\n{CODE}```", Fault.WRONG_FORMAT),
-        ("diff", BLOCK.replace(">>>>>>> REPLACE", ""), Fault.BAD_MARKERS),
-        ("udiff", UDIFF.format("+import math\n"), Fault.NO_CONTEXT),
-        ("udiff", UDIFF.format("-    pass\n+    c = a\n     c += b\n+    return c\n"), Fault.NO_MATCH),
-        ("patch", PATCH.format(CHANGE).replace("*** End Patch", ""), Fault.UNFINISHED),
-        ("patch", "*** Begin Patch\n*** Delete File: calc.py\n*** End Patch", Fault.DELETES_FILE),
+        ("whole", f"tests/calc.py\n```python\n{CODE}```", Mistake.NOT_EDITABLE),
+        ("whole", f"```python\n{CODE}```\nOr:\n```python\n{CODE}```", Mistake.NO_NAME),
+        ("whole", f"calc.py\n```\n{BLOCK}```", Mistake.WRONG_FORMAT),
+        ("whole", "x" * (MAX_REPLY_CHARACTERS + 1), Mistake.TOO_LONG),
+        ("diff", BLOCK * (MAX_EDITS + 1), Mistake.TOO_LONG),
+        ("diff", f"calc.py\n```python\n{CODE}```", Mistake.WRONG_FORMAT),
+        ("diff", BLOCK.replace(">>>>>>> REPLACE", ""), Mistake.BAD_MARKERS),
+        ("udiff", UDIFF.format("+import math\n"), Mistake.NO_CONTEXT),
+        ("udiff", UDIFF.format("-    pass\n+    c = a\n     c += b\n+    return c\n"), Mistake.NO_MATCH),
+        ("patch", PATCH.format(CHANGE).replace("*** End Patch", ""), Mistake.UNFINISHED),
+        ("patch", "*** Begin Patch\n*** Delete File: calc.py\n*** End Patch", Mistake.DELETES_FILE),
     ],
     ids=lambda value: value[:20],
 )
-def test_any_other_is_malformed_and_changes_nothing(name, reply, fault):
+def test_any_other_is_malformed_and_changes_nothing(name, reply, mistake):
     outcome = apply(name, reply)
-    assert (outcome.files, [problem.fault for problem in outcome.problems]) == (STUB, [fault])
+    assert (outcome.files, [problem.mistake for problem in outcome.problems]) == (STUB, [mistake])
 
 
 def test_dropping_context_does_not_move_an_edit_into_another_function():
     files = {"calc.py": "def sub(a, b):\n    return 0\n\ndef add(a, b):\n    pass\n"}
     outcome = apply("udiff", UDIFF.format(f" def sub(a, b):\n{CHANGE}"), files)
-    assert (outcome.files, outcome.problems[0].fault) == (files, Fault.NO_MATCH)
+    assert (outcome.files, outcome.problems[0].mistake) == (files, Mistake.NO_MATCH)
+
+
+@pytest.mark.parametrize(
+    ("path", "tag"),
+    [
+        ("a.rb", "ruby"),
+        ("a.ts", "typescript"),
+        ("src/A.kt", "Kotlin"),
+        ("a.cs", "csharp"),
+        ("a.c", "c"),
+        ("a.zz", "zz"),
+    ],
+)
+def test_an_unnamed_fence_is_applied_in_any_language(path, tag):
+    outcome = apply("whole", f"```{tag}\nnew\n```\nThen run:\n```sh\nmake\n```", {path: "old\n"})
+    assert (outcome.files, outcome.problems) == ({path: "new\n"}, ())
+
+
+def test_a_file_that_may_not_be_written_is_told_in_any_language():
+    outcome = apply("whole", "**a_test.rb**\n```ruby\nnew\n```", {"a.rb": "old\n"})
+    assert (outcome.files, outcome.problems[0].mistake) == ({"a.rb": "old\n"}, Mistake.NOT_EDITABLE)
+
+
+def test_no_pattern_makes_a_group_possessive():
+    """Python before 3.11.5 matches those wrongly, and Debian 12 has 3.11.2. An atomic group does the same job."""
+    possessive_group = re.compile(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+")
+    assert possessive_group.search("(?:a|b)*" + "+")
+    sources = (ROOT / "polyglot_harness").rglob("*.py")
+    assert [path.name for path in sources if possessive_group.search(path.read_text())] == []
 
 
 def test_comments_can_name_the_files():

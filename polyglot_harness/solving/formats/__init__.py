@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from polyglot_harness.records import Files
 from polyglot_harness.solving.formats import diff, patch, udiff, whole
-from polyglot_harness.solving.formats.draft import Draft, Fault, Problem, TooManyEdits
+from polyglot_harness.solving.formats.draft import Draft, Mistake, Problem, TooManyEdits
 from polyglot_harness.solving.formats.fences import fence_for
 from polyglot_harness.solving.formats.foreign import attempts_an_edit
 from polyglot_harness.solving.formats.matching import to_lines
@@ -15,7 +15,7 @@ MAX_REPLY_LINES = 20_000
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Applied:
     files: Files  # all of them, with every edit that could be made
     problems: tuple[Problem, ...] = ()  # any at all makes the reply malformed
 
@@ -30,18 +30,18 @@ class EditFormat:
     example: str | None
     role: str = "coder_role"
 
-    def apply(self, reply: str, files: Files, may_write: Callable[[str], bool]) -> Outcome:
+    def apply(self, reply: str, files: Files, may_write: Callable[[str], bool]) -> Applied:
         if is_too_long(reply):
-            return Outcome(files, (Problem(Fault.TOO_LONG),))
+            return Applied(files, (Problem(Mistake.TOO_LONG),))
         lines = to_lines(reply.removeprefix("\ufeff").replace("\r\n", "\n"))
         draft = Draft(files, may_write)
         try:
             self.read(lines, draft)
         except TooManyEdits:
-            return Outcome(files, (Problem(Fault.TOO_LONG),))
+            return Applied(files, (Problem(Mistake.TOO_LONG),))
         if not draft.edits and not draft.problems and attempts_an_edit(lines, draft):
-            draft.refuse(Fault.WRONG_FORMAT)
-        return Outcome(draft.files, tuple(draft.problems))
+            draft.refuse(Mistake.WRONG_FORMAT)
+        return Applied(draft.files, tuple(draft.problems))
 
     def render(self, before: Files, after: Files) -> str:
         """A reply that turns `before` into `after`, except that each file that it changes ends with a newline."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from polyglot_harness.solving.formats.draft import Draft, Fault
+from polyglot_harness.solving.formats.draft import Draft, Mistake
 from polyglot_harness.solving.formats.fences import fence_info
 from polyglot_harness.solving.formats.foreign import SEARCH_MARKER
 from polyglot_harness.solving.formats.matching import Haystack, indent_of, is_blank, outdent, shift_like
@@ -36,7 +36,7 @@ def read(lines: list[str], draft: Draft) -> None:
     name = None
     for text, block in _pieces(lines):
         if stray := [line for line in text if SEARCH_MARKER.match(line)]:
-            draft.refuse(Fault.BAD_MARKERS, edit=stray)
+            draft.refuse(Mistake.BAD_MARKERS, edit=stray)
         if block:
             given = _name_above(text, draft)
             name = _edit(block, given or name, is_guess=not given, draft=draft) or given or name
@@ -78,7 +78,7 @@ def _edit(block: list[str], name: str | None, is_guess: bool, draft: Draft) -> s
     halves = _halves(block)
     if halves is None:
         draft.count_edit()
-        draft.refuse(Fault.BAD_MARKERS, edit=block)
+        draft.refuse(Mistake.BAD_MARKERS, edit=block)
         return None
     old, new = halves
     if is_guess and len(draft.files) > 1 and not is_blank(old):
@@ -88,7 +88,7 @@ def _edit(block: list[str], name: str | None, is_guess: bool, draft: Draft) -> s
         return None
     lines = _replace(draft.lines(path), old, new)
     if lines is None:
-        draft.refuse(Fault.NO_MATCH, path, block, old)
+        draft.refuse(Mistake.NO_MATCH, path, block, old)
     else:
         draft.write(path, lines)
     return path

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from posixpath import basename, dirname, join
+from posixpath import basename, dirname, join, splitext
 
 from polyglot_harness.records import Files
 from polyglot_harness.solving.formats.matching import to_lines, to_text
@@ -14,7 +14,7 @@ MAX_EDITS = 200
 _ELSEWHERE = {"..", ".meta", "test", "tests", "__tests__"}
 
 
-class Fault(StrEnum):
+class Mistake(StrEnum):
     """The value is the name of the template that words it."""
 
     NO_NAME = "edit_no_name"
@@ -31,7 +31,7 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True)
 class Problem:
-    fault: Fault
+    mistake: Mistake
     path: str = ""
     edit: Sequence[str] = ()  # the lines of the reply that are at fault
     sought: Sequence[str] = ()  # the lines that it expected in the file
@@ -49,6 +49,7 @@ class Draft:
         self.problems: list[Problem] = []
         self.edits = 0
         self.only_file = next(iter(files)) if len(files) == 1 else None
+        self.suffixes = {splitext(path)[1] for path in files} - {""}
         self._may_write = may_write
         self._directories = sorted({dirname(path) for path in files})
         self._by_file_name: dict[str, list[str]] = {}
@@ -73,11 +74,11 @@ class Draft:
         self.count_edit()
         name = name or self.only_file
         if name is None:
-            self.refuse(Fault.NO_NAME)
+            self.refuse(Mistake.NO_NAME)
             return None
         path = self.resolve(name)
         if path is None:
-            self.refuse(Fault.NOT_EDITABLE, name)
+            self.refuse(Mistake.NOT_EDITABLE, name)
         return path
 
     def count_edit(self) -> None:
@@ -91,5 +92,5 @@ class Draft:
     def write(self, path: str, lines: Sequence[str]) -> None:
         self.files[path] = to_text(lines)
 
-    def refuse(self, fault: Fault, path: str = "", edit: Sequence[str] = (), sought: Sequence[str] = ()) -> None:
-        self.problems.append(Problem(fault, path, edit, sought))
+    def refuse(self, mistake: Mistake, path: str = "", edit: Sequence[str] = (), sought: Sequence[str] = ()) -> None:
+        self.problems.append(Problem(mistake, path, edit, sought))

@@ -8,7 +8,8 @@ from polyglot_harness.solving.formats.matching import outdent
 
 _FENCE = re.compile(r"(?P<indent>[ \t]*+)(?P<fence>`{3,}+|~{3,}+)(?P<info>[^`]*+)")
 _FILE_NAME = re.compile(r"\W*+[\w/-]++\.\w++\W*+")
-_FENCE_AFTER_TEXT = re.compile(r"(?P<text>(?:[^`]++|`(?!``))++)(?P<fence>`{3,}+)(?P<info>[\w+]++)\s*+")
+# An atomic group, since Python before 3.11.5 gets a possessive quantifier on a group wrong.
+_FENCE_AFTER_TEXT = re.compile(r"(?P<text>(?>(?:[^`]++|`(?!``))+))(?P<fence>`{3,}+)(?P<info>[\w+]++)\s*+")
 
 
 @dataclass(frozen=True)

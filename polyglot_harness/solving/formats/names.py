@@ -1,6 +1,7 @@
 """File names in the text around an edit."""
 
 import re
+from posixpath import splitext
 
 from polyglot_harness.solving.formats.draft import Draft
 from polyglot_harness.solving.formats.fences import Block
@@ -45,4 +46,5 @@ def block_label(block: Block, draft: Draft) -> str | None:
 
 
 def _is_file_name(word: str, draft: Draft) -> bool:
-    return (word.lower() != "node.js" and bool(_FILE_NAME.fullmatch(word))) or draft.resolve(word) is not None
+    looks_like_one = _FILE_NAME.fullmatch(word) or splitext(word)[1] in draft.suffixes
+    return bool(looks_like_one and word.lower() != "node.js") or draft.resolve(word) is not None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from polyglot_harness.solving.formats.draft import Draft, Fault
+from polyglot_harness.solving.formats.draft import Draft, Mistake
 from polyglot_harness.solving.formats.fences import fence_info
 from polyglot_harness.solving.formats.hunks import Hunk, is_change
 from polyglot_harness.solving.formats.matching import Haystack, indent_of, is_blank, outdent
@@ -38,9 +38,9 @@ def read(lines: list[str], draft: Draft) -> None:
             continue
         body = [line for line in outdent(section.lines, section.indent) if not _is_wrapping(line)]
         if not section.finished:
-            draft.refuse(Fault.UNFINISHED, path)
+            draft.refuse(Mistake.UNFINISHED, path)
         elif section.action == "delete" or any(line.startswith(_MOVE) for line in body):
-            draft.refuse(Fault.DELETES_FILE, path)
+            draft.refuse(Mistake.DELETES_FILE, path)
         elif section.action == "add":
             _add(path, body, draft)
         else:
@@ -74,19 +74,19 @@ def _add(path: str, body: list[str], draft: Draft) -> None:
     elif not any(line.startswith("+") for line in lines):
         draft.write(path, lines)
     else:
-        draft.refuse(Fault.WRONG_FORMAT, path)
+        draft.refuse(Mistake.WRONG_FORMAT, path)
 
 
 def _update(path: str, body: list[str], draft: Draft) -> None:
     if not any(map(is_change, body)):
-        draft.refuse(Fault.WRONG_FORMAT, path)
+        draft.refuse(Mistake.WRONG_FORMAT, path)
         return
     cursor = 0
     for anchors, hunk, at_end in _hunks(body):
         draft.count_edit()
         lines = draft.lines(path)
         hunk, start = _place(hunk, Haystack(lines), _follow(anchors, lines, cursor), cursor, at_end)
-        if not isinstance(start, Fault):
+        if not isinstance(start, Mistake):
             draft.write(path, hunk.apply(lines, start))
             cursor = start + len(hunk.new)
         elif hunk.has_changes:
@@ -121,12 +121,12 @@ def _follow(anchors: list[str], lines: list[str], cursor: int) -> int | None:
     return found
 
 
-def _place(hunk: Hunk, haystack: Haystack, anchor: int | None, cursor: int, at_end: bool) -> tuple[Hunk, int | Fault]:
+def _place(hunk: Hunk, haystack: Haystack, anchor: int | None, cursor: int, at_end: bool) -> tuple[Hunk, int | Mistake]:
     size = len(haystack.lines)
     if not hunk.old:
         if at_end or is_blank(haystack.lines):
             return hunk, size
-        return hunk, Fault.NO_CONTEXT if anchor is None else anchor + 1
+        return hunk, Mistake.NO_CONTEXT if anchor is None else anchor + 1
     # Hunks come in the file's order, but one that fits only earlier is still clear.
     starts = [cursor, 0] if anchor is None else [anchor]
     if at_end:
@@ -134,8 +134,8 @@ def _place(hunk: Hunk, haystack: Haystack, anchor: int | None, cursor: int, at_e
     for candidate in (hunk, _without_blank_edges(hunk)):
         for start in starts if candidate.old else []:
             if places := candidate.places(haystack, start):
-                return candidate, places[0] if len(places) == 1 or anchor is not None else Fault.AMBIGUOUS
-    return hunk, Fault.NO_MATCH
+                return candidate, places[0] if len(places) == 1 or anchor is not None else Mistake.AMBIGUOUS
+    return hunk, Mistake.NO_MATCH
 
 
 def _without_blank_edges(hunk: Hunk) -> Hunk:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, product
 
-from polyglot_harness.solving.formats.draft import Draft, Fault
+from polyglot_harness.solving.formats.draft import Draft, Mistake
 from polyglot_harness.solving.formats.fences import Block, find_blocks
 from polyglot_harness.solving.formats.hunks import SIGNS, Hunk, content, is_change
 from polyglot_harness.solving.formats.matching import Haystack, indent_of, is_blank
@@ -33,13 +33,13 @@ def read(lines: list[str], draft: Draft) -> None:
         if block.closed:
             diffs += _parse(block.lines, block_label(block, draft) or (diffs[-1].new_name if diffs else None))
         else:
-            draft.refuse(Fault.UNFINISHED)
+            draft.refuse(Mistake.UNFINISHED)
     created = {draft.resolve(diff.new_name or "") for diff in diffs if diff.old_name == _NO_FILE}
     for diff in diffs:
         if diff.new_name != _NO_FILE:
             _edit(diff, draft)
         elif draft.resolve(diff.old_name or "") not in created - {None}:
-            draft.refuse(Fault.DELETES_FILE, diff.old_name or "")
+            draft.refuse(Mistake.DELETES_FILE, diff.old_name or "")
 
 
 def _is_diff(block: Block) -> bool:
@@ -85,36 +85,36 @@ def _edit(diff: _FileDiff, draft: Draft) -> None:
     for hunk in hunks:
         draft.count_edit()
         result = _apply(hunk, draft.lines(path), draft)
-        if isinstance(result, Fault):
+        if isinstance(result, Mistake):
             draft.refuse(result, path, hunk.lines, hunk.old)
         else:
             draft.write(path, result)
 
 
-def _apply(hunk: Hunk, lines: list[str], draft: Draft) -> list[str] | Fault:
+def _apply(hunk: Hunk, lines: list[str], draft: Draft) -> list[str] | Mistake:
     if not hunk.old:
-        return Fault.NO_CONTEXT
+        return Mistake.NO_CONTEXT
     haystack = Haystack(lines)
     if places := hunk.places(haystack):
-        return hunk.apply(lines, places[0]) if len(places) == 1 else Fault.AMBIGUOUS
+        return hunk.apply(lines, places[0]) if len(places) == 1 else Mistake.AMBIGUOUS
     if any(line and not line.startswith(SIGNS) for line in hunk.lines):
-        return Fault.NO_MATCH  # such a line may be new code that lacks its +, which must not be dropped
+        return Mistake.NO_MATCH  # such a line may be new code that lacks its +, which must not be dropped
     return _apply_piecemeal(hunk, haystack, draft)
 
 
-def _apply_piecemeal(hunk: Hunk, haystack: Haystack, draft: Draft) -> list[str] | Fault:
+def _apply_piecemeal(hunk: Hunk, haystack: Haystack, draft: Draft) -> list[str] | Mistake:
     """Place each run of changes by as much of its context as is right. All are made, or none."""
     done: list[str] = []
     end = 0
     for number, (before, change, after) in enumerate(_changes(hunk)):
         draft.count_edit()
         start = _locate(before, change, after, haystack)
-        if isinstance(start, Fault):
+        if isinstance(start, Mistake):
             return start
         between = haystack.lines[end:start]
         # Context between two changes that stands for nothing in the file is new code that lacks its +.
         if start < end or (number and _count_filled(before) > _count_filled(between)):
-            return Fault.NO_MATCH
+            return Mistake.NO_MATCH
         done += between + change.replacement(haystack.lines, start)
         end = start + len(change.old)
     return done + haystack.lines[end:]
@@ -127,7 +127,7 @@ def _changes(hunk: Hunk) -> Iterator[tuple[list[str], Hunk, list[str]]]:
             yield before, Hunk(run), after
 
 
-def _locate(before: list[str], change: Hunk, after: list[str], haystack: Haystack) -> int | Fault:
+def _locate(before: list[str], change: Hunk, after: list[str], haystack: Haystack) -> int | Mistake:
     sizes = product(*({len(context), *range(min(len(context), _NEAR_CONTEXT) + 1)} for context in (before, after)))
     for _, same_total in groupby(sorted(sizes, key=sum, reverse=True), key=sum):
         starts: set[int] = set()
@@ -136,11 +136,11 @@ def _locate(before: list[str], change: Hunk, after: list[str], haystack: Haystac
             if not is_blank(trimmed.old):
                 starts.update(place + above for place in trimmed.places(haystack))
         if len(starts) > 1:
-            return Fault.AMBIGUOUS
+            return Mistake.AMBIGUOUS
         if starts:
             start = starts.pop()
-            return Fault.NO_MATCH if _points_elsewhere(before, change, haystack, start) else start
-    return Fault.NO_MATCH
+            return Mistake.NO_MATCH if _points_elsewhere(before, change, haystack, start) else start
+    return Mistake.NO_MATCH
 
 
 def _points_elsewhere(before: list[str], change: Hunk, haystack: Haystack, start: int) -> bool:

@@ -5,21 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from posixpath import basename, splitext
 
-from polyglot_harness.solving.formats.draft import Draft, Fault
+from polyglot_harness.exercises.languages import fence_tags
+from polyglot_harness.solving.formats.draft import Draft, Mistake
 from polyglot_harness.solving.formats.fences import Block, fence_info, find_blocks
 from polyglot_harness.solving.formats.foreign import is_marker
 from polyglot_harness.solving.formats.matching import is_blank, to_text
 from polyglot_harness.solving.formats.names import block_label, label, mentions
 
-_CPP = {"cpp", "c++", "cxx", "cc", "c", "h", "hpp"}
-_TAGS = {
-    ".py": {"python", "python3", "py"},
-    ".go": {"go", "golang"},
-    ".rs": {"rust", "rs"},
-    ".js": {"javascript", "js", "jsx", "mjs", "typescript", "ts"},
-    ".cpp": _CPP,
-    ".h": _CPP,
-}
 _COMMENT = re.compile(r"\s*+(?:#|//|/\*)")
 _DOTTED_WORD = re.compile(r"\s*+[\w/-]++\.\w++\s*+")
 
@@ -72,7 +64,7 @@ def _take_name(block: Block, draft: Draft) -> tuple[str | None, Block]:
 
 def _read_unnamed(blocks: list[Block], written: set[str | None], draft: Draft) -> None:
     """Blocks with no name are files where that is the one sensible reading, and otherwise examples or output."""
-    code = [block for block in blocks if any(_is_tagged_for(block, path) for path in draft.files)]
+    code = [block for block in blocks if any(block.language in fence_tags(path) for path in draft.files)]
     by_path: dict[str | None, list[Block]] = {}
     for block in code or [block for block in blocks if not block.language]:
         by_path.setdefault(_implied_path(block, draft), []).append(block)
@@ -87,15 +79,10 @@ def _read_unnamed(blocks: list[Block], written: set[str | None], draft: Draft) -
         if len(fitting) == 1:
             written.add(_store(path, fitting[0], draft))
         elif fitting:
-            draft.refuse(Fault.NO_NAME)
+            draft.refuse(Mistake.NO_NAME)
     unwritten = [path for path in draft.files if path not in written]
     if homeless and (not written or any(_defining(homeless, path, draft) for path in unwritten)):
-        draft.refuse(Fault.NO_NAME)
-
-
-def _is_tagged_for(block: Block, path: str) -> bool:
-    suffix = splitext(path)[1]
-    return block.language in _TAGS.get(suffix, {suffix.removeprefix(".")})
+        draft.refuse(Mistake.NO_NAME)
 
 
 def _implied_path(block: Block, draft: Draft) -> str | None:
@@ -103,7 +90,7 @@ def _implied_path(block: Block, draft: Draft) -> str | None:
     if not names:
         return None if _DOTTED_WORD.fullmatch(block.caption) else draft.only_file
     paths = {draft.resolve(name) for name in names}
-    # A sentence may name a test file, which in Java would also do as the name of a new class.
+    # A sentence may name a test file, which could also pass for the name of a new file.
     paths = {path for path in paths if path and (path in draft.files or _declares(block, path))}
     return paths.pop() if len(paths) == 1 else None
 
@@ -133,9 +120,9 @@ def _store(name: str, block: Block, draft: Draft) -> str | None:
     if path is None:
         return None
     if not block.closed:
-        draft.refuse(Fault.UNFINISHED, path)
+        draft.refuse(Mistake.UNFINISHED, path)
     elif block.language == "diff" or any(map(is_marker, block.lines[:3])):
-        draft.refuse(Fault.WRONG_FORMAT, path)
+        draft.refuse(Mistake.WRONG_FORMAT, path)
     else:
         draft.write(path, block.lines)
     return path
