@@ -1,11 +1,12 @@
 """What a run's record says of who answered, how they were asked, and how the answers were judged."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 
 from polyglot_harness.records import Result
 from polyglot_harness.reporting.figures import Record, joined, worth_saying
 from polyglot_harness.runs.rundir import Manifest, Run
-from polyglot_harness.settings import JudgeSettings
+from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
 
 _OPTIONAL_SETTINGS = ("editor_model", "editor_edit_format", "reasoning_effort", "thinking_tokens")
 
@@ -26,6 +27,7 @@ def identity(run: Run) -> Record:
 def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
     settings = manifest.settings
     row: Record = {
+        **_how_asked(settings),
         "prompts_digest": settings.prompts_digest,
         "set_revision": manifest.set_revision,
         "isolation": manifest.isolation,
@@ -34,6 +36,7 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
         "all_tests": settings.judge.all_tests,
         "test_commands": dict(settings.judge.test_commands),
         "agent": settings.agent,
+        "agent_timeout": settings.agent_timeout != Settings.agent_timeout and settings.agent_timeout,
         "agent_version": joined(result.details.get("agent_version") for result in results),
         "replay": settings.replay,
         "self_check": settings.is_reference,
@@ -44,3 +47,23 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
     if settings.judge.test_timeout != JudgeSettings.test_timeout:
         row["test_timeout"] = settings.judge.test_timeout
     return row
+
+
+def _how_asked(settings: Settings) -> Record:
+    """Every model setting that can change a score and is not at its default, so that no two settings look alike."""
+    if not settings.model or settings.is_reference:
+        return {}
+    main = _changed(settings.model)
+    row = {"temperature": main.pop("temperature", settings.model.temperature)}
+    if "max_tokens" in main:
+        row["max_tokens"] = main.pop("max_tokens")
+    others = {key: value for key, value in main.items() if key not in _OPTIONAL_SETTINGS}
+    return row | worth_saying(
+        {"model_settings": others, "editor_settings": settings.editor and _changed(settings.editor)}
+    )
+
+
+def _changed(model: ModelSettings) -> Record:
+    default = ModelSettings(name=model.name)
+    values = {field.name: getattr(model, field.name) for field in fields(model) if field.compare}
+    return {name: value for name, value in values.items() if value != getattr(default, name)}

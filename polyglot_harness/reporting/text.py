@@ -18,8 +18,14 @@ class _Dumper(yaml.SafeDumper):
         is_interval = all(isinstance(item, float) for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_interval)
 
+    def represent_dict(self, data: Any) -> yaml.MappingNode:
+        """A few numbers go on one line, which keeps a record to a screen."""
+        all_numbers = all(isinstance(value, int | float) for value in data.values())
+        return self.represent_mapping("tag:yaml.org,2002:map", data, flow_style=all_numbers)
+
 
 _Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(dict, _Dumper.represent_dict)
 # YAML 1.2 reads the hashes 0123489 and 1234e56 as numbers. PyYAML does not, so it would leave them unquoted.
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"^[0-9]+([eE][0-9]+)?$"), list("0123456789"))
 

@@ -10,7 +10,7 @@ from made_runs import DATE, ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_ru
 from polyglot_harness.records import Attempt, Failure
 from polyglot_harness.reporting import stats
 from polyglot_harness.runs import rundir
-from polyglot_harness.settings import JudgeSettings, Settings
+from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
 from support import ROOT
 
 
@@ -179,3 +179,27 @@ def test_stats_and_diffs_import_nothing_heavy():
 def test_a_toolchain_that_changed_before_cont_is_a_caveat(tmp_path):
     run = make_run(tmp_path, "run", ["P"], toolchains={"go": "go1.21", "python": "3.11.2; 3.12.1"})
     assert stats.record(run)["caveats"] == ["The python toolchain changed during the run: 3.11.2, then 3.12.1."]
+
+
+@pytest.mark.parametrize(
+    "change, said",
+    [
+        ({"temperature": 0.7}, {"temperature": 0.7}),
+        ({"temperature": None}, {"temperature": None}),
+        ({"max_tokens": 8000}, {"max_tokens": 8000}),
+        ({"num_ctx": 4096}, {"model_settings": {"num_ctx": 4096}}),
+        ({"extra_params": {"top_p": 0.9}}, {"model_settings": {"extra_params": {"top_p": 0.9}}}),
+    ],
+)
+def test_runs_that_were_asked_differently_print_different_records(tmp_path, change, said):
+    usual = stats.record(make_run(tmp_path / "a", "run", ["P"]))
+    other = stats.record(
+        make_run(tmp_path / "b", "run", ["P"], Settings(model=ModelSettings(name="openai/m", **change)))
+    )
+    assert usual["temperature"] == 0
+    assert other == usual | said
+
+
+def test_each_language_takes_one_line(tmp_path, capsys):
+    stats.show_stats([make_run(tmp_path, "run", {"go/a": "FP"})])
+    assert "    go: {test_cases: 1, pass_rate_1: 0.0, pass_rate_2: 100.0}\n" in capsys.readouterr().out

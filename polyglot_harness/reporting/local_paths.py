@@ -1,0 +1,39 @@
+"""Keep this machine's paths out of what is made to be shared. A path is cut down to its last part: `…/run.py`."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+from polyglot_harness.userfiles import benchmark_dir
+
+_PART = r"[^\s/'\"`<>|:;,=(){}\[\]]+"
+_NOT_WITHIN_A_WORD = r"(?<![\w.~/…*<)\]}-])"  # so that go/say, a URL and ../x stay whole
+_HOMES = rf"/(?:home|Users)/{_PART}"  # the run may have been made by someone else
+_QUOTED = re.compile(r"""(['"])~?/[^'"\n]*/([^'"\n/]+)/?\1""")  # only quotes tell where a path with spaces ends
+_ABSOLUTE = re.compile(rf"(?:file://|{_NOT_WITHIN_A_WORD}(?:~|(?=/{_PART}/)))(?:/({_PART}))+/?")
+
+
+def without_paths(text: str, folders: Iterable[str] = ()) -> str:
+    """Cut every absolute path. For commands, settings, caveats and errors."""
+    text = _QUOTED.sub(
+        lambda match: match[0] if re.search(r"\s~?/", match[0]) else f"{match[1]}…/{match[2]}{match[1]}", text
+    )
+    return _ABSOLUTE.sub(r"…/\1", without_local_folders(text, folders))
+
+
+def without_local_folders(text: str, folders: Iterable[str] = ()) -> str:
+    """Cut only the paths in these folders, or in the user's own. For prompts and code, where `/api/users` must stay."""
+    own = (os.path.expanduser("~"), Path.cwd(), benchmark_dir(), tempfile.gettempdir(), sys.prefix)  # noqa: PTH111
+    pattern = _paths_in(frozenset(map(str, (*own, Path(__file__).parents[2], *folders))))
+    return pattern.sub(lambda match: f"…/{match[1]}" if match[1] else "…", text)
+
+
+@lru_cache(maxsize=8)
+def _paths_in(folders: frozenset[str]) -> re.Pattern[str]:
+    longest_first = sorted((folder.rstrip("/") for folder in folders if folder.startswith("/")), key=len, reverse=True)
+    known = "|".join([*map(re.escape, filter(None, longest_first)), _HOMES])
+    return re.compile(rf"(?=/)(?:(?<=file://)|{_NOT_WITHIN_A_WORD})(?:{known})(?![\w-])(?:/({_PART}))*")
