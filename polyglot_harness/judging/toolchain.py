@@ -46,7 +46,7 @@ class Trial:
             readable=readable,
         )
         completed = self.sandbox.run(command, self.control)
-        self.seconds_left -= completed.seconds
+        self.seconds_left -= completed.seconds - completed.lost
         self.commands.append(completed)
         return completed
 

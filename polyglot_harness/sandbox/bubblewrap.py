@@ -3,13 +3,15 @@
 import os
 import shutil
 import socket
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
-from polyglot_harness.sandbox import launch, seccomp
+from polyglot_harness.sandbox import launch, relay, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed
 from polyglot_harness.sandbox.view import View
 
@@ -22,32 +24,40 @@ def gaps() -> tuple[str, ...]:
     return ("There is no system-call filter for this processor, so a model's code can read the kernel's keyrings.",)
 
 
-def run(command: Command, view: View, caps: Caps, control: Control) -> Completed:
+def run(command: Command, hidden: Sequence[Path], caps: Caps, control: Control) -> Completed:
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         raise RunStopped("bwrap is not installed")
-    with _memory_file() as status, _memory_file() as call_filter:
-        argv = [bwrap, *OPTIONS.split(), *_mounts(command, view), "--json-status-fd", str(status.fileno())]
-        inherited = [status.fileno()]
+    program = command.argv[0]
+    with ExitStack() as stack:
+        status, status_writer = _pipe(stack)
+        inherited = [status_writer.fileno()]
+        argv = [bwrap, *OPTIONS.split(), "--json-status-fd", str(inherited[-1])]
         if not command.network:
             argv.append("--unshare-net")
+        if command.port and not command.network:
+            inherited.append(stack.enter_context(relay.forwarding(command.port, program)))
+            command = relay.opening_port(command, inherited[-1])
         if seccomp.supported():
+            call_filter, writer = _pipe(stack)
             # On the host's network, a Unix socket would reach the desktop's abstract sockets.
-            call_filter.write(seccomp.program([*seccomp.INTERNET, *([] if command.network else [socket.AF_UNIX])]))
-            call_filter.seek(0)
-            argv += ["--seccomp", str(call_filter.fileno())]
+            writer.write(seccomp.program([*seccomp.INTERNET, *([] if command.network else [socket.AF_UNIX])]))
+            writer.close()
             inherited.append(call_filter.fileno())
-        argv += ["--chdir", str(command.cwd), "--", *command.argv]
+            argv += ["--seccomp", str(inherited[-1])]
+        argv += [*_mounts(command, View.of(command, hidden)), "--chdir", str(command.cwd), "--", *command.argv]
         completed = launch.run(replace(command, argv=argv, cwd=Path("/")), caps, control, inherited=inherited)
-        status.seek(0)
+        status_writer.close()
         started = b'"exit-code"' in status.read()  # bwrap's own failures give status 1, as a failing test does
     if not (started or completed.timed_out or completed.exceeded):
-        raise ExerciseError(f"Could not run {command.argv[0]}: {last_line(completed.output)}")
+        raise ExerciseError(f"Could not run {program}: {last_line(completed.output)}")
     return completed
 
 
-def _memory_file() -> IO[bytes]:
-    return os.fdopen(os.memfd_create("bwrap"), "w+b", buffering=0)
+def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
+    """Not a file, since the disk may be full; and some builds of Python lack memfd_create."""
+    reader, writer = os.pipe()
+    return stack.enter_context(os.fdopen(reader, "rb")), stack.enter_context(os.fdopen(writer, "wb"))
 
 
 def _mounts(command: Command, view: View) -> list[str]:

@@ -1,6 +1,6 @@
 """One command to run in isolation, and how it ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,10 +10,13 @@ class Command:
     argv: Sequence[str]
     scratch: Path  # from Sandbox.scratch(): the only place it can write, and the parent of its HOME and TMPDIR
     cwd: Path  # inside scratch
-    timeout: float
+    timeout: float  # seconds, apart from those that are lost to the machine or excused
     env: Mapping[str, str] = field(default_factory=dict)  # added to a minimal PATH, HOME, TMPDIR and LANG
     readable: Sequence[Path] = ()  # toolchains and caches beyond the system's directories, at their own paths
     network: bool = False
+    port: int | None = None  # without `network`: the one TCP port of the host that it reaches, at 127.0.0.1
+    excused: Callable[[], float] = lambda: 0.0  # seconds so far that do not count; asked five times a second
+    abandon: Callable[[], bool] = lambda: False  # asked as often; once it is true, the command times out at once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +24,7 @@ class Completed:
     status: int  # 128 + N after signal N
     output: str  # stdout and stderr together; past the cap, the start and the end
     seconds: float
+    lost: float = 0.0  # of those seconds, how many it spent paused or waiting for a processor
     timed_out: bool = False
     exceeded: str | None = None  # the cap for which it was ended, such as "memory"
 
@@ -32,4 +36,5 @@ class Caps:
     memory: int = 4 * 2**30  # bytes, of all the command's processes together
     tasks: int = 4096  # processes and threads; one Java exercise starts 1,000 threads at a time
     file_size: int = 512 * 2**20
+    lost: float = 900.0  # seconds by which a busy or paused machine can put off the deadline
     output: int = 2**20  # bytes kept; the command may print more

@@ -12,7 +12,6 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, HarnessError, RunStopped, did_you_mean
 from polyglot_harness.sandbox import bubblewrap, landlock, launch, scratch
 from polyglot_harness.sandbox.command import Caps, Command, Completed
-from polyglot_harness.sandbox.view import View
 
 KINDS = ("bubblewrap", "landlock", "none")  # the best first
 UNISOLATED = "A model's code can read and write your files, read your keys and use the network."
@@ -34,6 +33,12 @@ class Sandbox:
                 f"container with ./docker.sh, which sets AIDER_DOCKER. {' '.join(self.passed_over)}".strip()
             )
 
+    def port_gaps(self) -> tuple[str, ...]:
+        """What a command that is given one `port` can reach besides, one sentence each."""
+        if self.kind == "landlock":
+            return landlock.port_gaps(landlock.abi())
+        return () if self.kind == "bubblewrap" else ("With no sandbox, the whole network can be reached.",)
+
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A new directory for commands to work in, removed afterwards."""
@@ -52,10 +57,9 @@ class Sandbox:
         control.raise_if_interrupted()
         if self.kind == "none":
             return launch.run(command, self.caps, control)
-        # The temporary directory holds the scratch directories of other exercises.
-        view = View.of(command, hidden=[*self.hidden, Path(tempfile.gettempdir())])
         run = bubblewrap.run if self.kind == "bubblewrap" else landlock.run
-        return run(command, view, self.caps, control)
+        # The temporary directory holds the scratch directories of other exercises.
+        return run(command, [*self.hidden, Path(tempfile.gettempdir())], self.caps, control)
 
 
 def detect(hidden: Sequence[Path] = ()) -> Sandbox:

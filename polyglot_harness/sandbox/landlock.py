@@ -6,7 +6,7 @@ import random
 import socket
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,13 +18,16 @@ from polyglot_harness.sandbox.view import View
 
 SPARE_UIDS = range(60706, 61184)  # given out by neither Debian nor systemd, and mapped in a rootless container
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+TERMINALS = ("/dev/ptmx", "/dev/pts")
 
 # From linux/landlock.h.
 CREATE_RULESET, ADD_RULE = 444, 445
 ASK_VERSION = PATH_BENEATH = 1
-EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
+EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, IOCTL_DEV = 1, 2, 4, 8, 2**15
 RIGHTS_BY_ABI = {1: 13, 2: 14, 3: 15, 4: 15}  # how many there are; 16 from ABI 5 on
 SCOPE_SOCKETS_AND_SIGNALS = 3
+NET_PORT = CONNECT_TCP = 2
+FIRST_ABI_WITH_PORTS = 4
 
 
 def abi() -> int:
@@ -42,6 +45,12 @@ def gaps(version: int) -> tuple[str, ...]:
     if version < 2:
         found.append("Before Linux 5.19, moving a file between directories fails, which can break an honest build.")
     return tuple(found)
+
+
+def port_gaps(version: int) -> tuple[str, ...]:
+    if version < FIRST_ABI_WITH_PORTS:
+        return ("Before Linux 6.7, Landlock cannot limit TCP, so any host can be reached by its address.",)
+    return ("Landlock limits the TCP port but not the host, so the same port of another host can be reached.",)
 
 
 @contextmanager
@@ -62,15 +71,16 @@ def spare_uid() -> Iterator[int]:
     raise ExerciseError(f"All {len(SPARE_UIDS)} uids of the sandbox are in use. Use fewer threads.")
 
 
-def run(command: Command, view: View, caps: Caps, control: Control) -> Completed:
+def run(command: Command, hidden: Sequence[Path], caps: Caps, control: Control) -> Completed:
     if not seccomp.supported():
         raise RunStopped("there is no system-call filter for this processor")
     uid = command.scratch.stat().st_uid
     if uid not in SPARE_UIDS:
         raise ExerciseError(f"{command.scratch} was not made by this sandbox.")
     _hand_over(command.scratch, uid)
-    call_filter = seccomp.program(seccomp.INTERNET if command.network else ())
-    with _ruleset(command.scratch, view) as ruleset:
+    port = None if command.network else command.port
+    call_filter = seccomp.program(seccomp.INTERNET if command.network or port else (), only_tcp=bool(port))
+    with _ruleset(command, View.of(command, hidden), port) as ruleset:
         confinement = (uid, ruleset, call_filter, _needs_search_right(command))
         return launch.run(command, caps, control, inherited=[ruleset], confinement=confinement)
 
@@ -109,18 +119,23 @@ def _holds(capability: int) -> bool:
 
 
 @contextmanager
-def _ruleset(scratch: Path, view: View) -> Iterator[int]:
+def _ruleset(command: Command, view: View, port: int | None) -> Iterator[int]:
     version = abi()
     everything = (1 << RIGHTS_BY_ABI.get(version, 16)) - 1
-    handled = struct.pack("QQQ", everything, 0, SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0)
-    rules = [(scratch, everything), (Path("/proc"), READ_FILE | READ_DIR)]
+    network = CONNECT_TCP if port and version >= FIRST_ABI_WITH_PORTS else 0
+    handled = struct.pack("QQQ", everything, network, SCOPE_SOCKETS_AND_SIGNALS if version >= 6 else 0)
+    rules = [(command.scratch, everything), (Path("/proc"), READ_FILE | READ_DIR)]
     rules += [(Path(device), READ_FILE | WRITE_FILE) for device in DEVICES]
+    if command.network or port:  # agents run commands in terminals; file modes keep them from other users' ones
+        rules += [(Path(device), (READ_FILE | WRITE_FILE | IOCTL_DEV) & everything) for device in TERMINALS]
     for path in set(view.readable.values()):
         rules += _read_rules(path, view)
     ruleset = warden.libc("syscall", CREATE_RULESET, handled, len(handled), 0)
     try:
         for path, rights in rules:
             _allow(ruleset, path, rights)
+        if network:
+            warden.libc("syscall", ADD_RULE, ruleset, NET_PORT, struct.pack("QQ", CONNECT_TCP, port), 0)
         yield ruleset
     finally:
         os.close(ruleset)

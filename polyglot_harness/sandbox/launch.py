@@ -1,11 +1,14 @@
 """Hand a command to a warden process, and collect its output."""
 
 import marshal
+import math
 import os
 import selectors
 import signal
+import struct
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -52,7 +55,7 @@ def run(
     order = marshal.dumps(
         (
             (list(command.argv), str(command.cwd), _environment(command), caps.file_size, confinement),
-            (command.timeout, caps.memory, caps.tasks),
+            (command.timeout, caps.lost, caps.memory, caps.tasks),
         )
     )
     argv = [sys.executable, "-I", "-S", "-c", START_WARDEN, str(Path(__file__).parent)]
@@ -66,7 +69,7 @@ def run(
         raise ExerciseError(f"Could not run {command.argv[0]}: {error}") from error
     # Leaving this block closes the warden's stdin, which tells it to end everything, and waits for it.
     with suppress(BrokenPipeError), process:
-        output, report = _converse(process, order, caps, control)
+        output, report = _converse(process, order, command, caps, control)
         if process.wait() == 0:
             return _completed(output, last_line(report))
         control.raise_if_interrupted()
@@ -84,17 +87,26 @@ def _environment(command: Command) -> dict[str, str]:
     }
 
 
-def _converse(process: subprocess.Popen[bytes], order: bytes, caps: Caps, control: Control) -> tuple[str, str]:
+def _converse(
+    process: subprocess.Popen[bytes], order: bytes, command: Command, caps: Caps, control: Control
+) -> tuple[str, str]:
     """The command's output, and the warden's report."""
     assert process.stdin and process.stdout and process.stderr
-    process.stdin.write(order)
+    process.stdin.write(struct.pack("Q", len(order)) + order)
     process.stdin.flush()
+    os.set_blocking(process.stdin.fileno(), False)
+    next_word = 0.0
     output, report = Excerpt(caps.output), Excerpt(4096)
     with selectors.PollSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, output)
         selector.register(process.stderr, selectors.EVENT_READ, report)
         while selector.get_map():
             control.raise_if_interrupted()
+            if time.monotonic() >= next_word:
+                next_word = time.monotonic() + INTERRUPT_CHECK
+                excused = -math.inf if command.abandon() else command.excused()
+                with suppress(BrokenPipeError, BlockingIOError):  # the warden has just ended, or is paused
+                    os.write(process.stdin.fileno(), struct.pack("d", excused))
             ready = selector.select(INTERRUPT_CHECK)
             if not ready and process.stderr not in selector.get_map():
                 break  # the warden is gone, and a stray process holds the output open
@@ -107,10 +119,15 @@ def _converse(process: subprocess.Popen[bytes], order: bytes, caps: Caps, contro
 
 
 def _completed(output: str, report: str) -> Completed:
-    status, seconds, cause = report.split()
+    status, seconds, lost, cause = report.split()
     exceeded = cause if cause in ("memory", "processes") else None
     if int(status) == 128 + signal.SIGXFSZ:
         exceeded = "file size"
     return Completed(
-        status=int(status), output=output, seconds=float(seconds), timed_out=cause == "time", exceeded=exceeded
+        status=int(status),
+        output=output,
+        seconds=float(seconds),
+        lost=float(lost),
+        timed_out=cause == "time",
+        exceeded=exceeded,
     )

@@ -10,6 +10,7 @@ MACHINES = ("x86_64", "aarch64")  # each pair of numbers below is in this order
 AUDIT_ARCH = (0xC000003E, 0xC00000B7)
 SOCKET = (41, 198)
 SOCKETPAIR = (53, 199)
+SENDS = (((44, 206), 3), ((46, 211), 2), ((307, 269), 3))  # sendto, sendmsg and sendmmsg, and where their flags are
 ABSENT = {
     # The user's keyrings.
     "add_key": (248, 217),
@@ -25,10 +26,11 @@ ABSENT = {
     "open_by_handle_at": (304, 265),
     "io_uring_setup": (425, 425),
 }
-INTERNET = (socket.AF_INET, socket.AF_INET6, 16)  # 16 is AF_NETLINK, which name resolution uses
+AF_NETLINK, MSG_FASTOPEN = 16, 0x20000000  # the socket module has these on Linux only
+INTERNET = (socket.AF_INET, socket.AF_INET6, AF_NETLINK)  # name resolution uses the last
 
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
-NUMBER, ARCH, FIRST_ARGUMENT, SECOND_ARGUMENT = 0, 4, 16, 24  # offsets in struct seccomp_data
+NUMBER, ARCH, ARGUMENTS = 0, 4, (16, 24, 32, 40)  # offsets in struct seccomp_data
 ALLOW, FAIL = 0x7FFF0000, 0x00050000
 X32_CALLS = 0x40000000
 
@@ -37,7 +39,7 @@ def supported() -> bool:
     return platform.machine() in MACHINES
 
 
-def program(families: Sequence[int]) -> bytes:
+def program(families: Sequence[int], only_tcp: bool = False) -> bytes:
     """A filter under which only sockets of these address families can be opened."""
     column = MACHINES.index(platform.machine())
     absent = _step(RETURN, FAIL | errno.ENOSYS)
@@ -45,12 +47,25 @@ def program(families: Sequence[int]) -> bytes:
     steps += [_step(LOAD, NUMBER), _step(IF_AT_LEAST, X32_CALLS, skip_if_false=1), absent]
     for numbers in ABSENT.values():
         steps += _when(numbers[column], [absent])
-    steps += _when(SOCKET[column], [_step(LOAD, FIRST_ARGUMENT), *_allow_only(families)])
+    if only_tcp:
+        steps += _only_tcp(column)
+    steps += _when(SOCKET[column], [_step(LOAD, ARGUMENTS[0]), *_allow_only(families)])
     if socket.AF_UNIX not in families:
         # One of a pair of datagram sockets could still send to any socket that has a name.
         connected = _allow_only([socket.SOCK_STREAM, socket.SOCK_SEQPACKET])
-        steps += _when(SOCKETPAIR[column], [_step(LOAD, SECOND_ARGUMENT), _step(AND, 0xF), *connected])
+        steps += _when(SOCKETPAIR[column], [_step(LOAD, ARGUMENTS[1]), _step(AND, 0xF), *connected])
     return b"".join([*steps, _step(RETURN, ALLOW)])
+
+
+def _only_tcp(column: int) -> list[bytes]:
+    """Landlock's port rules cover plain TCP and connect(2); not UDP, multipath TCP or a send that also connects."""
+    stream = [_step(LOAD, ARGUMENTS[2]), *_allow_only([0, socket.IPPROTO_TCP])]
+    internet = [_step(LOAD, ARGUMENTS[1]), _step(AND, 0xF), *_when(socket.SOCK_STREAM, stream), *_allow_only([])]
+    families = [*_when(socket.AF_INET, internet), *_when(socket.AF_INET6, internet), *_allow_only([AF_NETLINK])]
+    steps = _when(SOCKET[column], [_step(LOAD, ARGUMENTS[0]), *families])
+    for numbers, flags in SENDS:
+        steps += _when(numbers[column], [_step(LOAD, ARGUMENTS[flags]), _step(AND, MSG_FASTOPEN), *_allow_only([0])])
+    return steps
 
 
 def _allow_only(values: Sequence[int]) -> list[bytes]:

@@ -1,6 +1,7 @@
 """The process that stands between the harness and one command: it starts it, watches it, and ends all it started.
 
-It reads its order from stdin, and gives up as soon as stdin closes, so nothing outlives even a killed harness.
+It reads its order from stdin, and after that the seconds that are excused so far, which show that the harness is
+awake. It gives up as soon as stdin closes, so nothing outlives even a killed harness.
 The command writes to stdout. The last line on stderr is the report, or after a failure its cause.
 One is started for every command, so this file imports little, and nothing of the package.
 """
@@ -23,9 +24,11 @@ else:
     import _signal as signal  # the same without enums, whose import takes as long as Python's start
 
 Confinement = tuple[int, int, bytes, bool]  # uid, Landlock ruleset, seccomp filter, whether it may pass any directory
-Usage = dict[int, tuple[int, int]]  # pid -> bytes of memory, threads
+Usage = dict[int, tuple[int, int, float, bool]]  # pid -> bytes of memory, threads, CPU seconds, whether it is runnable
 
 WATCH_INTERVAL = 0.1  # seconds between looks at the caps; an exit is noticed at once
+SILENCE = 1.0  # seconds without a look, or without a word from the harness, that count as a pause
+TICK = 1 / os.sysconf("SC_CLK_TCK")
 KILLED = 128 + signal.SIGKILL
 MEMORY_FIELDS = (b"RssAnon:", b"RssShmem:", b"VmSwap:")
 
@@ -45,18 +48,18 @@ def libc(function: str, *arguments: int | bytes | None) -> int:
 
 
 def main() -> None:
-    (argv, cwd, env, file_size, confinement), (timeout, memory, tasks) = marshal.load(sys.stdin.buffer)
+    (argv, cwd, env, file_size, confinement), limits = marshal.loads(_receive(struct.unpack("Q", _receive(8))[0]))
     if sys.platform == "linux":
         libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children, however they detach
     signals = _signal_pipe()
     failure, failure_writer = os.pipe()  # a successful exec closes it unwritten
-    started = time.monotonic()
+    watch = Stopwatch()
     child = os.fork()
     if child == 0:
         try:
             _prepare(file_size)
             if confinement:
-                _confine(confinement, tasks)
+                _confine(confinement, tasks=limits[-1])
             os.chdir(cwd)
             os.execve(_find(argv[0], env["PATH"]), argv, env)
         except Exception as error:
@@ -67,12 +70,20 @@ def main() -> None:
     try:
         if cause := os.read(failure, 4096):
             sys.exit(cause.decode(errors="replace"))
-        status, ending = _watch(child, signals, started + timeout, memory, tasks)
-        seconds = time.monotonic() - started
+        status, ending = _watch(child, signals, watch, limits)
+        seconds = time.monotonic() - watch.started
     finally:
         _end_all(child, signals)
-    os.write(2, f"\n{status} {seconds} {ending}".encode())
+    os.write(2, f"\n{status} {seconds} {min(watch.lost, seconds)} {ending}".encode())
     os._exit(0)
+
+
+def _receive(size: int) -> bytes:
+    """Unbuffered, so that select sees whatever follows."""
+    data = b""
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit("it was told to stop")
+    return data
 
 
 def _find(program: str, search_path: str) -> str:
@@ -133,24 +144,53 @@ def _confine(confinement: Confinement, tasks: int) -> None:
     libc("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0)
 
 
-def _watch(child: int, signals: int, deadline: float, memory: int, tasks: int) -> tuple[int, str]:
+class Stopwatch:
+    """Counts the seconds in which the command wanted one processor and did not get it.
+
+    A command that sleeps, or that competes only with its own threads, loses nothing. Each look is a sample, so a
+    single one may add or take away too much, and only their sum means something.
+    """
+
+    def __init__(self) -> None:
+        self.started = self.looked = self.heard = time.monotonic()
+        self.lost = self.excused = self._cpu = 0.0
+
+    def hear(self, words: bytes) -> None:
+        self.heard, self.excused = time.monotonic(), struct.unpack("d", words[-8:])[0]
+
+    def look(self, usage: Usage) -> None:
+        now = time.monotonic()
+        interval, self.looked = now - self.looked, now
+        cpu = sum(os.times()[2:4]) + sum(seconds for _, _, seconds, _ in usage.values())
+        used, self._cpu = max(0.0, cpu - self._cpu), cpu
+        # While the harness is paused, nobody reads the command's output or answers its calls.
+        held_up = now - self.heard > SILENCE or interval > SILENCE or any(ready for *_, ready in usage.values())
+        wanted = interval if held_up else max(0.0, interval - WATCH_INTERVAL)
+        self.lost = max(0.0, self.lost + wanted - min(used, interval + TICK))
+
+
+def _watch(child: int, signals: int, watch: Stopwatch, limits: tuple[float, float, int, int]) -> tuple[int, str]:
     """The command's status, and what ended it."""
-    next_look = time.monotonic() + WATCH_INTERVAL
+    timeout, most_lost, memory, tasks = limits
     while True:
-        ready = select.select([0, signals], [], [], max(0, min(deadline, next_look) - time.monotonic()))[0]
-        if 0 in ready or (ready and set(os.read(signals, 4096)) != {signal.SIGCHLD}):
+        ready = select.select([0, signals], [], [], max(0, watch.looked + WATCH_INTERVAL - time.monotonic()))[0]
+        if signals in ready and set(os.read(signals, 4096)) != {signal.SIGCHLD}:
             sys.exit("it was told to stop")
-        if (status := _reap()[0].get(child)) is not None:
+        if 0 in ready:
+            watch.hear(os.read(0, 2**16) or sys.exit("it was told to stop"))
+        status = _reap()[0].get(child)
+        if due := time.monotonic() >= watch.looked + WATCH_INTERVAL:
+            watch.look(usage := descendants())
+        if status is not None:
             return status if status >= 0 else 128 - status, "exit"
-        if time.monotonic() >= deadline:
+        if not due:
+            continue
+        if watch.looked - watch.started >= timeout + min(watch.lost, most_lost) + watch.excused:
             return KILLED, "time"
-        if time.monotonic() >= next_look:
-            usage = descendants().values()
-            if sum(size for size, _ in usage) > memory:
-                return KILLED, "memory"
-            if sum(threads for _, threads in usage) > tasks:
-                return KILLED, "processes"
-            next_look = time.monotonic() + WATCH_INTERVAL
+        if sum(size for size, *_ in usage.values()) > memory:
+            return KILLED, "memory"
+        if sum(threads for _, threads, *_ in usage.values()) > tasks:
+            return KILLED, "processes"
 
 
 def _reap() -> tuple[dict[int, int], bool]:
@@ -202,13 +242,15 @@ def descendants_by_proc(root: int) -> Usage:
         # The first thread reports no memory once it has exited, though the others go on.
         status = _read(f"/proc/{pid}/task/{threads[-1]}/status") if threads else b""
         kilobytes = sum(int(line.split()[1]) for line in status.splitlines() if line.startswith(MEMORY_FIELDS))
-        usage[pid] = (kilobytes * 1024, len(threads))
+        ticks = sum(map(int, _stat(f"/proc/{pid}")[11:15]))  # its own, and those of the children that it has reaped
+        runnable = any(_stat(f"/proc/{pid}/task/{task}")[:1] == [b"R"] for task in threads)
+        usage[pid] = (kilobytes * 1024, len(threads), ticks * TICK, runnable)
     usage.pop(root, None)
     return usage
 
 
 def descendants_by_ps(root: int) -> Usage:
-    """For macOS. It counts no threads."""
+    """For macOS. It counts no threads and no CPU time, so only a pause is noticed there."""
     import subprocess
 
     children: dict[int, list[tuple[int, int]]] = {}
@@ -220,9 +262,14 @@ def descendants_by_ps(root: int) -> Usage:
     pending = [root]
     while pending:
         for pid, kilobytes in children.pop(pending.pop(), []):
-            usage[pid] = (kilobytes * 1024, 1)
+            usage[pid] = (kilobytes * 1024, 1, 0.0, False)
             pending.append(pid)
     return usage
+
+
+def _stat(directory: str) -> list[bytes]:
+    """The fields after the program's name, which may hold anything. See proc_pid_stat(5)."""
+    return _read(f"{directory}/stat").rpartition(b")")[2].split()
 
 
 def _read(path: str) -> bytes:

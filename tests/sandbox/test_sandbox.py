@@ -316,6 +316,75 @@ def test_which_sockets_can_be_reached(kind, network, decoy):
     assert reached == ({"tcp", "udp", "path", "pair", "abstract"} if kind == "none" else internet)
 
 
+ONE_PORT = """
+import os, socket
+os.openpty()
+for _ in range(3):
+    with socket.create_connection(("127.0.0.1", {port})) as connection:
+        connection.sendall(b"x" * 300_000)
+        connection.shutdown(socket.SHUT_WR)
+        print(connection.makefile().read())
+other = ("127.0.0.1", {other})
+for probe in (
+    lambda: socket.create_connection(other),
+    lambda: socket.socket(proto=262).connect(other),  # multipath TCP
+    lambda: socket.socket().sendto(b"x", socket.MSG_FASTOPEN, other),
+    lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("127.0.0.1", {udp})),
+):
+    try:
+        probe()
+    except OSError:
+        pass
+"""
+
+
+@linux_only
+@each_kind
+def test_a_command_with_a_port_reaches_that_and_nothing_else(kind, decoy):
+    def count_bytes():
+        for _ in range(3):
+            with server.accept()[0] as connection, connection.makefile("rb") as stream:
+                connection.sendall(b"%d" % len(stream.read()))
+
+    sandbox = sandbox_of(kind)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+        ThreadPoolExecutor() as pool,
+    ):
+        server.settimeout(120)
+        udp.bind(("127.0.0.1", 0))
+        pool.submit(count_bytes)
+        port = server.getsockname()[1]
+        done = python(sandbox, ONE_PORT.format(port=port, other=decoy.port, udp=udp.getsockname()[1]), port=port)
+        assert done.output == "300000\n" * 3
+        assert bool(select.select([udp], [], [], 0)[0]) == (kind == "none")
+    assert decoy.was_called() == any("whole network" in gap or "any host" in gap for gap in sandbox.port_gaps())
+    assert bool(sandbox.port_gaps()) == (kind != "bubblewrap")
+
+
+@each_kind
+def test_a_command_with_a_port_that_cannot_start_is_our_failure(kind, decoy):
+    with (sandbox := sandbox_of(kind)).scratch() as directory, pytest.raises(ExerciseError, match=r"no-such.*No such"):
+        run_in(sandbox, directory, ["no-such-program"], port=decoy.port)
+
+
+@each_kind
+def test_excused_time_puts_off_the_deadline(kind):
+    sandbox = sandbox_of(kind)
+    assert shell(sandbox, "sleep 1", timeout=0.5, excused=lambda: 60).status == 0
+    done = shell(sandbox, "sleep 300", timeout=0.5, excused=lambda: 0.5)
+    assert done.timed_out
+    assert done.seconds >= 1
+
+
+@each_kind
+def test_an_abandoned_command_ends_with_its_output(kind):
+    with (sandbox := sandbox_of(kind)).scratch() as directory:
+        argv = ["sh", "-c", "echo so far; touch up; sleep 100; echo the end"]
+        assert run_in(sandbox, directory, argv, abandon=(directory / "up").exists).output == "so far\n"
+
+
 @isolating
 def test_with_the_network_come_names_and_certificates(kind):
     code = """
