@@ -14,7 +14,7 @@ from polyglot_harness.errors import BadInput, RunStopped, did_you_mean
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging import custom, output
 from polyglot_harness.judging.cache import cache_dir, require_intact
-from polyglot_harness.judging.toolchain import Needs, Report, Toolchain, Trial
+from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.records import Failure, Files, Verdict
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import JudgeSettings
@@ -51,6 +51,17 @@ class Judge:
                 f"If its prepared files are damaged, delete {cache_dir()}/{exercise.language}-*."
             )
         _probed.add(key)
+
+    def dependencies(self, exercise: Exercise) -> dict[str, str]:
+        """The version of each library that preparation fetched for the exercise."""
+        toolchain = self._toolchain(exercise.language)
+        return dict(sorted(toolchain.dependencies(self._kit(exercise)).items())) if toolchain.dependencies else {}
+
+    def equip(self, exercise: Exercise, scratch: Path, workspace: Path) -> Access:
+        """Let an agent build and test offline. Call it once, when the files are there and the agent has not yet run."""
+        toolchain = self._toolchain(exercise.language)
+        trial = Trial(self._needs(exercise), scratch, workspace, _PROBE_SECONDS, self.sandbox, self.control, [], True)
+        return toolchain.equip(trial, self._kit(exercise)) if toolchain.equip else Access()
 
     def judge(self, exercise: Exercise, files: Files) -> Verdict:
         toolchain, kit = self._toolchain(exercise.language), self._kit(exercise)
@@ -103,7 +114,7 @@ class Judge:
             yield Trial(self._needs(exercise), scratch, work, seconds, self.sandbox, self.control)
 
     def _needs(self, exercise: Exercise) -> Needs:
-        return Needs(exercise, self.settings.all_tests, self.reference)
+        return Needs(exercise, self.settings.all_tests, self.reference, self.sandbox, self.control)
 
     def _kit(self, exercise: Exercise) -> Any:
         return _prepared(self._toolchain(exercise.language), self._needs(exercise), exercise.digest(), cache_dir())

@@ -1,6 +1,7 @@
 """What a language must provide."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -12,6 +13,8 @@ from polyglot_harness.sandbox import Command, Completed, Sandbox
 Kit = TypeVar("Kit")
 """A language's own record of what it prepared: paths, flags, expected tests."""
 
+_PREPARATION_SECONDS = 3600.0
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -20,6 +23,16 @@ class Needs:
     exercise: Exercise
     all_tests: bool
     reference: bool  # only the reference solution may bring dependencies of its own
+    sandbox: Sandbox = field(default_factory=Sandbox, compare=False)
+    control: Control = field(default_factory=Control, compare=False)
+
+    @contextmanager
+    def workbench(self) -> Iterator["Trial"]:
+        """An empty folder in the sandbox, for steps of preparation that run a set's code, such as a build script."""
+        with self.sandbox.scratch() as scratch:
+            work = scratch / "exercise" / self.exercise.name
+            work.mkdir(parents=True)
+            yield Trial(self, scratch, work, _PREPARATION_SECONDS, self.sandbox, self.control)
 
 
 @dataclass
@@ -33,6 +46,7 @@ class Trial:
     sandbox: Sandbox
     control: Control
     commands: list[Completed] = field(default_factory=list)
+    for_agent: bool = False  # `work` is an agent's workspace, which must get no test and no answer
 
     def run(
         self, argv: Sequence[str | Path], *, env: Mapping[str, str] | None = None, readable: Sequence[Path] = ()
@@ -88,4 +102,5 @@ class Toolchain(Generic[Kit]):
     test: Callable[[Trial, Kit], Report]
     clean: Callable[[str], str]  # drops what differs between identical runs
     probe: Callable[[Trial, Kit], Completed] | None = None  # a quick use of the kit, once a run, that must exit with 0
-    equip: Callable[[Trial, Kit], Access] | None = None  # lends the prepared dependencies to a --test-command
+    equip: Callable[[Trial, Kit], Access] | None = None  # lends what is prepared to a --test-command or an agent
+    dependencies: Callable[[Kit], Mapping[str, str]] | None = None  # the version of each library that was fetched
