@@ -1,24 +1,27 @@
-"""A model server on loopback that speaks OpenAI's chat completions, Anthropic's messages and Ollama's chat.
+"""A model server on loopback that speaks OpenAI's chat and Responses, Anthropic's messages and Ollama's chat.
 
     with LoopbackModel(lambda request: "the reply") as server:
         cli("run", "--model", "openai/local", "--api-base", server.url)
 
 `respond` gets the request's JSON body, on a thread of its own. It returns the reply's text, or one of
-Answer, Refusal, Raw, Drop and Drip.
+Answer, Refusal, Raw, Drop and Drip. An Answer is streamed if the request asks for that.
 """
 
 import json
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from loopback_protocols import PROTOCOLS
 
 
 @dataclass(frozen=True)
 class Answer:
     """A reply. Token counts that are not given are a quarter of the characters."""
 
-    text: str | None
+    text: str | None = None
     reasoning: str = ""
     finish: str = "stop"  # "length" is a reply cut at the token limit
     prompt_tokens: int | None = None
@@ -26,6 +29,15 @@ class Answer:
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     usage: bool = True  # False leaves the counts out of the response
+    tool_calls: tuple = ()  # pairs of a name and its arguments, which are a dict or the very text to send
+    more_text: str = ""  # a second message item, on the Responses route
+    fields: dict = field(default_factory=dict)  # further keys of the response, such as another "model"
+    usage_fields: dict = field(default_factory=dict)
+    chunk_size: int = 16  # characters in each event of a stream
+    seconds: float = 0.0  # for which it writes; a stream spreads its events over them
+    streams: bool = True  # False ignores a request to stream
+    breaks: str | None = None  # the stream stops before the "first" token, "midway", or before the "usage"
+    break_by: str = "drop"  # of the connection; or "end", as if the body were whole; or "error", an error event
 
 
 @dataclass(frozen=True)
@@ -56,11 +68,16 @@ class Drip:
 
 
 def text_of(request):
-    """All the text of a request, on any route."""
-    parts = [request.get("system") or "", *(message["content"] for message in request["messages"])]
-    return "\n".join(
-        part if isinstance(part, str) else "\n".join(block["text"] for block in part) for part in parts if part
-    )
+    """All the text of a request's conversation, on any route, the results of tools included."""
+    return "\n".join(_texts([request.get(key) for key in ("system", "instructions", "messages", "input")]))
+
+
+def _texts(part):
+    if isinstance(part, dict):
+        part = [part.get(key) for key in ("content", "text", "output")]
+    if isinstance(part, list):
+        return [text for each in part for text in _texts(each)]
+    return [part] if part else []
 
 
 def in_turn(*responses):
@@ -74,6 +91,8 @@ class LoopbackModel:
         self.respond = respond
         self.requests = []  # JSON bodies, in order of arrival
         self.headers = []  # of the same requests, with names in lower case
+        self.paths = []
+        self.hang_ups = 0  # responses that the client did not wait out
         self.prompt_tokens = 0  # totals of what it reported
         self.completion_tokens = 0
         self.most_at_once = 0
@@ -96,10 +115,11 @@ class LoopbackModel:
         if self._crashes:
             raise self._crashes[0]
 
-    def _response_to(self, request, headers):
+    def _response_to(self, request, headers, path):
         with self._lock:
             self.requests.append(request)
             self.headers.append(headers)
+            self.paths.append(path)
             self._under_way += 1
             self.most_at_once = max(self.most_at_once, self._under_way)
         try:
@@ -137,25 +157,36 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
-        with suppress(ConnectionError):  # the client gave up
+        with suppress(ConnectionError):
             super().handle()
 
     def do_POST(self):
         model = self.server.model
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        word = next((word for ending, word in _ROUTES.items() if self.path.endswith(ending)), None)
+        path = self.path.partition("?")[0]
+        protocol = next((each for ending, each in PROTOCOLS.items() if path.endswith(ending)), None)
         if model.closed.is_set():
             response = Drop()
-        elif word:
-            response = model._response_to(request, {name.lower(): value for name, value in self.headers.items()})
+        elif protocol:
+            response = model._response_to(request, {name.lower(): value for name, value in self.headers.items()}, path)
         else:
             response = Refusal(404, f"There is no {self.path} here.")
+        try:
+            self._respond(model, request, protocol, response)
+        except ConnectionError:
+            with model._lock:
+                model.hang_ups += 1
+            raise
+
+    def _respond(self, model, request, protocol, response):
         match response:
             case Answer():
-                body = word(request, response, *model._count(request, response))
-                if not response.usage:
-                    body.pop("usage")
-                self._send(200, json.dumps(body))
+                wording = protocol(request, response, *model._count(request, response))
+                if request.get("stream") and response.streams:
+                    self._stream(wording, response)
+                else:
+                    time.sleep(response.seconds)
+                    self._send(200, json.dumps(wording.body()))
             case Refusal(status, message, code, headers):
                 error = {"message": message, "type": code or "error", "code": code}
                 self._send(status, json.dumps({"type": "error", "error": error}), headers=headers)
@@ -169,6 +200,28 @@ class _Handler(BaseHTTPRequestHandler):
             case _:
                 self.close_connection = True
 
+    def _stream(self, wording, answer):
+        opening, middle, finish, usage = wording.events()
+        events = {
+            None: [*opening, *middle, *finish, *usage],
+            "first": opening,
+            "midway": [*opening, *middle[: len(middle) // 2]],
+            "usage": [*opening, *middle, *finish],
+        }[answer.breaks]
+        if answer.breaks and answer.break_by == "error":
+            events.append(wording.error_event())
+        self._begin(200, wording.content_type, {"Transfer-Encoding": "chunked"})
+        started = time.monotonic()
+        for number, event in enumerate(events):
+            if (early := started + answer.seconds * number / len(events) - time.monotonic()) > 0:
+                time.sleep(early)
+            data = wording.frame(event).encode()
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+        if answer.breaks and answer.break_by == "drop":
+            self.close_connection = True
+        else:
+            self.wfile.write(b"0\r\n\r\n")
+
     def _send(self, status, body, content_type="application/json", headers=None):
         data = body.encode()
         self._begin(status, content_type, {"Content-Length": len(data), **(headers or {})})
@@ -179,58 +232,3 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Type": content_type, **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
-
-
-def _completion(request, answer, prompt, completion):
-    message = {"role": "assistant", "content": answer.text}
-    if answer.reasoning:
-        message["reasoning_content"] = answer.reasoning
-    return {
-        "id": "chatcmpl-loopback",
-        "object": "chat.completion",
-        "created": 0,
-        "model": request["model"],
-        "choices": [{"index": 0, "message": message, "finish_reason": answer.finish}],
-        "usage": {
-            "prompt_tokens": prompt,
-            "completion_tokens": completion,
-            "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": answer.cached_tokens},
-            "completion_tokens_details": {"reasoning_tokens": answer.reasoning_tokens},
-        },
-    }
-
-
-def _message(request, answer, prompt, completion):
-    content = [{"type": "thinking", "thinking": answer.reasoning, "signature": "s"}] if answer.reasoning else []
-    if answer.text is not None:
-        content.append({"type": "text", "text": answer.text})
-    return {
-        "id": "msg_loopback",
-        "type": "message",
-        "role": "assistant",
-        "model": request["model"],
-        "content": content,
-        "stop_reason": {"stop": "end_turn", "length": "max_tokens"}.get(answer.finish, answer.finish),
-        "stop_sequence": None,
-        "usage": {
-            "input_tokens": prompt - answer.cached_tokens,
-            "cache_read_input_tokens": answer.cached_tokens,
-            "cache_creation_input_tokens": 0,
-            "output_tokens": completion,
-        },
-    }
-
-
-def _ollama_chat(request, answer, prompt, completion):
-    return {
-        "model": request["model"],
-        "message": {"role": "assistant", "content": answer.text or ""},
-        "done": True,
-        "done_reason": answer.finish,
-        "prompt_eval_count": prompt,
-        "eval_count": completion,
-    }
-
-
-_ROUTES = {"/chat/completions": _completion, "/messages": _message, "/api/chat": _ollama_chat}

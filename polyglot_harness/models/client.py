@@ -4,7 +4,7 @@ import copy
 import json
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +12,12 @@ from typing import Any
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.models.cost import usage_of
-from polyglot_harness.models.faults import Fault, Remedy, fault_of_error, fault_of_response, timeout_fault
+from polyglot_harness.models.faults import CallFault, Remedy, fault_of_error, fault_of_response, timeout_fault
 from polyglot_harness.models.library import load_litellm
+from polyglot_harness.models.query import Carried, Query, carried_from, encodable
 from polyglot_harness.models.redaction import split_secrets
 from polyglot_harness.models.route import Route
-from polyglot_harness.records import Message, Reply, Usage
+from polyglot_harness.records import Reply, ToolCall, Usage
 from polyglot_harness.settings import ModelSettings
 
 _CONNECT_SECONDS = 15
@@ -26,19 +27,20 @@ _CONVERSATION = ("messages", "system", "prompt", "input", "instructions", "conte
 
 
 @dataclass(frozen=True)
-class Outcome:
-    result: Reply | Fault
+class CallOutcome:
+    result: Reply | CallFault
     usage: Usage = field(default_factory=Usage)  # a reply that was broken off is still charged
     parameters: dict[str, Any] = field(default_factory=dict)  # as they were sent
+    carried: Carried = field(default_factory=dict)
 
 
-def call(model: ModelSettings, route: Route, messages: Sequence[Message], control: Control) -> Outcome:
+def call(model: ModelSettings, route: Route, query: Query, control: Control) -> CallOutcome:
     import httpx
 
     litellm = load_litellm()
     sent: dict[str, Any] = {}
-    arguments = copy.deepcopy(route.arguments) | {
-        "messages": [{"role": message.role, "content": _encodable(message.content)} for message in messages],
+    arguments = copy.deepcopy(route.with_parameters(query.parameters)) | {
+        "messages": query.for_litellm(),
         "timeout": httpx.Timeout(model.request_timeout, connect=_CONNECT_SECONDS),
         "max_retries": 0,
         "logger_fn": lambda details: sent.update(sent or _parameters_in(details)),
@@ -49,22 +51,27 @@ def call(model: ModelSettings, route: Route, messages: Sequence[Message], contro
     while not wait([pending], _POLL_SECONDS).done:
         control.raise_if_interrupted()
         if time.monotonic() > deadline:
-            return Outcome(timeout_fault())
+            return CallOutcome(timeout_fault())
     try:
         response = pending.result()
     except Exception as error:  # litellm's errors have no common base
         fault = fault_of_error(error)
         overflow = fault.remedy is Remedy.COUNT_AS_EXHAUSTED
-        return Outcome(Reply("", exhausted=True) if overflow else fault, parameters=sent)
+        return CallOutcome(Reply("", exhausted=True) if overflow else fault, parameters=sent)
     return _outcome_of(response, usage_of(response, model, route), sent)
 
 
-def _outcome_of(response: Any, usage: Usage, sent: dict[str, Any]) -> Outcome:
+def _outcome_of(response: Any, usage: Usage, sent: dict[str, Any]) -> CallOutcome:
     if fault := fault_of_response(response):
-        return Outcome(fault, usage if usage.prompt_tokens or usage.completion_tokens else Usage(), sent)
+        return CallOutcome(fault, usage if usage.prompt_tokens or usage.completion_tokens else Usage(), sent)
     choice = response.choices[0]
     text, reasoning = choice.message.content or "", getattr(choice.message, "reasoning_content", None) or ""
-    return Outcome(Reply(_encodable(text), _encodable(reasoning), choice.finish_reason == "length"), usage, sent)
+    calls = tuple(
+        ToolCall(each.id, each.function.name or "", encodable(each.function.arguments))
+        for each in choice.message.tool_calls or ()
+    )
+    reply = Reply(encodable(text), encodable(reasoning), choice.finish_reason == "length", calls)
+    return CallOutcome(reply, usage, sent, carried_from(choice.message.model_dump()))
 
 
 def _in_background(function: Callable[[], Any]) -> Future[Any]:
@@ -87,10 +94,7 @@ def _parameters_in(details: dict[str, Any]) -> dict[str, Any]:
     body = body if isinstance(body, dict) else details.get("optional_params", {})
     parameters = {key: value for key, value in body.items() if key not in _CONVERSATION and value not in (None, {})}
     parameters.pop("extra_headers", None)
+    if tools := parameters.get("tools"):  # their descriptions run to pages
+        parameters["tools"] = [tool.get("function", tool).get("name", "") for tool in tools]
     parameters |= parameters.pop("extra_body", {})
     return dict(json.loads(mask(json.dumps(split_secrets(parameters)[0], default=str))))
-
-
-def _encodable(text: str) -> str:
-    """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
-    return text.encode(errors="replace").decode()

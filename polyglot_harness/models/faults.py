@@ -25,7 +25,7 @@ class Remedy(Enum):
 
 
 @dataclass(frozen=True)
-class _Row:
+class _FaultRow:
     statuses: Container[int]
     wording: str  # a pattern to find in the error; the empty one is always found
     remedy: Remedy
@@ -42,29 +42,29 @@ _NO_TEMPERATURE = r"temperature.{0,60}(support|deprecated|only|allowed)|(unsuppo
 
 # The first row that fits decides.
 _TABLE = (
-    _Row({400, 413, 422}, _OVERFLOW, Remedy.COUNT_AS_EXHAUSTED, "the request overflows the context"),
+    _FaultRow({400, 413, 422}, _OVERFLOW, Remedy.COUNT_AS_EXHAUSTED, "the request overflows the context"),
     # Gemini words its limits per minute as OpenAI words an empty account.
-    _Row({429}, r"PerMinute|retry in \d", Remedy.SLOW_DOWN, "the rate limit is reached"),
-    _Row({400, 429}, _NO_MONEY, Remedy.STOP_RUN, "the account has no credit left"),
-    _Row({402}, "", Remedy.STOP_RUN, "the account has no credit left"),
-    _Row({400}, r"API.key not valid|(incorrect|invalid).API.key", Remedy.STOP_RUN, "the key is refused"),
-    _Row({401}, "", Remedy.STOP_RUN, "the key is refused"),
-    _Row({403}, "", Remedy.STOP_RUN, "access is denied"),
-    _Row({400}, _NO_MODEL, Remedy.STOP_RUN, "the model is unknown"),
-    _Row({404, 405, *range(300, 400)}, "", Remedy.STOP_RUN, "the model or the address is unknown"),
-    _Row({400, 422}, _NO_TEMPERATURE, Remedy.OMIT_TEMPERATURE, "the temperature is refused"),
-    _Row({429}, r"request too large", Remedy.FAIL_EXERCISE, "the request is too large for the rate limit"),
-    _Row({429}, "", Remedy.SLOW_DOWN, "the rate limit is reached"),
-    _Row({408, 409, 425, 499, *range(500, 600)}, "", Remedy.RETRY, "the provider failed"),
-    _Row(range(400, 500), "", Remedy.FAIL_EXERCISE, "the request is refused"),
+    _FaultRow({429}, r"PerMinute|retry in \d", Remedy.SLOW_DOWN, "the rate limit is reached"),
+    _FaultRow({400, 429}, _NO_MONEY, Remedy.STOP_RUN, "the account has no credit left"),
+    _FaultRow({402}, "", Remedy.STOP_RUN, "the account has no credit left"),
+    _FaultRow({400}, r"API.key not valid|(incorrect|invalid).API.key", Remedy.STOP_RUN, "the key is refused"),
+    _FaultRow({401}, "", Remedy.STOP_RUN, "the key is refused"),
+    _FaultRow({403}, "", Remedy.STOP_RUN, "access is denied"),
+    _FaultRow({400}, _NO_MODEL, Remedy.STOP_RUN, "the model is unknown"),
+    _FaultRow({404, 405, *range(300, 400)}, "", Remedy.STOP_RUN, "the model or the address is unknown"),
+    _FaultRow({400, 422}, _NO_TEMPERATURE, Remedy.OMIT_TEMPERATURE, "the temperature is refused"),
+    _FaultRow({429}, r"request too large", Remedy.FAIL_EXERCISE, "the request is too large for the rate limit"),
+    _FaultRow({429}, "", Remedy.SLOW_DOWN, "the rate limit is reached"),
+    _FaultRow({408, 409, 425, 499, *range(500, 600)}, "", Remedy.RETRY, "the provider failed"),
+    _FaultRow(range(400, 500), "", Remedy.FAIL_EXERCISE, "the request is refused"),
 )
-_OTHERWISE = _Row((), "", Remedy.RETRY, "the call failed")
+_OTHERWISE = _FaultRow((), "", Remedy.RETRY, "the call failed")
 # litellm reports these finish reasons as "stop".
 _BROKEN_OFF = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 @dataclass(frozen=True)
-class Fault:
+class CallFault:
     remedy: Remedy
     message: str  # one masked line
     retry_after: float = 0.0
@@ -72,11 +72,11 @@ class Fault:
     from_server: bool = True  # False if nothing shows that there is a model server at the address
 
 
-def fault_of_error(error: Exception) -> Fault:
+def fault_of_error(error: Exception) -> CallFault:
     causes = list(_causes(error))
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     if kinds & {"ConnectError", "ConnectTimeout"}:
-        return Fault(Remedy.RETRY, f"the server cannot be reached ({one_line(str(causes[-1]))})", from_server=False)
+        return CallFault(Remedy.RETRY, f"the server cannot be reached ({one_line(str(causes[-1]))})", from_server=False)
     if "TimeoutException" in kinds:
         return timeout_fault()
     response = _http_response(causes)
@@ -85,26 +85,28 @@ def fault_of_error(error: Exception) -> Fault:
     row = next((r for r in _TABLE if status in r.statuses and re.search(r.wording, wording, re.I)), _OTHERWISE)
     detail = f"HTTP {response.status_code}: {response.text}" if response else str(error)
     retry_after = _retry_after(response.headers) if response else 0.0
-    return Fault(row.remedy, f"{row.meaning} ({one_line(detail)})", retry_after, from_server=bool(response))
+    return CallFault(row.remedy, f"{row.meaning} ({one_line(detail)})", retry_after, from_server=bool(response))
 
 
-def fault_of_response(response: Any) -> Fault | None:
+def fault_of_response(response: Any) -> CallFault | None:
     """A response with status 200 can still hold no reply of the model's."""
     if not response.choices:
-        return Fault(Remedy.RETRY, "the response holds no reply")
+        return CallFault(Remedy.RETRY, "the response holds no reply")
     choice = response.choices[0]
     native = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
     if native in _BROKEN_OFF:
-        return Fault(Remedy.RETRY, f"the provider broke off the reply ({native})")
+        return CallFault(Remedy.RETRY, f"the provider broke off the reply ({native})")
     if choice.finish_reason == "content_filter":
-        return Fault(Remedy.FAIL_EXERCISE, "the provider's content filter withheld the reply")
-    if choice.finish_reason == "stop" and not (choice.message.content or response.usage.total_tokens):
-        return Fault(Remedy.RETRY, "the response holds no reply")
+        return CallFault(Remedy.FAIL_EXERCISE, "the provider's content filter withheld the reply")
+    if choice.finish_reason == "stop" and not (
+        choice.message.content or choice.message.tool_calls or response.usage.total_tokens
+    ):
+        return CallFault(Remedy.RETRY, "the response holds no reply")
     return None
 
 
-def timeout_fault() -> Fault:
-    return Fault(Remedy.RETRY, "no reply came within --request-timeout", timed_out=True)
+def timeout_fault() -> CallFault:
+    return CallFault(Remedy.RETRY, "no reply came within --request-timeout", timed_out=True)
 
 
 def one_line(text: str) -> str:

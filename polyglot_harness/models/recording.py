@@ -1,14 +1,19 @@
 """The model of an ordinary run. It saves each call, and never pays twice for a saved reply."""
 
+import json
+import threading
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import RunStopped
-from polyglot_harness.models.calls import Call, Recorder, masked, read_attempts
-from polyglot_harness.models.client import Outcome
-from polyglot_harness.models.retries import Request
+from polyglot_harness.models.calls import Call, Masker, Recorder, masked_reply, read_attempts
+from polyglot_harness.models.client import CallOutcome
+from polyglot_harness.models.provider import provider_of
+from polyglot_harness.models.query import Carried, Query
+from polyglot_harness.models.retries import Retrier
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.settings import ModelSettings
 
@@ -16,31 +21,53 @@ from polyglot_harness.settings import ModelSettings
 class RecordingModel:
     def __init__(self, model: ModelSettings, recorder: Recorder, control: Control) -> None:
         self._model, self._recorder, self._control = model, recorder, control
+        self._masked, self._lock = Masker(), threading.Lock()
+        self._carried: dict[str, Carried] = {}
         attempts = read_attempts(recorder.log.folder, recorder.role)
         self._unused = [call for calls in attempts for call in calls if not call.copied]
         # What earlier attempts paid is spent, and counts as discarded until its reply is used.
         self._discard(sum(call.usage.cost for call in self._unused))
 
-    def __call__(self, messages: Sequence[Message]) -> Reply:
-        request = masked(messages)
-        for call in self._unused:
-            if call.reply and call.messages == request:
-                self._unused.remove(call)
-                self._recorder.add_copy(call)
-                self._discard(-call.usage.cost)
-                return call.reply
-        return Request(self._model, self._recorder.log, self._control, messages, partial(self._keep, request)).send()
+    def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:
+        return self.answer(messages, **parameters)[0]
 
-    def _keep(self, request: tuple[Message, ...], outcome: Outcome, reply: Reply | None) -> None:
-        self._recorder.add(
-            Call(
-                role=self._recorder.role,
-                messages=request if reply else (),
-                reply=reply and Reply(mask(reply.text), mask(reply.reasoning), reply.exhausted),
-                usage=outcome.usage,
-                parameters=outcome.parameters,
-            )
+    def answer(self, messages: Sequence[Message], /, **parameters: Any) -> tuple[Reply, Usage]:
+        """The reply, with the tokens of the one call that gave it. Several threads may ask at once."""
+        query = Query(messages, parameters, self._carried)
+        saved_as = self._masked(query)
+        if (call := self._take_saved(saved_as)) and call.reply:
+            self._recorder.add_copy(call)
+            self._remember(call)
+            return call.reply, call.usage
+        keep = partial(self._keep, saved_as)
+        return Retrier(self._model, self._recorder.log, self._control, query, keep).send()
+
+    def _take_saved(self, query: Query) -> Call | None:
+        with self._lock:
+            call = next((call for call in self._unused if call.answers(query)), None)
+            if call:
+                self._unused.remove(call)
+                self._discard(-call.usage.cost)
+            return call
+
+    def _remember(self, call: Call) -> None:
+        """So that no caller need know what a provider wants back, and an agent of another protocol loses nothing."""
+        if call.reply and call.reply.tool_calls:
+            self._carried[call.reply.tool_calls[0].id] = call.carried
+
+    def _keep(self, query: Query, outcome: CallOutcome, reply: Reply | None) -> None:
+        call = Call(
+            role=self._recorder.role,
+            messages=tuple(query.messages) if reply else (),
+            reply=reply and masked_reply(reply),
+            usage=outcome.usage,
+            parameters=outcome.parameters,
+            parameters_digest=query.parameters_digest,
+            address=provider_of(self._model, self._control).route.address,
+            carried=json.loads(mask(json.dumps(outcome.carried))),
         )
+        self._recorder.add(call)
+        self._remember(call)
         control = self._control
         control.charge(outcome.usage.cost)
         if outcome.usage.unpriced_calls and control.limits.max_cost is not None:

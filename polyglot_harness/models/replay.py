@@ -4,11 +4,13 @@ import difflib
 from collections.abc import Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.models.calls import Recorder, masked, read_attempts
+from polyglot_harness.models.calls import Masker, Recorder, read_attempts
+from polyglot_harness.models.query import Query
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind
 
@@ -21,21 +23,26 @@ class ReplayModel:
         self._calls = iter(attempts[-1] if attempts else [])
         self._log, self._run_name, self._role = recorder.log, folder.parents[3].name, recorder.role
         self._recorder = recorder
+        self._masked = Masker()
         self._number = 0
 
-    def __call__(self, messages: Sequence[Message]) -> Reply:
+    def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:
+        return self.answer(messages, **parameters)[0]
+
+    def answer(self, messages: Sequence[Message], /, **parameters: Any) -> tuple[Reply, Usage]:
         self._number += 1
         label = f"call {self._number} to the {self._role} model"
         for call in self._calls:
             if not call.reply:
                 self._recorder.add_copy(call)
                 continue
-            request = masked(messages)
-            if request != call.messages:
+            query = self._masked(Query(messages, parameters))
+            if not call.answers(query):
                 self._log.count(Usage(replay_mismatches=1))
-                self._log.add(Kind.NOTE, f"Replay: {label} differs {_first_difference(call.messages, request)}")
-            self._recorder.add_copy(msgspec.structs.replace(call, messages=request))
-            return call.reply
+                self._log.add(Kind.NOTE, f"Replay: {label} differs {_first_difference(call.messages, query.messages)}")
+            asked = {"messages": query.messages, "parameters_digest": query.parameters_digest}
+            self._recorder.add_copy(msgspec.structs.replace(call, **asked))
+            return call.reply, call.usage
         raise ExerciseError(f"{self._run_name} has no recorded reply for {label}.")
 
 
@@ -49,4 +56,8 @@ def _first_difference(recorded: Sequence[Message], request: Sequence[Message]) -
             shown = slice(at, at + _LINES_COMPARED)
             changes = islice(difflib.unified_diff(old_lines[shown], new_lines[shown], n=0), 3, None)
             return "\n".join([f"at message {number}, line {at + 1} (- recorded, + now):", *map(str.rstrip, changes)])
+        if old != new:
+            return f"at message {number}, in its tool calls."
+    if len(recorded) == len(request):
+        return "in its tools or parameters."
     return f"in length: it had {len(recorded)} messages and now has {len(request)}."

@@ -3,15 +3,16 @@
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, RunStopped
-from polyglot_harness.models.client import Outcome, call
-from polyglot_harness.models.faults import Fault, Remedy
+from polyglot_harness.models.client import CallOutcome, call
+from polyglot_harness.models.faults import CallFault, Remedy
 from polyglot_harness.models.provider import provider_of
+from polyglot_harness.models.query import Query
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.settings import ModelSettings
@@ -21,20 +22,18 @@ LONGEST_WAIT = 8.0
 LONGEST_WAIT_IN_OUTAGE = 60.0
 ROUND = 4  # failures, after which we look whether the provider answers other requests
 MOST_ROUNDS = 3  # that a request may fail while the provider answers others
-PROBE = (Message("user", "Reply with the word OK."),)
+PROBE = Query((Message("user", "Reply with the word OK."),))
 
-Keep = Callable[[Outcome, Reply | None], None]
+Keep = Callable[[CallOutcome, Reply | None], None]
 """Saves and counts a call. It gets the reply only if that answers the request."""
 
 
-class Request:
+class Retrier:
     """One request to a model, through all its retries."""
 
-    def __init__(
-        self, model: ModelSettings, log: Logbook, control: Control, messages: Sequence[Message], keep: Keep
-    ) -> None:
+    def __init__(self, model: ModelSettings, log: Logbook, control: Control, query: Query, keep: Keep) -> None:
         self._log, self._control = log, control
-        self._model, self._messages, self._keep = model, messages, keep
+        self._model, self._query, self._keep = model, query, keep
         self._provider = provider_of(model, control)
         self._failures = 0
         self._failures_in_round = 0
@@ -43,13 +42,14 @@ class Request:
         self._wait = FIRST_WAIT
         self._deadline = math.inf
 
-    def send(self) -> Reply:
+    def send(self) -> tuple[Reply, Usage]:
         since = time.monotonic()
         while True:
             had_temperature = self._provider.route.arguments.get("temperature") == 0
-            result = self._call(self._messages)
+            outcome = self._call(self._query)
+            result = outcome.result
             if isinstance(result, Reply):
-                return result
+                return result, outcome.usage
             if result.remedy is Remedy.OMIT_TEMPERATURE and had_temperature:
                 if self._provider.omit_temperature():
                     self._control.notify(f"{self._model.name} refuses a temperature of 0, so none is sent.")
@@ -58,7 +58,7 @@ class Request:
             since = time.monotonic()
             self._back_off(result)
 
-    def _call(self, messages: Sequence[Message]) -> Reply | Fault:
+    def _call(self, query: Query) -> CallOutcome:
         queued = time.monotonic()
         with self._control.model_slot():
             self._log.count(Usage(queue_seconds=time.monotonic() - queued))
@@ -66,14 +66,14 @@ class Request:
                 self._sleep(pause)
                 self._control.permit_call()
             started = time.monotonic()
-            outcome = call(self._model, self._provider.route, messages, self._control)
+            outcome = call(self._model, self._provider.route, query, self._control)
             # Inside the slot, so that the next call sees this one's cost and Retry-After.
-            self._account(outcome, time.monotonic() - started, is_probe=messages is PROBE)
-        return outcome.result
+            self._account(outcome, time.monotonic() - started, is_probe=query is PROBE)
+        return outcome
 
-    def _account(self, outcome: Outcome, seconds: float, is_probe: bool) -> None:
+    def _account(self, outcome: CallOutcome, seconds: float, is_probe: bool) -> None:
         result = outcome.result
-        if isinstance(result, Fault):
+        if isinstance(result, CallFault):
             self._provider.ever_heard |= result.from_server
             self._provider.pause(result.retry_after)
             self._log.count(Usage(provider_errors=1))
@@ -87,16 +87,16 @@ class Request:
             self._log.count(Usage(retry_seconds=seconds))
             if outcome.usage != Usage():
                 self._keep(outcome, None)
-        if isinstance(result, Fault):
+        if isinstance(result, CallFault):
             self._stop_if_all_would_fail(result)
 
-    def _stop_if_all_would_fail(self, fault: Fault) -> None:
+    def _stop_if_all_would_fail(self, fault: CallFault) -> None:
         if fault.remedy is Remedy.STOP_RUN or (fault.remedy is Remedy.OMIT_TEMPERATURE and self._model.temperature):
             self._stop(f"{fault.message}.")
         if fault.retry_after > self._control.limits.outage_limit:
             self._stop(f"the provider asks to wait {fault.retry_after:.0f} s, beyond --outage-limit: {fault.message}.")
 
-    def _give_up_if_hopeless(self, fault: Fault, since: float) -> None:
+    def _give_up_if_hopeless(self, fault: CallFault, since: float) -> None:
         """`since` is when this request last failed."""
         if fault.remedy not in (Remedy.RETRY, Remedy.SLOW_DOWN):
             raise ExerciseError(f"{self._model.name}: {fault.message}.")
@@ -125,9 +125,9 @@ class Request:
 
     def _probe(self) -> bool:
         self._log.add(Kind.NOTE, "Sending a short probe, to see whether the provider answers other requests.")
-        return isinstance(self._call(PROBE), Reply)
+        return isinstance(self._call(PROBE).result, Reply)
 
-    def _back_off(self, fault: Fault) -> None:
+    def _back_off(self, fault: CallFault) -> None:
         patient = self._in_outage or fault.remedy is Remedy.SLOW_DOWN
         longest = min(self._wait, LONGEST_WAIT_IN_OUTAGE if patient else LONGEST_WAIT)
         self._wait = 2 * longest

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ OLLAMA = ("ollama", "ollama_chat")
 _SELF_HOSTED = (*OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
 # These have many ways to sign in, and litellm's check knows only some.
 _OWN_SIGN_IN = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
+_LIMITS = {"max_tokens", "max_completion_tokens"}
 _NO_THINKING = {"type": "disabled"}
 
 
@@ -28,6 +30,19 @@ class Route:
     address: str | None  # of a server that the user chose, less any credential
     arguments: dict[str, Any]  # for litellm.completion; may hold credentials
     listing: dict[str, Any]  # litellm's facts about the model; empty if it has none that apply
+    takes: frozenset[str]  # the parameters that litellm can word for this provider
+
+    def with_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's settings win over a caller's parameters, and those that the model cannot take are left out."""
+        arguments = {name: value for name, value in parameters.items() if name in self.takes and value is not None}
+        if self.arguments.keys() & _LIMITS:
+            arguments = {name: value for name, value in arguments.items() if name not in _LIMITS}
+        if tools := parameters.get("tools"):
+            arguments["tools"] = tools
+            if "tools" not in self.takes:  # litellm's list lags behind the models, so the server decides
+                allowed = ["tools", *self.arguments.get("allowed_openai_params", ())]
+                return arguments | self.arguments | {"allowed_openai_params": allowed}
+        return arguments | self.arguments
 
 
 def plan_route(model: ModelSettings) -> Route:
@@ -45,7 +60,8 @@ def plan_route(model: ModelSettings) -> Route:
     if model.temperature is not None and (model.temperature or _takes_zero_temperature(name, provider, arguments)):
         arguments["temperature"] = model.temperature
     _require_delivery(model, name, provider, arguments)
-    return Route(provider=provider, address=address, arguments=arguments, listing=listing)
+    takes = frozenset(load_litellm().get_supported_openai_params(name, provider) or ()) - {"stream", "stream_options"}
+    return Route(provider=provider, address=address, arguments=arguments, listing=listing, takes=takes)
 
 
 def is_local(url: str) -> bool:

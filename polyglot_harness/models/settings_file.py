@@ -13,7 +13,7 @@ EVERY_MODEL = "aider/extra_params"
 MAX_VALUES = 10_000  # in one entry; a few lines of YAML aliases can stand for billions
 
 
-class _Entry(msgspec.Struct):
+class _ModelEntry(msgspec.Struct):
     """The keys that matter, and their types."""
 
     name: str
@@ -100,7 +100,7 @@ def _checked(path: Path, entry: dict[str, Any] | None) -> dict[str, Any]:
     if entry is None:
         return {}
     where = f"{path}, entry {entry['name']}"
-    known = (*_Entry.__struct_fields__, *_IGNORED)
+    known = (*_ModelEntry.__struct_fields__, *_IGNORED)
     for key in entry:
         if key not in known:
             hint = " It belongs under extra_params." if key in _MISPLACED else did_you_mean(key, known)
@@ -111,7 +111,7 @@ def _checked(path: Path, entry: dict[str, Any] | None) -> dict[str, Any]:
     given |= {key: given[key].strip().lower() for key in _KEYWORDS if isinstance(given.get(key), str)}
     try:
         # Through JSON, so that the values equal those that the manifest gives back.
-        typed = msgspec.json.decode(msgspec.json.encode(given), type=_Entry, strict=False)
+        typed = msgspec.json.decode(msgspec.json.encode(given), type=_ModelEntry, strict=False)
     except (msgspec.MsgspecError, TypeError, UnicodeError) as error:
         raise BadInput(f"{where}: {str(error).replace('`$.', '`')}.") from None
     return {key: getattr(typed, key) for key in given if key != "name"}

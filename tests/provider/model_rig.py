@@ -9,6 +9,9 @@ from polyglot_harness.settings import ModelSettings
 
 OPENAI = "openai/local"
 ANTHROPIC = "anthropic/claude-sonnet-4-5"
+RESPONSES = "openai/responses/local"
+OLLAMA = "ollama_chat/local"
+ROUTES = [OPENAI, RESPONSES, ANTHROPIC, OLLAMA]
 
 
 def configured(name, settings_file=None, **flags):
@@ -33,7 +36,7 @@ class Invocation:
 
 class Asker:
     def __init__(self, settings, log, control, replayed):
-        self.settings, self.log, self.control = settings, log, control
+        self.settings, self.log, self.control, self.replayed = settings, log, control, replayed
         self.model = open_model(settings, Recorder(log, "main"), control, replayed)
 
     def __call__(self, text="Hello"):

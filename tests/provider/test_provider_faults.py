@@ -18,7 +18,7 @@ from polyglot_harness.models import faults, retries
 from polyglot_harness.records import Reply
 
 on_both_routes = pytest.mark.parametrize("name", [OPENAI, ANTHROPIC])
-PROBE = retries.PROBE[0].content
+PROBE = retries.PROBE.messages[0].content
 GEMINI_LIMIT = "You exceeded your current quota, please check your plan. Please retry in 3.5s."
 
 

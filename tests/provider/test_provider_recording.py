@@ -97,7 +97,7 @@ def test_replay_of_an_exercise_with_no_calls_is_an_error(attempt, server):
 
 def test_the_editor_has_calls_of_its_own(attempt):
     def both(ask):
-        editor = open_model(ask.settings, Recorder(ask.log, "editor"), ask.control)
+        editor = open_model(ask.settings, Recorder(ask.log, "editor"), ask.control, ask.replayed)
         return [editor([Message("system", "Be brief."), Message("user", "a")]).text, ask("a").text], ask.log
 
     assert both(attempt())[0] == both(attempt("copy", replay="run"))[0] == ["reply 1", "reply 2"]
