@@ -1,37 +1,26 @@
 """One exercise: its file roles, instructions and reference solution."""
 
 import hashlib
+import os
 import re
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-import msgspec
-
-from polyglot_harness.errors import BadInput
+from polyglot_harness.errors import BadInput, did_you_mean
+from polyglot_harness.exercises import exercism, task_file
+from polyglot_harness.exercises.folder import file_names
+from polyglot_harness.exercises.languages import language_named
+from polyglot_harness.exercises.patterns import matcher
+from polyglot_harness.exercises.roles import ANSWERS, INSTRUCTIONS, is_build_file, is_named_like_a_test
 from polyglot_harness.records import Files
 from polyglot_harness.userfiles import read_text
 
-_BUILD_FILES = {"CMakeLists.txt", "Cargo.toml"}
-_INSTRUCTIONS = ("introduction.md", "instructions.md", "instructions.append.md")
-# These hold the answer, or discuss it.
-_ANSWERS = (".meta", ".approaches", ".articles")
-# Left behind by running an exercise's own command inside the set.
-_BUILD_OUTPUT = (".git", ".gradle", ".pytest_cache", "__pycache__", "build", "node_modules", "target")
-_JAVA_CLASS_FILE = re.compile(r"[A-Za-z_$][\w$]{0,200}\.java", re.ASCII)
-
-
-@dataclass(frozen=True)
-class _Roles:
-    solution: tuple[str, ...]
-    test: tuple[str, ...]
-    example: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class _Config:
-    files: _Roles
+# Only the last part has a dot, so no new file can stand where another needs a folder. None is hidden.
+_NEW_PATH = re.compile(r"(?:[\w$][\w$-]{0,99}/){0,20}[\w$][\w$.-]{0,99}\.\w{1,20}", re.ASCII)
 
 
 def relative_path(exercise_id: str) -> str:
@@ -42,33 +31,34 @@ def relative_path(exercise_id: str) -> str:
 
 @dataclass(frozen=True)
 class Exercise:
+    """Every path but `path` is relative to it."""
+
     language: str
     name: str
     path: Path  # in the set, which is never written
     editable: tuple[str, ...]
     tests: tuple[str, ...]
-    examples: tuple[str, ...]
+    examples: tuple[str, ...]  # the files of the reference solution
+    read_only: tuple[str, ...] = ()  # shown to the solver, which may not change them
+    helpers: tuple[str, ...] = ()  # what Exercism shows its students, and aider's harness does not show
+    creatable: tuple[str, ...] = ()  # patterns for the new files that a solver may write
+    dependencies: tuple[str, ...] = ()  # the libraries that the prompt names
+    instruction_files: tuple[str, ...] = INSTRUCTIONS
+    answers: tuple[str, ...] = ANSWERS  # files and folders that are never copied
+    reference_folder: str | None = None  # where the examples stand under the paths that they replace
+    declarations: tuple[tuple[str, str], ...] = ()  # for --fair: what the tests use and an editable file lacks
 
     @classmethod
     def read(cls, language: str, path: Path) -> Self:
-        config = path / ".meta" / "config.json"
-        try:
-            roles = msgspec.json.decode(read_text(config), type=_Config).files
-        except msgspec.DecodeError as error:
-            raise BadInput(f"{config} is not a valid exercise config: {error}.") from None
-        for name in (*roles.solution, *roles.test, *roles.example):
-            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
-                raise BadInput(f"{config} lists {name}, which is outside the exercise.")
-        for name in (*roles.solution, *roles.test):
-            if not (path / name).is_file():
-                raise BadInput(f"{config} lists {name}, which does not exist.")
-        editable = tuple(name for name in roles.solution if name not in _BUILD_FILES and name not in roles.test)
-        if not editable:
-            raise BadInput(f"{config} lists no solution file that a model may edit.")
-        exercise = cls(language, path.name, path, editable, roles.test, roles.example)
-        exercise.stub()  # an unreadable file must show now, not midway through a paid run
+        is_task = (path / task_file.TASK_FILE).exists() or not (path / ".meta").exists()
+        roles = task_file.read_roles(path) if is_task else exercism.read_roles(path)
+        exercise = cls(language, path.name, path, **vars(roles))
+        # An unreadable file must show now, not midway through a paid run.
+        exercise.stub()
+        exercise.context()
         if not exercise.instructions():
-            raise BadInput(f"{path} has no .docs/instructions.md.")
+            wanted = roles.instruction_files[0] if is_task else ".docs/instructions.md"
+            raise BadInput(f"{path} has no {wanted}, or it is empty.")
         return exercise
 
     @property
@@ -76,62 +66,110 @@ class Exercise:
         return f"{self.language}/{self.name}"
 
     def instructions(self) -> str:
-        paths = (self.path / ".docs" / name for name in _INSTRUCTIONS)
+        paths = (self.path / name for name in self.instruction_files)
         return "\n\n".join(read_text(path).strip() for path in paths if path.is_file())
 
     def stub(self) -> Files:
         return {name: read_text(self.path / name) for name in self.editable}
 
+    def context(self) -> Files:
+        return {name: read_text(self.path / name) for name in self.read_only}
+
     def reference(self) -> Files:
         """The stub, with the reference solution written over it."""
         if not self.examples:
-            raise BadInput(f"{self.id} has no reference solution.")
+            advice = f" Put one in {self.path / self.reference_folder}." if self.reference_folder else ""
+            raise BadInput(f"{self.id} has no reference solution.{advice}")
         files = dict(self.stub())
         for example in self.examples:
-            if target := self._target_of(PurePosixPath(example)):
+            if target := self._mirrored_by(example) if self.reference_folder else self._nearest_to(example):
                 files[target] = read_text(self.path / example)
         return files
 
     def may_write(self, name: str) -> bool:
-        """Whether a solver may write this path: an editable file or, in Java, a new class beside one."""
-        if name in self.editable:
+        """Whether a solver may write this path: an editable file, or a new one that the task or its language allows."""
+        if name in self._editable:
             return True
         directory, _, file_name = name.rpartition("/")
+        if directory in self._editable_folders and language_named(self.language).allows_new_file(file_name):
+            return not (self.path / name).exists()
         return (
-            self.language == "java"
-            and bool(_JAVA_CLASS_FILE.fullmatch(file_name))
-            and any(directory == editable.rpartition("/")[0] for editable in self.editable)
-            and not (self.path / name).exists()
+            bool(self.creatable and _NEW_PATH.fullmatch(name))
+            and any(matcher(pattern)(name) for pattern in self.creatable)
+            and not (is_build_file(name) or is_named_like_a_test(name) or self._is_taken(name))
         )
+
+    def file_names(self) -> list[str]:
+        """Every file, but for answers and build output."""
+        return file_names(self.path, self.answers, (*self.editable, *self.tests, *self.read_only))
+
+    def test_files(self) -> list[str]:
+        """The listed tests, and the files that their names give away as further tests or test data."""
+        listed, shown = set(self.tests), {*self.editable, *self.read_only, *self.examples}
+        return [n for n in self.file_names() if n in listed or (n not in shown and is_named_like_a_test(n))]
+
+    def support_files(self) -> list[str]:
+        """The build, helper and context files: all that is needed to build a solution, and no test or answer."""
+        others = {*self.editable, *self.test_files(), *self.examples, *self.instruction_files}
+        return [name for name in self.file_names() if name not in others and not name.startswith(".docs/")]
 
     def copy_to(self, destination: Path) -> None:
         """Copy the exercise, less its answers. The copy is writable even where the set is not."""
-        for name in self._file_names():
-            if name not in self.examples:
-                (destination / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self.path / name, destination / name)
-                if (self.path / name).stat().st_mode & 0o100:
-                    (destination / name).chmod(0o755)
+        for name in set(self.file_names()) - set(self.examples):
+            (destination / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.path / name, destination / name)
+            if (self.path / name).stat().st_mode & 0o100:
+                (destination / name).chmod(0o755)
 
     def digest(self) -> str:
         """Changes when the task, the tests or any file that they may read changes."""
         digest = hashlib.sha256(repr((self.editable, self.tests)).encode())
-        for name in self._file_names():
-            digest.update(name.encode() + b"\0" + (self.path / name).read_bytes().replace(b"\r\n", b"\n") + b"\0")
+        if self.reference_folder:
+            digest.update(repr((self.read_only, self.creatable, self.dependencies, self.instructions())).encode())
+        for name in self.file_names():
+            digest.update(os.fsencode(name) + b"\0" + (self.path / name).read_bytes().replace(b"\r\n", b"\n") + b"\0")
         return digest.hexdigest()[:12]
 
-    def _file_names(self) -> list[str]:
-        tops = [path for path in self.path.iterdir() if path.name not in _ANSWERS + _BUILD_OUTPUT]
-        paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file())
-        return sorted(path.relative_to(self.path).as_posix() for path in paths)
+    @cached_property
+    def _editable(self) -> frozenset[str]:
+        return frozenset(self.editable)
 
-    def _target_of(self, example: PurePosixPath) -> str | None:
-        if self.language == "java":
-            beside = str(PurePosixPath(self.editable[0]).with_name(example.name))
+    @cached_property
+    def _editable_folders(self) -> frozenset[str]:
+        return frozenset(name.rpartition("/")[0] for name in self.editable)
+
+    def _is_taken(self, name: str) -> bool:
+        parents = [str(parent) for parent in PurePosixPath(name).parents]
+        return (self.path / name).exists() or any(p in self.answers or (self.path / p).is_file() for p in parents)
+
+    def _mirrored_by(self, example: str) -> str | None:
+        name = example.removeprefix(f"{self.reference_folder}/")
+        if self.may_write(name):
+            return name
+        original = self.path / name
+        # The reference may be a copy of the whole task.
+        is_a_copy = original.is_file() and original.read_bytes() == (self.path / example).read_bytes()
+        if is_a_copy or name.rpartition("/")[2].startswith("."):
+            return None
+        raise BadInput(
+            f"{self.path / example} stands for {name}, which neither edit nor create in {task_file.TASK_FILE} "
+            f"lets a model write.{did_you_mean(name, self.editable)}"
+        )
+
+    def _nearest_to(self, example: str) -> str | None:
+        """Exercism does not say which file an example replaces: go by name, then by suffix, and by folder in a tie."""
+        file = PurePosixPath(example)
+
+        def shared_folders(name: str) -> int:
+            pairs = zip(PurePosixPath(name).parent.parts[::-1], file.parent.parts[::-1], strict=False)
+            return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+        if same_name := [name for name in self.editable if name.rpartition("/")[2] == file.name]:
+            return max(same_name, key=shared_folders)
+        if language_named(self.language).allows_new_file(file.name):
+            beside = str(PurePosixPath(max(self.editable, key=shared_folders)).with_name(file.name))
             return beside if self.may_write(beside) else None
-        same_name = [name for name in self.editable if PurePosixPath(name).name == example.name]
-        same_suffix = [name for name in self.editable if name.endswith(example.suffix)]
-        return next(iter(same_name + same_suffix), None)
+        return max((name for name in self.editable if name.endswith(file.suffix)), key=shared_folders, default=None)
 
 
 def write_files(directory: Path, files: Files) -> None:

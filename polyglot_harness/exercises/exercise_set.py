@@ -8,12 +8,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import repositories
+from polyglot_harness.exercises.discovery import find_exercises
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.userfiles import benchmark_dir, is_path, read_text, user_path
+from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
 
 DEFAULT_SET = "polyglot-benchmark"
 DEFAULT_URL = "https://github.com/Aider-AI/polyglot-benchmark"
@@ -31,7 +30,13 @@ class ExerciseSet:
     def read(self, exercise_id: str) -> Exercise:
         if exercise_id not in self.folders:
             raise BadInput(f"{self.path} has no exercise {exercise_id}.")
-        return Exercise.read(exercise_id.split("/")[0], self.folders[exercise_id])
+        exercise = Exercise.read(exercise_id.split("/")[0], self.folders[exercise_id])
+        # A link in a stranger's set could otherwise hand the user's keys to its tests, or to the provider.
+        homes = (self.path, exercise.path.resolve())
+        for name in {*exercise.file_names(), *exercise.editable, *exercise.examples, *exercise.instruction_files}:
+            if not any(map((exercise.path / name).resolve().is_relative_to, homes)):
+                raise BadInput(f"{exercise.path / name} is a link that leads out of the set. Copy the file instead.")
+        return exercise
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -43,26 +48,15 @@ class ExerciseSet:
         return self.path.name if self.path.parent == benchmark_dir() else str(self.path)
 
 
-@dataclass(frozen=True)
-class _TrackConfig:
-    slug: str
-
-
 def open_set(address: str, notify: Callable[[str], None] = lambda line: None) -> ExerciseSet:
     """`address` is a name in the benchmark directory, a path or a git URL."""
     path = _locate(address, notify).resolve()
-    if (path / "exercises" / "practice").is_dir():
-        tracks = {_track_language(path): path}
-    else:
-        tracks = {track.name: track for track in sorted(path.glob("[!.]*"))}
-    folders = {
-        f"{language}/{folder.name}": folder
-        for language, track in tracks.items()
-        for folder in sorted(track.glob("exercises/practice/[!.]*"))
-        if folder.is_dir()
-    }
+    folders: dict[str, Path] = {}
+    for language, folder in find_exercises(path, notify):
+        if (other := folders.setdefault(f"{language}/{folder.name}", folder)) != folder:
+            raise BadInput(f"{other} and {folder} would both be {language}/{folder.name}. Rename one of them.")
     if not folders:
-        raise BadInput(f"{path} holds no exercises: expected LANGUAGE/exercises/practice/NAME in it.")
+        raise BadInput(f"{path} holds no exercises: expected NAME/task.toml or LANGUAGE/exercises/practice/NAME in it.")
     if benchmark_dir().is_relative_to(path):
         raise BadInput(f"The benchmark directory is inside the set {path}. Set AIDER_BENCHMARK_DIR to another place.")
     return ExerciseSet(path, folders)
@@ -96,13 +90,3 @@ def _cloned(url: str, path: Path, notify: Callable[[str], None], commit: str | N
             repositories.clone(url, Path(aside) / path.name, commit, home=path)
             (Path(aside) / path.name).rename(path)
     return path
-
-
-def _track_language(track: Path) -> str:
-    config = track / "config.json"
-    if not config.is_file():
-        return track.name.lower()
-    try:
-        return msgspec.json.decode(read_text(config), type=_TrackConfig).slug
-    except msgspec.DecodeError as error:
-        raise BadInput(f"{config} does not name the track's language: {error}.") from None

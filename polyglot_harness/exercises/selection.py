@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.exercise import relative_path
-
-_NICKNAMES = {"c++": "cpp", "golang": "go", "js": "javascript", "py": "python"}
+from polyglot_harness.exercises.languages import language_named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,4 +47,4 @@ def comma_list(text: str | None) -> tuple[str, ...]:
 
 
 def language_list(text: str | None) -> tuple[str, ...]:
-    return tuple(_NICKNAMES.get(word, word) for word in comma_list(text))
+    return tuple(language_named(word).name for word in comma_list(text))
