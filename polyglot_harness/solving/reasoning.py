@@ -1,8 +1,36 @@
 """Part a model's reasoning from its answer, where the server has left the two in one text."""
 
 import re
+from collections.abc import Sequence
 
-_TAGS = ("think", "thinking", "thought", "reasoning", "seed:think")
+# What opens reasoning and what closes it, from the chat templates of open models.
+MARKERS = (
+    ("<think>", "</think>"),  # DeepSeek, Qwen, GLM, Kimi K2, Nemotron, OLMo, Phi, Granite and most others
+    ("<thinking>", "</thinking>"),
+    ("<reasoning>", "</reasoning>"),
+    ("<thought>", "</thought>"),
+    ("<seed:think>", "</seed:think>"),  # Seed-OSS
+    ("<mm:think>", "</mm:think>"),  # MiniMax M3
+    ("<longcat_think>", "</longcat_think>"),  # LongCat
+    ("[THINK]", "[/THINK]"),  # Magistral, Ministral
+    ("◁think▷", "◁/think▷"),  # Kimi-VL
+    ("<|open|>think<|sep|>", "<|close|>think<|sep|>"),  # Kimi K3
+    ("<|channel>thought", "<channel|>"),  # Gemma 4
+    ("<|START_THINKING|>", "<|END_THINKING|>"),  # Cohere
+    ("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
+    (None, "[BEGIN FINAL RESPONSE]"),  # Apriel, whose reasoning the template opens
+)
+# What some of them put around the answer. It would hide a file name after it, or a fence before it.
+_ANSWER_STARTS = ("<answer>", "<response>", "<|open|>response<|sep|>", "<|START_RESPONSE|>", "<|START_TEXT|>")
+_ANSWER_ENDS = (  # the outermost first
+    "<|close|>message<|sep|>",
+    "<|close|>response<|sep|>",
+    "</answer>",
+    "</response>",
+    "<|END_RESPONSE|>",
+    "<|END_TEXT|>",
+    "[END FINAL RESPONSE]",
+)
 _CHANNEL = re.compile(r"<\|channel\|>\s*+(\w*+)(?>(?:[^<]|<\|constrain\|>)*)<\|message\|>")
 _HARMONY_MARKER = re.compile(r"<\|start\|>(?:assistant)?|<\|(?:end|return|call|channel|message|constrain)\|>")
 # As in `TAG = "</think>"`.
@@ -12,9 +40,10 @@ _NOT_QUOTED = r"""(?:(?<!["'`])(?:{0})|(?:{0})(?!["']|`[^`]))"""
 def split_reasoning(text: str, tag: str | None = None) -> tuple[str, str]:
     """The reasoning and the answer. `tag` is one more tag that this model reasons in."""
     channels, text = _split_channels(text)
-    tagged, answer = _split_tags(text, (*_TAGS, tag.strip("</> ")) if tag else _TAGS)
+    name = (tag or "").strip("</> ")
+    tagged, answer = _split_at_markers(text, (*MARKERS, (f"<{name}>", f"</{name}>")) if name else MARKERS)
     reasoning = "\n\n".join(part.strip() for part in channels + tagged if part.strip())
-    return reasoning, answer.lstrip("\r\n")
+    return reasoning, _unwrapped(answer).lstrip("\r\n")
 
 
 def _split_channels(text: str) -> tuple[list[str], str]:
@@ -27,17 +56,26 @@ def _split_channels(text: str) -> tuple[list[str], str]:
     return [body for name, body in cleaned if name != "final"], answer
 
 
-def _split_tags(text: str, tags: tuple[str, ...]) -> tuple[list[str], str]:
-    names = "|".join(map(re.escape, tags))
-    opening = rf"^[ \t]*+(?:<(?:{names})>|\[THINK\]|◁think▷)"
-    closing = _NOT_QUOTED.format(rf"</(?:{names})>|\[/THINK\]|◁/think▷")
+def _unwrapped(answer: str) -> str:
+    for start in _ANSWER_STARTS:
+        if answer.lstrip().startswith(start):
+            answer = answer.lstrip().removeprefix(start)
+    for end in _ANSWER_ENDS:
+        if answer.rstrip().endswith(end):
+            answer = answer.rstrip().removesuffix(end)
+    return answer
+
+
+def _split_at_markers(text: str, markers: Sequence[tuple[str | None, str]]) -> tuple[list[str], str]:
+    opening = r"^[ \t]*+(?:{})".format("|".join(re.escape(start) for start, _ in markers if start))
+    closing = _NOT_QUOTED.format("|".join(re.escape(end) for _, end in markers))
     reasoning: list[str] = []
     answer: list[str] = []
     is_open, position = False, 0
     for match in re.finditer(f"(?P<opening>{opening})|{closing}", text, re.MULTILINE):
         (reasoning if is_open else answer).append(text[position : match.start()])
         if not match["opening"] and not is_open and not reasoning:
-            reasoning, answer = answer, []  # the opening tag was part of the server's prompt
+            reasoning, answer = answer, []  # the opening marker was part of the server's prompt
         is_open, position = bool(match["opening"]), match.end()
     (reasoning if is_open else answer).append(text[position:])
     return reasoning, "".join(answer)
