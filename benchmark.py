@@ -21,14 +21,14 @@ from typing import Any, TypeVar
 import typer
 
 from polyglot_harness.config.options import Options
-from polyglot_harness.control import Control
+from polyglot_harness.control import Activity, Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
 from polyglot_harness.exercises.selection import Selector, language_list
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.records import Files, Result, Turn, Usage
+from polyglot_harness.records import Files, Result, Try, Turn, Usage, Verdict
 from polyglot_harness.reporting import stats
 from polyglot_harness.reporting.compare import compare
 from polyglot_harness.reporting.progress import Progress, tell
@@ -36,6 +36,7 @@ from polyglot_harness.runs import catalog, planning, rundir, scoring
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.runs.planning import Plan, Task
 from polyglot_harness.runs.rundir import Run, load_run
+from polyglot_harness.runs.tries import store_turn
 from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
@@ -219,13 +220,13 @@ def run_exercise(
     """Do one exercise from its stub. A failure that is not the model's gives an errored result, or stops the run."""
     from polyglot_harness.solving.factory import make_solver
 
-    log = Logbook(rundir.fresh_folder(run_dir, exercise))
+    log = Logbook(rundir.fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
     job = Job(exercise, settings, log, control or Control(), sandbox or detect([exercise.path, run_dir]))
-    tries: list[scoring.Try] = []
+    tries: list[tuple[Try, Verdict]] = []
     try:
         if settings.runs_untrusted_code:
             job.sandbox.require_safe()
-        with job.resources:
+        with job.control.watching(log.activity), job.resources:
             tries.extend(try_loop(job, (solver or make_solver)(job)))
     except RunStopped:
         raise
@@ -236,23 +237,29 @@ def run_exercise(
     return scoring.score(exercise, settings, log, tries)
 
 
-def try_loop(job: Job, solver: Solver) -> Iterator[scoring.Try]:
+def try_loop(job: Job, solver: Solver) -> Iterator[tuple[Try, Verdict]]:
     """Instruct, test, and try again with the test output."""
     from polyglot_harness.solving import templates
 
     exercise, settings, log = job.exercise, job.settings, job.log
     judge = judge_for(settings, job.control, job.sandbox)
-    files, verdict = exercise.stub(), None
+    stub = files = exercise.stub()
+    verdict = None
     message = templates.first_message(settings.prompts, exercise)
     for _ in range(settings.tries):
         log.begin_try()
         turn = take_turn(job, solver, message, files)
         if not settings.test:
             return
+        log.activity.wait_for("the tests")
         unchanged = verdict is not None and turn.files == files
-        verdict = replace(verdict, seconds=0.0) if verdict and unchanged else judge.judge(exercise, turn.files)
+        verdict = (
+            replace(verdict, seconds=0.0, rejudged=False)
+            if verdict and unchanged
+            else judge.judge(exercise, turn.files)
+        )
         log.add(Kind.TESTS, scoring.describe_verdict(verdict))
-        yield scoring.Try(files, turn, verdict)
+        yield scoring.record_try(settings, stub, files, turn, verdict), verdict
         if verdict.passed:
             return
         files, message = turn.files, templates.retry_message(settings.prompts, exercise, verdict.output)
@@ -269,7 +276,9 @@ def take_turn(job: Job, solver: Solver, message: str, files: Files) -> Turn:
     write_files(job.log.folder, {name: mask(text) for name, text in edited.items()})
     if edited != files:
         job.log.add(Kind.EDIT, scoring.unified_diff(files, edited))
-    return replace(turn, files=edited)
+    turn = replace(turn, files=edited)
+    store_turn(job.log.folder, turn)
+    return turn
 
 
 def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> Judge:

@@ -1,9 +1,11 @@
 """What the threads of one invocation share: the stop signal, the slots and the budget."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from polyglot_harness.errors import Interrupted, RunStopped
 
@@ -18,6 +20,27 @@ class Limits:
     outage_limit: float = 3600.0  # seconds for which a provider's general outage is waited out
 
 
+@dataclass(eq=False)
+class Activity:
+    """What one exercise under way is doing. Its own thread writes this, and the live view reads it."""
+
+    exercise_id: str
+    run_dir: Path
+    try_number: int = 0
+    waiting_for: str = "its start"  # such as "a thread", "the model" or "the tests"
+    since: float = field(default_factory=time.monotonic)
+    pieces: list[str] = field(default_factory=list)  # of the reply that is streaming now
+    first_piece_at: float = 0.0
+
+    def wait_for(self, what: str) -> None:
+        self.waiting_for, self.since, self.pieces = what, time.monotonic(), []
+
+    def stream(self, text: str) -> None:
+        if not self.pieces:
+            self.first_piece_at = time.monotonic()
+        self.pieces.append(text)
+
+
 class Control:
     """A stop lets paid calls and tests that are under way finish. An interrupt abandons them."""
 
@@ -26,6 +49,7 @@ class Control:
         self.notify = notify  # shows one line to the user
         self.reason: RunStopped | None = None
         self.spent = 0.0
+        self.activities: list[Activity] = []
         self.interrupted = threading.Event()
         self._stopped = threading.Event()
         self._lock = threading.Lock()
@@ -65,6 +89,14 @@ class Control:
         if limit is not None and self.spent >= limit:
             self.stop(RunStopped(f"Spent ${self.spent:.4f}, which reaches --max-cost {limit:g}."))
         self.raise_if_stopped()
+
+    @contextmanager
+    def watching(self, activity: Activity) -> Iterator[None]:
+        self.activities.append(activity)
+        try:
+            yield
+        finally:
+            self.activities.remove(activity)
 
     @contextmanager
     def model_slot(self) -> Iterator[None]:

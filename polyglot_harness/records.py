@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+RAN_OUT = "has no recorded"  # in the error of an exercise that needed more replies or tries than its source run had
 
 Files = Mapping[str, str]
 """File contents by path, relative to the exercise."""
@@ -116,25 +117,31 @@ class Check:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
-    """One try."""
+class Try:
+    """One try, as the result file holds it."""
 
     passed: bool
-    failure: Failure | None = None
+    failure: Failure | None = None  # the earliest cause, whether the solver's or the judge's
+    verdict: Failure | None = None  # the judge's own; format 1 did not keep it
     edited: bool = True
     tests_passed: int = 0
     tests_failed: int = 0
     tests_skipped: int = 0
+    failed_tests: tuple[str, ...] = ()
     test_seconds: float = 0.0
+    rejudged: bool = False
+
+
+Attempt = Try  # its name in earlier releases
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One exercise. The names are the original's keys, and the defaults fill in what its files lack."""
+    """One exercise. The names are the keys of aider's harness, and the defaults fill in what its files lack."""
 
     language: str
     testcase: str
-    format_version: int = 0  # 0 marks a file written by the original
+    format_version: int = 0  # 0 marks a file written by aider's harness
     testdir: str = ""
     model: str | None = None
     edit_format: str | None = None
@@ -144,7 +151,7 @@ class Result:
     thinking_tokens: int | str | None = None
     commit_hash: str | None = None
     tests_outcomes: tuple[bool, ...] = ()
-    tries: tuple[Attempt, ...] = ()
+    tries: tuple[Try, ...] = ()
     test_seconds: float = 0.0
     test_timeouts: int = 0
     syntax_errors: int = 0
@@ -152,6 +159,7 @@ class Result:
     details: dict[str, Any] = field(default_factory=dict)  # the solver's own facts, such as the parameters sent
     exception: str | None = None
     usage: Usage = Usage()
+    unrecorded: tuple[str, ...] = ()  # token counts that an early run by aider's harness lacks: unknown, not 0
 
     @property
     def id(self) -> str:
@@ -162,6 +170,11 @@ class Result:
         return self.exception is not None
 
     @property
+    def ran_out(self) -> bool:
+        """Whether a replay or a rejudging had not passed when the recorded replies or tries ended."""
+        return RAN_OUT in (self.exception or "")
+
+    @property
     def passed(self) -> bool:
         return any(self.tests_outcomes)
 
@@ -170,14 +183,17 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
-        # Scripts written for the original test for the presence of these keys.
+        # Scripts written for aider's harness test for the presence of these keys.
         for key in ("exception", "editor_model", "editor_edit_format"):
             if data[key] is None:
                 del data[key]
+        del data["unrecorded"]
         usage = data.pop("usage")
         return {**data, **usage}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any], exercise_id: str) -> Self:
         language, name = exercise_id.split("/")
-        return msgspec.convert({**data, "language": language, "testcase": name, "usage": data}, cls)
+        lacking = [key for key in ("prompt_tokens", "completion_tokens") if key not in data and "exception" not in data]
+        derived = {"language": language, "testcase": name, "usage": data, "unrecorded": lacking}
+        return msgspec.convert({**data, **derived}, cls)

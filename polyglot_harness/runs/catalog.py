@@ -1,12 +1,13 @@
 """The benchmark directory: which runs a name stands for."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.runs.rundir import MANIFEST, RESULTS, Manifest, Run, load_run, read_manifest
+from polyglot_harness.runs.rundir import MANIFEST, Manifest, Run, load_run, read_manifest, result_files
 from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
 
 DATE_FORMAT = "%Y-%m-%d-%H-%M-%S--"
@@ -14,7 +15,7 @@ _DATE = re.compile(r"^\d{4}(-\d\d){5}--")
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Listed:
     path: Path
     manifest: Manifest | None
 
@@ -58,7 +59,7 @@ def load_experiment(name: str) -> list[Run]:
     """One run, or the runs of one grid."""
     experiments = _require(name)
     if len(experiments) > 1:
-        dated = ", ".join(_Entry(paths[0], read_manifest(paths[0])).experiment for paths in experiments)
+        dated = ", ".join(_Listed(paths[0], read_manifest(paths[0])).experiment for paths in experiments)
         raise BadInput(f"{name} matches {len(experiments)} runs. Name one of them: {dated}")
     return [load_run(path) for path in experiments[0]]
 
@@ -76,7 +77,7 @@ def latest() -> str:
     if not (paths := _runs_in(benchmark_dir())):
         raise BadInput(f"There are no runs in {benchmark_dir()}.")
     path = max(paths, key=_updated)
-    return _Entry(path, read_manifest(path)).experiment
+    return _Listed(path, read_manifest(path)).experiment
 
 
 def _require(name: str) -> list[list[Path]]:
@@ -91,7 +92,7 @@ def _require(name: str) -> list[list[Path]]:
 def _named(name: str, directory: Path) -> list[list[Path]]:
     # Only likely runs are opened, so a damaged one does not get in the way of the others.
     likely = (path for path in _runs_in(directory) if undated(path.name).startswith(undated(name)))
-    entries = [entry for entry in (_Entry(path, read_manifest(path)) for path in likely) if entry.answers_to(name)]
+    entries = [entry for entry in (_Listed(path, read_manifest(path)) for path in likely) if entry.answers_to(name)]
     experiments: dict[str, list[Path]] = {}
     for entry in sorted(
         entries, key=lambda entry: (entry.experiment, entry.manifest.position if entry.manifest else 0)
@@ -105,14 +106,10 @@ def _runs_in(directory: Path) -> list[Path]:
 
 
 def _is_run(path: Path) -> bool:
-    if (path / MANIFEST).is_file():
-        return True
-    return path.is_dir() and (bool(_DATE.match(path.name)) or any(_result_files(path)))
-
-
-def _result_files(path: Path) -> Iterable[Path]:
-    return path.glob(f"*/exercises/practice/*/{RESULTS}")
+    if not (os.access(path, os.R_OK | os.X_OK) and path.is_dir()):
+        return False  # such as lost+found
+    return (path / MANIFEST).is_file() or bool(_DATE.match(path.name)) or any(result_files(path))
 
 
 def _updated(path: Path) -> float:
-    return max(file.stat().st_mtime for file in (path, *_result_files(path)))
+    return max(file.stat().st_mtime for file in (path, *result_files(path)))

@@ -231,4 +231,12 @@ def _pack(directory: Path) -> bytes:
 
 def _unpack(pack: bytes, directory: Path) -> None:
     with tarfile.open(fileobj=io.BytesIO(pack)) as archive:
-        archive.extractall(directory, filter="data")
+        # Not extractall, whose safe filter Python 3.11.2 lacks. A pack holds no links.
+        for member in archive:
+            path = directory / member.name
+            if member.isreg() or member.islnk():
+                if not path.resolve().is_relative_to(directory.resolve()):
+                    raise RunStopped(f"A node sent {member.name}, which is outside its exercise.")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(cast(io.BufferedReader, archive.extractfile(member)).read())
+                path.chmod(0o755 if member.mode & 0o100 else 0o644)

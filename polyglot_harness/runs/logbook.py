@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from polyglot_harness.control import Activity
 from polyglot_harness.credentials import mask
 from polyglot_harness.records import Usage
 
@@ -22,6 +23,8 @@ class Kind(StrEnum):
     MESSAGE = "Message"
     REASONING = "Reasoning"
     REPLY = "Reply"
+    TOOL_CALL = "Tool call"
+    TOOL_RESULT = "Tool result"
     AGENT = "Agent output"
     EDIT = "Edit"
     TESTS = "Tests"
@@ -36,11 +39,11 @@ class Event:
 
 
 class Logbook:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, activity: Activity | None = None) -> None:
         self.folder = folder
+        self.activity = activity or Activity(folder.name, folder)
         self.usage = Usage()
         self.details: dict[str, Any] = {}  # becomes Result.details
-        self._try_number = 0
         for name in (HISTORY, EVENTS):
             (folder / name).write_bytes(b"")
 
@@ -48,8 +51,9 @@ class Logbook:
         self.usage += usage
 
     def begin_try(self) -> None:
-        self._try_number += 1
-        self._append(HISTORY, f"# Try {self._try_number}\n\n".encode())
+        self.activity.try_number += 1
+        self.activity.wait_for("the solver")
+        self._append(HISTORY, f"# Try {self.activity.try_number}\n\n".encode())
 
     def add(self, kind: Kind, text: str) -> None:
         text = mask(text).encode(errors="replace").decode()
@@ -57,7 +61,7 @@ class Logbook:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
         syntax = "diff" if kind is Kind.EDIT else "text"
         self._append(HISTORY, f"## {kind}\n\n{fence}{syntax}\n{text.rstrip()}\n{fence}\n\n".encode())
-        self._append(EVENTS, msgspec.json.encode(Event(self._try_number, kind, text)) + b"\n")
+        self._append(EVENTS, msgspec.json.encode(Event(self.activity.try_number, kind, text)) + b"\n")
 
     def _append(self, name: str, data: bytes) -> None:
         with (self.folder / name).open("ab") as file:
@@ -65,7 +69,7 @@ class Logbook:
 
 
 def read_events(folder: Path) -> list[Event]:
-    """Empty for a run by the original, which has only the Markdown history."""
+    """Empty for a run by aider's harness, which has only the Markdown history."""
     path = folder / EVENTS
     complete_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     return [msgspec.json.decode(line, type=Event) for line in complete_lines]

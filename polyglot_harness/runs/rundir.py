@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Run:
-    """A run as read from disk: ours or, with no manifest, the original's."""
+    """A run as read from disk: ours or, with no manifest, one by aider's harness."""
 
     path: Path
     manifest: Manifest | None
@@ -64,7 +65,8 @@ class Run:
         return self.path.name
 
     def folder(self, exercise_id: str) -> Path:
-        return exercise_folder(self.path, exercise_id)
+        folder, early = exercise_folder(self.path, exercise_id), self.path / exercise_id.partition("/")[2]
+        return early if not (self.manifest or folder.exists()) and early.is_dir() else folder
 
     def is_finished(self, exercise_id: str) -> bool:
         return exercise_id in self.results and not self.results[exercise_id].errored
@@ -78,22 +80,34 @@ def load_run(path: Path | str) -> Run:
     run_dir = Path(path).resolve()
     manifest = read_manifest(run_dir)
     if manifest:
-        selection = sorted(manifest.selection)
+        folders = {exercise_id: exercise_folder(run_dir, exercise_id) for exercise_id in manifest.selection}
     else:
-        folders = (folder for folder in run_dir.glob("*/exercises/practice/*") if folder.is_dir())
-        selection = sorted(f"{folder.parts[-4]}/{folder.name}" for folder in folders)
-    if not selection:
+        folders = _folders_by_aider(run_dir)
+    if not (selection := sorted(folders)):
         raise BadInput(f"{path} is not a run: it has no {MANIFEST} and no exercises.")
     results, damaged = {}, []
     for exercise_id in selection:
         try:
-            data = _read_json(exercise_folder(run_dir, exercise_id) / RESULTS)
+            data = _read_json(folders[exercise_id] / RESULTS)
             results[exercise_id] = Result.from_json(data, exercise_id)
         except FileNotFoundError:
             continue
         except (msgspec.DecodeError, UnicodeDecodeError):
             damaged.append(exercise_id)
     return Run(run_dir, manifest, tuple(selection), results, tuple(damaged))
+
+
+def result_files(run_dir: Path) -> Iterator[Path]:
+    return chain(run_dir.glob(f"*/exercises/practice/*/{RESULTS}"), run_dir.glob(f"*/{RESULTS}"))
+
+
+def _folders_by_aider(run_dir: Path) -> dict[str, Path]:
+    """Until December 2024 it had one language, and put each exercise directly in the run."""
+    if any(run_dir.glob(f"*/{RESULTS}")):
+        markers = chain(run_dir.glob(f"*/{RESULTS}"), run_dir.glob("*/.docs"))
+        return {f"python/{marker.parent.name}": marker.parent for marker in markers}
+    folders = (folder for folder in run_dir.glob("*/exercises/practice/*") if folder.is_dir())
+    return {f"{folder.parts[-4]}/{folder.name}": folder for folder in folders}
 
 
 def read_manifest(run_dir: Path) -> Manifest | None:

@@ -4,41 +4,42 @@ import difflib
 import re
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import HarnessError
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.records import FORMAT_VERSION, Attempt, Failure, Files, Result, Turn, Verdict
+from polyglot_harness.records import FORMAT_VERSION, Failure, Files, Result, Try, Turn, Verdict
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import Settings
 
+_MOST_NAMES = 200  # of failed tests, in one try
 
-@dataclass(frozen=True)
-class Try:
-    before: Files
-    turn: Turn
-    verdict: Verdict
 
-    def attempt(self, solver_ran: bool) -> Attempt:
-        verdict, edited = self.verdict, self.turn.files != self.before
-        # The earliest cause is the one to report: after a malformed edit the tests were bound to fail.
-        cause = self.turn.failure or (Failure.NO_EDIT if solver_ran and not edited else verdict.failure)
-        return Attempt(
-            passed=verdict.passed,
-            failure=None if verdict.passed else cause,
-            edited=edited,
-            tests_passed=verdict.tests_passed,
-            tests_failed=verdict.tests_failed,
-            tests_skipped=verdict.tests_skipped,
-            test_seconds=round(verdict.seconds, 3),
-        )
+def record_try(settings: Settings, stub: Files, before: Files, turn: Turn, verdict: Verdict) -> Try:
+    # The earliest cause is the one to report: after a malformed edit, or none, the tests were bound to fail.
+    cause = turn.failure or (Failure.NO_EDIT if settings.solve and turn.files == before == stub else verdict.failure)
+    return Try(
+        passed=verdict.passed,
+        failure=None if verdict.passed else cause,
+        verdict=verdict.failure,
+        edited=turn.files != before,
+        tests_passed=verdict.tests_passed,
+        tests_failed=verdict.tests_failed,
+        tests_skipped=verdict.tests_skipped,
+        failed_tests=tuple(mask(name)[:300] for name in verdict.failed_tests[:_MOST_NAMES]),
+        test_seconds=round(verdict.seconds, 3),
+        rejudged=verdict.rejudged,
+    )
 
 
 def score(
-    exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[Try], error: Exception | None = None
+    exercise: Exercise,
+    settings: Settings,
+    log: Logbook,
+    tries: Sequence[tuple[Try, Verdict]],
+    error: Exception | None = None,
 ) -> Result:
-    verdicts = [one.verdict for one in tries]
+    verdicts = [verdict for _, verdict in tries]
     return Result(
         language=exercise.language,
         testcase=exercise.name,
@@ -52,7 +53,7 @@ def score(
         thinking_tokens=settings.model.thinking_tokens if settings.model else None,
         commit_hash=settings.commit_hash,
         tests_outcomes=tuple(verdict.passed for verdict in verdicts),
-        tries=tuple(one.attempt(settings.solve) for one in tries),
+        tries=tuple(one for one, _ in tries),
         test_seconds=round(sum(verdict.seconds for verdict in verdicts), 3),
         test_timeouts=sum(verdict.failure is Failure.TIMED_OUT for verdict in verdicts),
         syntax_errors=_count("SyntaxError", verdicts),

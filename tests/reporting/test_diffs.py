@@ -5,7 +5,7 @@ import pytest
 from made_runs import ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
 from markdown_it import MarkdownIt
 
-from polyglot_harness.records import Attempt, Failure
+from polyglot_harness.records import Failure, Try
 from polyglot_harness.reporting.compare import BothSides, compare
 from polyglot_harness.reporting.diffs import show_diffs
 from polyglot_harness.runs import rundir
@@ -79,7 +79,7 @@ def test_the_originals_runs_pair_by_language_and_name(cli):
 
 
 def test_sides_with_different_tries_are_judged_at_the_fewer(tmp_path):
-    tries = (Attempt(passed=False, failure=Failure.MALFORMED), Attempt(passed=True))
+    tries = (Try(passed=False, failure=Failure.MALFORMED), Try(passed=True))
     later = {f"go/e{n}": result_for(f"go/e{n}", "FP", tries=tries) for n in range(8)}
     once = make_run(tmp_path, "once", dict.fromkeys(later, "F") | {"go/e0": "P"}, settings_for(tries=1))
     comparison = compare(make_run(tmp_path, "twice", later), once)

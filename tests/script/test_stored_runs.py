@@ -31,7 +31,9 @@ def test_no_key_of_a_result_is_dropped(stored):
     run = load_run(stored)
     for exercise_id in run.selection:
         saved = json.loads((run.folder(exercise_id) / ".aider.results.json").read_text())
-        assert saved.items() <= json.loads(json.dumps(run.results[exercise_id].to_json())).items()
+        loaded = json.loads(json.dumps(run.results[exercise_id].to_json()))
+        for old, new in [*zip(saved.pop("tries"), loaded["tries"], strict=True), (saved, loaded)]:
+            assert old.items() <= new.items()
 
 
 def test_it_replays_and_reports(cli, stored, tmp_path):
