@@ -89,10 +89,10 @@ def do_command(options: Options) -> int:
 
 def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list[Run]:
     """Start or continue the run, or grid of runs, that the options describe. `solver` stands in for a model."""
-    from polyglot_harness.config.configure import make_request
+    from polyglot_harness.config.plans import Planner
 
     options = options.with_demo_defaults()
-    plans, replaced = planning.plan_runs(make_request(options, PROMPTS, solver, tell))
+    plans, replaced = Planner(options, PROMPTS, solver, tell).plan()
     control = Control(options.limits, tell)
     hidden = [benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
     one_exercise = partial(run_exercise, solver=solver)

@@ -62,6 +62,7 @@ class Settings:
     agent_read: tuple[str, ...] = field(default=(), compare=False)  # further paths that it may read
     custom_solver: str | None = None  # the name of a solver given through the Python API
     replay: str | None = None  # the path of the run whose replies are used
+    rejudge: str | None = None  # the path of the run whose stored files are judged
     tries: int = 2
     lint: bool = True
     solve: bool = True
@@ -85,7 +86,7 @@ class Settings:
     @property
     def called_models(self) -> list[ModelSettings]:
         """The models that the harness itself pays for."""
-        models = (self.model, self.editor) if self._chats else ()
+        models = (self.model, self.editor) if self._chats and not self.rejudge else ()
         return [model for model in models if model and model.name != REFERENCE]
 
     @property
@@ -119,7 +120,9 @@ class Settings:
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
         """Both values of each scored setting that differs, by dotted name: `model.temperature`, `prompts.NAME`."""
         ours, theirs = _scored(self), _scored(other)
-        pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs}
+        # A template that one side lacks is newer than its run, and was not changed by anybody.
+        newer = {f"prompts.{name}" for name in self.prompts.keys() ^ other.prompts.keys()}
+        pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs if name not in newer}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 

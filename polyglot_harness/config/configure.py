@@ -1,63 +1,56 @@
-"""Turn the options into Settings, once."""
+"""Lay the options over earlier settings, or over the defaults."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from itertools import product
-from pathlib import Path
+from dataclasses import fields, replace
 
 from polyglot_harness import credentials
 from polyglot_harness.config.options import Options, given
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercises import repositories
 from polyglot_harness.exercises.selection import language_list
 from polyglot_harness.models import resolve_model
-from polyglot_harness.runs import catalog
-from polyglot_harness.runs.planning import Cell, Request
 from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
-from polyglot_harness.solving import formats, templates
+from polyglot_harness.solving import formats
 from polyglot_harness.solving.agents import aider
 from polyglot_harness.solving.architect import ARCHITECT, default_editor_format
-from polyglot_harness.solving.solver import SolverFactory
 from polyglot_harness.userfiles import user_path
 
+# An option reaches the model's settings by having the same name.
+_MODEL_OPTIONS = {field.name for field in fields(ModelSettings)} & {field.name for field in fields(Options)}
+_MODEL_OPTIONS -= {"edit_format", "editor_edit_format"}  # there they are only what a settings file suggests
+_SHARED_WITH_EDITOR = ("temperature", "max_tokens")
+_KEPT_FOR_ANOTHER_MODEL = (*_SHARED_WITH_EDITOR, "reasoning_effort", "thinking_tokens", "request_timeout")
 
-def make_request(
-    options: Options, prompts: Path, solver: SolverFactory | None, notify: Callable[[str], None]
-) -> Request:
-    if len(names := options.names or []) > 1:
-        raise BadInput(f"A run has one name, but {len(names)} were given: {', '.join(names)}.")
-    if not (names or options.cont):
-        raise BadInput("Give the run a name, as in: benchmark.py my-run --model MODEL")
-    # With a solver named, --cont may start the run, so that a script can simply repeat its command.
-    if options.cont and names and not (options.model or options.agent or options.no_aider or options.replay or solver):
-        catalog.load_experiment(names[0])
+
+def configure(options: Options, base: Settings) -> Settings:
+    """`options` is one cell of the grid, so each repeatable option has at most one value."""
     for command in (options.agent or "", *(options.test_command or ())):
         if credentials.mask(command) != command:
             raise BadInput("A command holds a key, and commands are saved. Put it in single quotes, as '$NAME'.")
-    models = list(dict.fromkeys(name.strip() for name in options.model or ()))
-    edit_formats = list(dict.fromkeys(name.strip().lower() for name in options.edit_format or ()))
-    prompt_files: list[Path | None] = list(dict.fromkeys(options.prompts or ()))
-    shared = Settings(
-        custom_solver=getattr(solver, "__name__", type(solver).__name__) if solver else None,
-        prompts=templates.load_prompts(prompts, None),
-        commit_hash=repositories.revision(Path.cwd(), 7, search_parents=True),
+    model = _main_model(options, base.model)
+    is_new = model and not (base.model and base.model.name == model.name)
+    suggested = model.edit_format if model and is_new else None
+    changes = given(
+        agent=options.agent and options.agent.strip(),
+        agent_timeout=options.agent_timeout,
+        agent_env=tuple(options.agent_env or ()) or None,
+        agent_read=tuple(str(user_path(path).resolve()) for path in options.agent_read or ()) or None,
+        aider_path=options.aider_path and str(user_path(options.aider_path).absolute()),
+        tries=options.tries,
     )
-    cells = []
-    for model, edit_format, path in product(models or [""], edit_formats or [""], prompt_files or [None]):
-        varied = ((model.rpartition("/")[2], models), (edit_format, edit_formats), (path and path.stem, prompt_files))
-        label = "-".join(str(part) for part, values in varied if len(values) > 1)
-        chosen = templates.load_prompts(prompts, path) if path else None
-        cells.append(Cell(label, _Choice(options, shared, model, edit_format, chosen).settings))
-    return Request(
-        name=names[0].strip() if names else None,
-        mode="cont" if options.cont else "clean" if options.clean else "new" if options.new else "first",
-        cells=cells,
-        repeat=options.repeat,
-        replay=options.replay,
-        exercises_dir=options.exercises_dir,
-        selector=options.selector,
-        notify=notify,
+    settings = replace(
+        base,
+        model=model,
+        edit_format=options.value("edit_format") or suggested or base.edit_format,
+        lint=base.lint and not options.no_lint,
+        solve=base.solve and not options.no_aider,
+        test=base.test and not options.no_unit_tests,
+        judge=judge_settings(options, base.judge),
+        **changes,
     )
+    settings = _with_editor(options, settings, base)
+    _check(settings)
+    if settings.agent != aider.AIDER or settings.rejudge:
+        return settings
+    return replace(settings, aider_inputs=aider.aider_inputs(settings))
 
 
 def judge_settings(options: Options, base: JudgeSettings | None = None) -> JudgeSettings:
@@ -72,113 +65,58 @@ def judge_settings(options: Options, base: JudgeSettings | None = None) -> Judge
     return replace(base, test_commands=commands, **changes)
 
 
-@dataclass(frozen=True)
-class _Choice:
-    """The options, with one value for each of those that may be repeated. An empty one was not given."""
+def _main_model(options: Options, earlier: ModelSettings | None) -> ModelSettings | None:
+    model, name = earlier, options.value("model")
+    if name and not (earlier and earlier.name == name):
+        shares_server = earlier and _provider(earlier.name) == _provider(name)
+        kept = (*_KEPT_FOR_ANOTHER_MODEL, *(("api_base", "num_ctx") if shares_server else ())) if earlier else ()
+        model = ModelSettings(name=name, **{key: getattr(earlier, key) for key in kept})
+    flags = {name: options.value(name) for name in sorted(_MODEL_OPTIONS)}
+    return model and resolve_model(model, options.read_model_settings, **flags)
 
-    options: Options
-    defaults: Settings
-    model: str
-    edit_format: str
-    prompts: dict[str, str] | None
 
-    def settings(self, earlier: Settings | None) -> Settings:
-        options, base = self.options, earlier or self.defaults
-        model = self._main_model(base)
-        suggested = model.edit_format if model and not earlier else None
-        changes = given(
-            agent=options.agent and options.agent.strip(),
-            agent_timeout=options.agent_timeout,
-            agent_env=tuple(options.agent_env or ()) or None,
-            agent_read=tuple(str(user_path(path).resolve()) for path in options.agent_read or ()) or None,
-            aider_path=options.aider_path and str(user_path(options.aider_path).absolute()),
-            tries=options.tries,
-            prompts=self.prompts,
-        )
-        settings = replace(
-            base,
-            model=model,
-            edit_format=self.edit_format or suggested or base.edit_format,
-            lint=base.lint and not options.no_lint,
-            solve=base.solve and not options.no_aider,
-            test=base.test and not options.no_unit_tests,
-            judge=judge_settings(options, base.judge),
-            custom_solver=self.defaults.custom_solver,
-            commit_hash=self.defaults.commit_hash,
-            **changes,
-        )
-        settings = self._with_editor(settings)
-        self._check(settings)
-        if settings.replay and earlier:
-            _check_replay(earlier, settings)
-        return replace(settings, aider_inputs=aider.aider_inputs(settings) if settings.agent == aider.AIDER else {})
-
-    def _main_model(self, base: Settings) -> ModelSettings | None:
-        options = self.options
-        if not (model := _named(self.model, base.model)):
-            return None
-        return resolve_model(
-            model,
-            options.read_model_settings,
-            temperature=options.temperature,
-            max_tokens=options.max_tokens,
-            reasoning_effort=options.reasoning_effort,
-            thinking_tokens=options.thinking_tokens,
-            num_ctx=options.num_ctx,
-            api_base=options.api_base,
-            request_timeout=options.request_timeout,
-            input_price=options.input_price,
-            output_price=options.output_price,
-        )
-
-    def _with_editor(self, settings: Settings) -> Settings:
-        options, model = self.options, settings.model
-        if settings.edit_format != ARCHITECT or model is None:
-            return replace(settings, editor=None, editor_edit_format=None)
-        name = options.editor_model or (settings.editor.name if settings.editor else model.editor_model_name)
+def _with_editor(options: Options, settings: Settings, base: Settings) -> Settings:
+    model, editor = settings.model, settings.editor
+    if settings.edit_format != ARCHITECT or model is None:
+        return replace(settings, editor=None, editor_edit_format=None)
+    was_apart = editor and base.model and editor.name != base.model.name
+    name = (options.editor_model or (editor.name if editor and was_apart else model.editor_model_name) or "").strip()
+    if name in ("", model.name):
         editor = model
-        if name and name.strip() != model.name:
-            # The flags describe the main model. A local server is shared only with a model of the same provider.
-            same_provider = _provider(name) == _provider(model.name)
-            editor = resolve_model(
-                _named(name.strip(), settings.editor) or model,
-                options.read_model_settings,
-                api_base=options.api_base if same_provider else None,
-                request_timeout=options.request_timeout,
-            )
-        chosen = (options.editor_edit_format or "").strip().lower() or settings.editor_edit_format
-        chosen = chosen or model.editor_edit_format or default_editor_format(editor.edit_format)
-        return replace(settings, editor=editor, editor_edit_format=chosen)
-
-    def _check(self, settings: Settings) -> None:
-        options = self.options
-        needs_model = settings.agent in (None, aider.AIDER) and settings.solve and not settings.custom_solver
-        if needs_model and settings.model is None:
-            raise BadInput("Name a model with --model, such as gpt-4o, or reference for a self-check.")
-        for name, known in (
-            (settings.edit_format, [*formats.FORMATS, ARCHITECT]),
-            (settings.editor_edit_format, [*formats.FORMATS]),
-        ):
-            if name and name not in known:
-                hint = did_you_mean(name, known) or f" There are: {', '.join(known)}."
-                raise BadInput(f"There is no edit format {name}.{hint}")
-        in_grid = len(options.edit_format or ()) > 1
-        if (options.editor_model or options.editor_edit_format) and not (settings.editor or in_grid):
-            raise BadInput("--editor-model and --editor-edit-format go with --edit-format architect.")
-        if settings.aider_path and settings.agent != aider.AIDER:
-            raise BadInput("--aider-path goes with --agent aider.")
+    else:
+        earlier = base.model if editor and editor.name == name else None
+        # Only where the option is new: a continued run's editor stays as it was, and its own settings file wins.
+        shared = {
+            key: getattr(model, key)
+            for key in _SHARED_WITH_EDITOR
+            if options.value(key) is not None and not (earlier and getattr(earlier, key) == getattr(model, key))
+        }
+        editor = resolve_model(
+            replace(editor if editor and earlier else ModelSettings(name=name), **shared),
+            options.read_model_settings,
+            # A local server is shared only with a model of the same provider.
+            api_base=options.value("api_base") if _provider(name) == _provider(model.name) else None,
+            request_timeout=options.request_timeout,
+        )
+    chosen = (options.editor_edit_format or "").strip().lower() or settings.editor_edit_format
+    chosen = chosen or model.editor_edit_format or default_editor_format(editor.edit_format)
+    return replace(settings, editor=editor, editor_edit_format=chosen)
 
 
-def _named(name: str, earlier: ModelSettings | None) -> ModelSettings | None:
-    return ModelSettings(name=name) if name and not (earlier and earlier.name == name) else earlier
+def _check(settings: Settings) -> None:
+    needs_model = settings.agent in (None, aider.AIDER) and settings.solve and not settings.custom_solver
+    if needs_model and settings.model is None:
+        raise BadInput("Name a model with --model, such as gpt-4o, or reference for a self-check.")
+    for name, known in (
+        (settings.edit_format, [*formats.FORMATS, ARCHITECT]),
+        (settings.editor_edit_format, [*formats.FORMATS]),
+    ):
+        if name and name not in known:
+            hint = did_you_mean(name, known) or f" There are: {', '.join(known)}."
+            raise BadInput(f"There is no edit format {name}.{hint}")
+    if settings.aider_path and settings.agent != aider.AIDER:
+        raise BadInput("--aider-path goes with --agent aider.")
 
 
 def _provider(model_name: str) -> str:
-    return model_name.strip().partition("/")[0] if "/" in model_name else "openai"
-
-
-def _check_replay(recorded: Settings, settings: Settings) -> None:
-    """The record of a replay must describe the model that gave the replies."""
-    for name in recorded.differences(settings):
-        if name.partition(".")[0] in ("model", "editor") and not name.endswith(".reasoning_tag"):
-            raise BadInput(f"--replay cannot change {name}: the recorded replies were given without that change.")
+    return model_name.partition("/")[0] if "/" in model_name else "openai"

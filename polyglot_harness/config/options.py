@@ -3,10 +3,10 @@
 # A table reads best with one option to a line, whatever its length.
 # ruff: noqa: E501
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import Field, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias, TypeVar
 
 import typer
 
@@ -17,13 +17,20 @@ from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.sandbox.cpus import available_cpus
 from polyglot_harness.settings import REFERENCE
 
-_run, _exercises, _model, _agent, _tests, _limits, _reports = (
+_run, _change, _exercises, _model, _agent, _tests, _limits, _reports = (
     partial(typer.Option, rich_help_panel=panel, show_default=False)
-    for panel in ("Run", "Exercises", "Model", "Agent", "Tests", "Limits", "Reports")
+    for panel in ("Run", "Did my change make it worse?", "Exercises", "Model", "Agent", "Tests", "Limits", "Reports")
 )
-_POSITIVE = {"tries", "repeat", "threads", "test_slots", "max_tokens", "num_ctx"}
+if TYPE_CHECKING:
+    _Value = TypeVar("_Value")
+    OneOrMore: TypeAlias = _Value | list[_Value]
+    Count: TypeAlias = int | str
+else:
+    OneOrMore, Count = list, str  # typer knows no unions
+_POSITIVE = {"tries", "repeat", "threads", "test_slots", "margin"}
 _POSITIVE |= {"test_timeout", "request_timeout", "agent_timeout"}
-_MOST = {"tries": 100, "threads": 2000, "test_slots": 2000}
+_MOST = {"margin": 100, "tries": 100, "threads": 2000, "test_slots": 2000}
+_ALWAYS_LISTS = {"names", "model", "edit_format", "prompts", "agent_env", "agent_read", "test_command"}
 _MOST_OF_ANYTHING = 10_000_000
 
 
@@ -42,9 +49,14 @@ class Options:
     tries: Annotated[int | None, _run("--tries", "-r", help="Tries per exercise (2).")] = None
     repeat: Annotated[int | None, _run("--repeat", help="Runs of each setting (1).")] = None
     replay: Annotated[str | None, _run("--replay", metavar="RUN", help="Use RUN's recorded replies, and call no model.")] = None
+    rejudge: Annotated[str | None, _run("--rejudge", metavar="RUN", help="Judge RUN's stored files again. With no NAME, test the folders that -k selects.")] = None
     no_aider: Annotated[bool, _run("--no-aider", help="Call no model: judge the stubs.")] = False
     ray: Annotated[str | None, _run("--ray", metavar="ADDRESS", help="Do the exercises on a Ray cluster.")] = None
     verbose: Annotated[bool, _run("--verbose", "-v", help="On a terminal too, print each exercise's outcome.")] = False
+
+    against: Annotated[str | None, _change("--against", metavar="BASELINE", help="Repeat BASELINE with your change, until the answer is clear.")] = None
+    margin: Annotated[float | None, _change("--margin", help="The drop, in points, to rule out (10).")] = None
+    fresh: Annotated[bool, _change("--fresh", help="Buy even the replies that the baseline has.")] = False
 
     exercises_dir: Annotated[str | None, _exercises("--exercises-dir", metavar="SET", help="A name, path or git URL (polyglot-benchmark).")] = None
     languages: Annotated[str | None, _exercises("--languages", "-l", metavar="A,B", help="Only these languages.")] = None
@@ -59,12 +71,12 @@ class Options:
     editor_edit_format: Annotated[str | None, _model("--editor-edit-format", help="editor-diff, editor-whole or editor-diff-fenced.")] = None
     no_lint: Annotated[bool, _model("--no-lint", help="Send no follow-up on syntax errors.")] = False
     read_model_settings: Annotated[Path | None, _model("--read-model-settings", metavar="FILE", help="Model settings in aider's YAML.")] = None
-    api_base: Annotated[str | None, _model("--api-base", metavar="URL", help="The model server's address.")] = None
-    temperature: Annotated[float | None, _model("--temperature", help="Sampling temperature (0).")] = None
-    max_tokens: Annotated[int | None, _model("--max-tokens", help="The longest reply.")] = None
-    reasoning_effort: Annotated[str | None, _model("--reasoning-effort", help="Such as low, medium or high.")] = None
-    thinking_tokens: Annotated[str | None, _model("--thinking-tokens", help="A budget for reasoning, such as 8k.")] = None
-    num_ctx: Annotated[int | None, _model("--num-ctx", help="Ollama's context size.")] = None
+    api_base: Annotated[OneOrMore[str] | None, _model("--api-base", metavar="URL", help="The model server's address. Repeatable.")] = None
+    temperature: Annotated[OneOrMore[float] | None, _model("--temperature", help="Sampling temperature (0). Repeatable.")] = None
+    max_tokens: Annotated[OneOrMore[Count] | None, _model("--max-tokens", help="The longest reply, such as 8k. Repeatable.")] = None
+    reasoning_effort: Annotated[OneOrMore[str] | None, _model("--reasoning-effort", help="Such as low, medium or high. Repeatable.")] = None
+    thinking_tokens: Annotated[OneOrMore[Count] | None, _model("--thinking-tokens", help="A budget for reasoning, such as 8k. Repeatable.")] = None
+    num_ctx: Annotated[Count | None, _model("--num-ctx", help="Ollama's context size.")] = None
     input_price: Annotated[float | None, _model("--input-price", help="Dollars per million prompt tokens.")] = None
     output_price: Annotated[float | None, _model("--output-price", help="Dollars per million completion tokens.")] = None
 
@@ -100,29 +112,50 @@ class Options:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, str) and "list[" in str(field.type):
-                raise BadInput(f"{field.name} must be a list, not a string.")
+            value = _plain(field, getattr(self, field.name))
+            object.__setattr__(self, field.name, value)
             if any(str(item).strip(" ,\t") == "" for item in (value if isinstance(value, list) else [value])):
                 # Most likely a shell variable that is not set.
                 raise BadInput(f"{'NAME' if field.name == 'names' else _flag(field.name)} is empty.")
             if type(value) in (int, float) and field.name not in ("num_tests", "seed"):
                 _check_number(field.name, value)
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
         self._at_most_one("new", "cont", "clean")
         self._at_most_one("json", "markdown")
-        self._at_most_one("agent", "replay", "no_aider")
-        self._at_most_one("ray", "replay")
+        self._at_most_one("agent", "replay", "rejudge", "no_aider")
+        for other in ("replay", "rejudge", "diffs", "no_unit_tests"):
+            self._at_most_one("against", other)
+        self._at_most_one("ray", "replay", "rejudge")
         for other in ("stats", "by_exercise", "graphs", "report"):
             self._at_most_one("diffs", other)
         for name in ("fail_on_regression", "markdown"):
-            if getattr(self, name) and not self.diffs:
-                raise BadInput(f"{_flag(name)} goes with --diffs.")
+            if getattr(self, name) and not (self.diffs or self.against or self.cont):
+                raise BadInput(f"{_flag(name)} goes with --diffs or --against.")
+        for name in ("margin", "fresh"):
+            if getattr(self, name) and not (self.against or self.cont):
+                raise BadInput(f"{_flag(name)} goes with --against.")
         if self.stats_languages and not self.asks_for_report:
             raise BadInput("--stats-languages goes with --stats. To select exercises, use --languages.")
 
     @property
     def asks_for_report(self) -> bool:
         return bool(self.stats or self.diffs or self.report or self.graphs or self.by_exercise)
+
+    @property
+    def names_a_solver(self) -> bool:
+        return bool(self.model or self.agent or self.no_aider or self.replay or self.rejudge or self.against)
+
+    def values(self, name: str) -> list[Any]:
+        """The distinct values that an option was given."""
+        value = getattr(self, name)
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        items = [item.strip() if isinstance(item, str) else item for item in items]
+        return list(dict.fromkeys(item.lower() if name in ("edit_format", "reasoning_effort") else item for item in items))
+
+    def value(self, name: str) -> Any:
+        return next(iter(self.values(name)), None)
 
     @property
     def limits(self) -> Limits:
@@ -138,7 +171,7 @@ class Options:
     def with_demo_defaults(self) -> Self:
         if not self.demo:
             return self
-        has_solver = self.model or self.agent or self.replay or self.no_aider or self.cont
+        has_solver = self.names_a_solver or self.cont
         return replace(
             self,
             names=self.names or ["demo"],
@@ -156,6 +189,21 @@ class Options:
 
 def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _plain(field: Field[Any], value: Any) -> Any:
+    """A program may give a path as a string, a string as a path, and a list as a tuple."""
+    if isinstance(value, list | tuple):
+        return [_plain_item(field, item) for item in value]
+    if value is not None and field.name in _ALWAYS_LISTS:
+        raise BadInput(f"{field.name} must be a list, not a string.")
+    return _plain_item(field, value)
+
+
+def _plain_item(field: Field[Any], item: Any) -> Any:
+    if not isinstance(item, str | Path):
+        return item
+    return Path(item) if item and "Path" in str(field.type) else str(item)
 
 
 def _check_number(name: str, value: float) -> None:

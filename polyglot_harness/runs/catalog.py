@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.runs.rundir import MANIFEST, Manifest, Run, load_run, read_manifest, result_files
+from polyglot_harness.runs.rundir import MANIFEST, Against, Manifest, Run, load_run, read_manifest, result_files
 from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
 
 DATE_FORMAT = "%Y-%m-%d-%H-%M-%S--"
@@ -70,6 +70,18 @@ def load_cells(name: str) -> list[list[Run]]:
     for run in load_experiment(name):
         cells.setdefault(run.manifest.cell if run.manifest else "", []).append(run)
     return list(cells.values())
+
+
+def address_of(run_dir: Path) -> str:
+    """What finds the run again. A bare name works both in the container and on its host."""
+    return run_dir.name if run_dir.parent == benchmark_dir() else str(run_dir)
+
+
+def load_baseline(against: Against) -> list[Run]:
+    paths = [benchmark_dir() / address for address in against.baseline]
+    if missing := [path for path in paths if not path.is_dir()]:
+        raise BadInput(f"The baseline {missing[0]} is gone.")
+    return [load_run(path) for path in paths]
 
 
 def latest() -> str:

@@ -1,6 +1,7 @@
 """One exercise's history and tallies, kept as things happen so that an error loses neither."""
 
 import re
+import threading
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -43,12 +44,14 @@ class Logbook:
         self.folder = folder
         self.activity = activity or Activity(folder.name, folder)
         self.usage = Usage()
+        self._lock = threading.Lock()  # an agent may make several calls at once
         self.details: dict[str, Any] = {}  # becomes Result.details
         for name in (HISTORY, EVENTS):
             (folder / name).write_bytes(b"")
 
     def count(self, usage: Usage) -> None:
-        self.usage += usage
+        with self._lock:
+            self.usage += usage
 
     def begin_try(self) -> None:
         self.activity.try_number += 1
@@ -64,7 +67,7 @@ class Logbook:
         self._append(EVENTS, msgspec.json.encode(Event(self.activity.try_number, kind, text)) + b"\n")
 
     def _append(self, name: str, data: bytes) -> None:
-        with (self.folder / name).open("ab") as file:
+        with self._lock, (self.folder / name).open("ab") as file:
             file.write(data)
 
 

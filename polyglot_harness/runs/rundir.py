@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -23,6 +23,31 @@ MANIFEST = "manifest.json"
 RESULTS = ".aider.results.json"
 CALLS = ".aider.calls.jsonl"
 _LOCK = ".lock"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Look:
+    """One look at the first exercises of a run, beside its baseline's. Sizes are in points of pass rate."""
+
+    conclusion: Literal["worse", "better", "no_large_drop"] | None
+    exercises: int  # how many it looked at
+    pairs: int  # those that both sides scored
+    change: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Against:
+    """The question that a run was started to answer."""
+
+    baseline: tuple[str, ...]  # its repeats, each as a name in the benchmark directory or a path
+    margin: float = 10.0
+    fresh: bool = False
+    stopped: Look | None = None  # the look at which the run stopped early
+
+    @property
+    def names(self) -> set[str]:
+        return {Path(address).name for address in self.baseline}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +68,16 @@ class Manifest:
     toolchains: dict[str, str] = field(default_factory=dict)  # versions by language
     isolation: str = "none"
     settings: Settings
+    against: Against | None = None
+
+    @property
+    def balanced_order(self) -> list[str]:
+        """A seeded order of the selection, in which every beginning holds each language in its share."""
+        by_language: dict[str, list[str]] = {}
+        for id_ in self.selector.shuffled(self.selection):
+            by_language.setdefault(id_.partition("/")[0], []).append(id_)
+        places = {id_: (rank + 0.5) / len(ids) for ids in by_language.values() for rank, id_ in enumerate(ids)}
+        return sorted(places, key=places.__getitem__)
 
     @property
     def cell_name(self) -> str:
