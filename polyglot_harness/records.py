@@ -1,9 +1,9 @@
 """What happened in an exercise, and its form in .aider.results.json."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 import msgspec
 
@@ -76,7 +76,9 @@ class Reply:
     tool_calls: tuple[ToolCall, ...] = ()
 
 
-Model = Callable[[Sequence[Message]], Reply]
+class Model(Protocol):
+    def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:
+        """`parameters`, such as `tools`, are worded as in OpenAI's chat API."""
 
 
 @dataclass(frozen=True)
