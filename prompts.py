@@ -14,6 +14,38 @@ Unit tests that you cannot see will check the result. They use the existing func
 their names and the way they are called. Use only the standard library of {language}: nothing can be installed.
 """
 
+# In place of instructions_addendum, for a task that has libraries
+dependencies_addendum = """
+---
+
+Carry out the instructions above by editing {file_list}.
+
+Unit tests that you cannot see will check the result. They use the existing functions, classes and methods, so keep
+their names and the way they are called. Besides the standard library of {language}, you may use these libraries, which
+are installed: {dependencies}. Nothing else can be installed.
+"""
+
+read_only_files = """
+---
+
+These files are part of the project. Your code may use them, but you cannot change them:
+
+{files}
+"""
+
+declarations = """
+---
+
+The tests also use these declarations, which the files do not have yet. Each is shown under the file where it belongs,
+without bodies or private parts. Keep the names and signatures as they are shown.
+
+{files}
+"""
+
+new_files = """
+You may also create files whose paths match: {patterns}. Give a new file's path in full.
+"""
+
 test_failures = """
 ---
 
@@ -383,6 +415,49 @@ A partly filled box still counts, so the division rounds up.
 *** End Patch
 """
 
+# tools
+
+tools_rules = """
+Make your edits by calling the tools write_file and replace_string.
+
+- Give each path exactly as it was given to you.
+- Make all of your calls in one reply if you can. They are applied in order.
+- You are shown the files as they stand, and there is no tool to read a file or to run anything.
+- Code outside a tool call changes nothing.
+"""
+
+tools_reminder = """
+Make every edit with a call to write_file or replace_string.
+"""
+
+tool_write_file = """
+Write all of a file, in place of whatever it holds. Never shorten it with a comment such as "the rest is unchanged".
+"""
+
+tool_replace_string = "Replace one piece of text in a file, and leave the rest as it is."
+
+tool_path = "The path of the file."
+
+tool_content = "The complete new content of the file."
+
+tool_old_string = """
+The text to replace, copied exactly from the file as it stands now, with its indentation. It must occur only once.
+"""
+
+tool_new_string = "The text that takes its place. Leave it empty to delete the old text."
+
+call_applied = "Applied."
+
+call_refused = "Not applied. The next message says why."
+
+# The model's turn between the results of its calls and the next message, without which some providers refuse a request
+calls_made = "(Those were my calls.)"
+
+# After a reply with a single call, which may be the first of several
+more_calls = """
+Your call was applied. If the task needs more edits, make them now. Otherwise say that you are done, and make no call.
+"""
+
 # What stands in later requests for a reply that cannot be sent back
 
 empty_reply = "(I gave no answer.)"
@@ -475,6 +550,24 @@ This hunk fits more than one place in {path}:
 {fence}
 
 Include more of the lines around it, copied exactly, so that it fits only the place that you mean.
+"""
+
+edit_unknown_tool = """
+There is no tool named {path}. Use write_file or replace_string.
+"""
+
+edit_bad_arguments = """
+The arguments of your call to {path} are not valid: {edit}
+"""
+
+edit_not_unique = """
+This old_string does not single out one place in {path}:
+
+{fence}
+{edit}
+{fence}
+
+Include more of the text around the place that you mean, copied exactly.
 """
 
 edit_too_long = """

@@ -29,9 +29,9 @@ class ArchitectSolver:
         plan = self._architect.ask(message, files)
         if plan is None:
             return Turn(files, Failure.CONTEXT_EXHAUSTED)
-        if not plan.strip():
+        if not plan.text.strip():
             return Turn(files)
         self._job.log.add(Kind.NOTE, "The editor takes over, in a fresh conversation.")
         self._editor.conversation.forget()
         words = Wording(self._job.settings.prompts, self._job.exercise, files)
-        return self._editor.solve(words("editor_message", plan=plan.strip()), files)
+        return self._editor.solve(words("editor_message", plan=plan.text.strip()), files)

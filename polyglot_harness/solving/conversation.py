@@ -4,15 +4,20 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from polyglot_harness.exercises.languages import language_named
-from polyglot_harness.records import Files, Message, Model, Usage
+from polyglot_harness.records import Files, Message, Model, Reply, ToolCall, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.settings import ModelSettings
-from polyglot_harness.solving.formats import is_too_long
+from polyglot_harness.solving.formats import is_too_long, tools
 from polyglot_harness.solving.reasoning import split_reasoning
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, paragraphs
+
+_NOT_APPLIED = (
+    "The context overflowed, or the reply was cut at the token limit or for repeating itself. None of it is applied."
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,15 @@ class Briefing:
     system: tuple[str, ...]
     reminder: str
     example: str | None = None
+    offers_tools: bool = False
+
+
+@dataclass(frozen=True)
+class Said:
+    """A reply without its reasoning."""
+
+    text: str
+    calls: tuple[ToolCall, ...] = ()
 
 
 class Conversation:
@@ -36,33 +50,51 @@ class Conversation:
     def forget(self) -> None:
         self._turns = []
 
-    def ask(self, message: str, files: Files) -> str | None:
-        """The answer without its reasoning; None if the context overflowed or the reply was cut off."""
+    def ask(self, message: str, files: Files) -> Said | None:
+        """None if the context overflowed or the reply was cut off. Calls must get their results before the next ask."""
         words = Wording(self._job.settings.prompts, self._job.exercise, files)
         request = self._request(message, files, words)
-        self._log_request(request, message, files, words)
-        reply = self._model(request)
+        offered = {"tools": tools.definitions(words)} if self._briefing.offers_tools else {}
+        self._log_request(request, offered, message, files, words)
+        reply = self._model(request, **offered)
+        answer = self._log_reply(request, reply)
+        calls = reply.tool_calls if offered else ()
+        if reply.exhausted or is_too_long(answer, calls):
+            remembered = Message("assistant", words("cut_reply"))
+        elif answer.strip() or calls:
+            remembered = Message("assistant", answer if answer.strip() else "", calls)
+        else:
+            remembered = Message("assistant", words("empty_reply"))  # providers refuse an empty turn
+        self._turns += [Message("user", message), remembered]
+        return None if reply.exhausted else Said(answer, calls)
+
+    def give_results(self, calls_applied: Sequence[bool], words: Wording) -> None:
+        """Answer the tool calls of the last reply, if it is remembered with any."""
+        if not (calls := self._turns[-1].tool_calls):
+            return
+        for call, applied in zip(calls, calls_applied, strict=True):
+            result = words("call_applied" if applied else "call_refused")
+            self._turns.append(Message("tool", result, tool_call_id=call.id))
+            self._job.log.add(Kind.TOOL_RESULT, result)
+        self._turns.append(Message("assistant", words("calls_made")))
+
+    def _log_reply(self, request: list[Message], reply: Reply) -> str:
+        """Return its answer."""
+        log = self._job.log
         text = reply.text.encode(errors="replace").decode()  # half of a surrogate pair could not be sent back
         inline_reasoning, answer = split_reasoning(text, self._settings.reasoning_tag)
-
-        log = self._job.log
-        sent = json.dumps([{"role": each.role, "content": each.content} for each in request])
-        log.count(Usage(chat_hashes=((_sha1(sent), _sha1(text)),)))
+        sent = [{"role": each.role, "content": each.content + _arguments(each.tool_calls)} for each in request]
+        log.count(Usage(chat_hashes=((_sha1(json.dumps(sent)), _sha1(text + _arguments(reply.tool_calls))),)))
         if reasoning := paragraphs(reply.reasoning, inline_reasoning):
             log.add(Kind.REASONING, reasoning)
-        log.add(Kind.REPLY, answer)
+        if answer.strip() or not reply.tool_calls:
+            log.add(Kind.REPLY, answer)
+        for call in reply.tool_calls:
+            log.add(Kind.TOOL_CALL, tools.describe(call))
         if reply.exhausted:
             log.count(Usage(num_exhausted_context_windows=1, num_error_outputs=1))
-            log.add(
-                Kind.NOTE, "The context overflowed, or the reply was cut at the token limit. None of it is applied."
-            )
-
-        if reply.exhausted or is_too_long(answer):
-            remembered = words("cut_reply")
-        else:
-            remembered = answer if answer.strip() else words("empty_reply")  # providers refuse an empty turn
-        self._turns += [Message("user", message), Message("assistant", remembered)]
-        return None if reply.exhausted else answer
+            log.add(Kind.NOTE, _NOT_APPLIED)
+        return answer
 
     def _request(self, message: str, files: Files, words: Wording) -> list[Message]:
         """Files go only with the newest message, so that the model never sees a stale copy of them."""
@@ -89,12 +121,14 @@ class Conversation:
     def _habits(self) -> list[str]:
         return [name for name, on in (("lazy", self._settings.lazy), ("overeager", self._settings.overeager)) if on]
 
-    def _log_request(self, request: list[Message], message: str, files: Files, words: Wording) -> None:
+    def _log_request(
+        self, request: list[Message], offered: dict[str, Any], message: str, files: Files, words: Wording
+    ) -> None:
         """The first request in full; of later ones, the message and the files that have changed."""
         if self._logged_files is None:
             newest = max(index for index, each in enumerate(request) if each.role == "user")
-            if newest:
-                self._job.log.add(Kind.SYSTEM, _transcript(request[:newest]))
+            if opening := paragraphs(_transcript(request[:newest]), json.dumps(offered, indent=2) if offered else None):
+                self._job.log.add(Kind.SYSTEM, opening)
             self._job.log.add(Kind.MESSAGE, _transcript(request[newest:]))
         else:
             changed = {name: text for name, text in files.items() if self._logged_files.get(name) != text}
@@ -106,16 +140,21 @@ def _alternating(messages: Sequence[Message]) -> list[Message]:
     """Many chat templates refuse an empty turn, or two in a row from one side."""
     merged: list[Message] = []
     for message in messages:
-        if merged and merged[-1].role == message.role:
+        if merged and merged[-1].role == message.role != "tool":
             merged[-1] = Message(message.role, paragraphs(merged[-1].content, message.content))
-        elif message.content:
+        elif message.content or message.tool_calls or message.tool_call_id:
             merged.append(message)
     return merged
 
 
 def _transcript(messages: Sequence[Message]) -> str:
-    return paragraphs(messages[0].content, *(f"[{each.role}]\n{each.content}" for each in messages[1:]))
+    return paragraphs(*(f"[{each.role}]\n" * bool(index) + each.content for index, each in enumerate(messages)))
+
+
+def _arguments(calls: Sequence[ToolCall]) -> str:
+    """Without the ids, which a server makes up anew each time."""
+    return "".join(call.name + call.arguments for call in calls)
 
 
 def _sha1(text: str) -> str:
-    return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
+    return hashlib.sha1(text.encode(errors="replace"), usedforsecurity=False).hexdigest()

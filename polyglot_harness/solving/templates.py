@@ -14,6 +14,7 @@ from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.formats.draft import Mistake
 from polyglot_harness.solving.formats.fences import fence_for
 from polyglot_harness.solving.formats.matching import to_lines, to_text
+from polyglot_harness.solving.formats.tools import DESCRIPTIONS
 from polyglot_harness.userfiles import read_text
 
 _EVERYWHERE = ("file_list", "language", "fence")
@@ -21,6 +22,10 @@ _FORMAT_TEMPLATES = (name for each in FORMATS.values() for name in (each.role, e
 # Every template, with the placeholders that it may use besides those above.
 PLACEHOLDERS: dict[str, tuple[str, ...]] = {
     "instructions_addendum": (),
+    "dependencies_addendum": ("dependencies",),
+    "read_only_files": ("files",),
+    "declarations": ("files",),
+    "new_files": ("patterns",),
     "test_failures": (),
     **dict.fromkeys(filter(None, _FORMAT_TEMPLATES), ()),
     "architect_role": (),
@@ -34,6 +39,11 @@ PLACEHOLDERS: dict[str, tuple[str, ...]] = {
     "example_end": (),
     "current_files": ("files",),
     "file_listing": ("path", "content"),
+    **dict.fromkeys(DESCRIPTIONS, ()),
+    "call_applied": (),
+    "call_refused": (),
+    "calls_made": (),
+    "more_calls": (),
     "empty_reply": (),
     "cut_reply": (),
     "lint_errors": ("complaints",),
@@ -62,9 +72,9 @@ class Wording:
     def __call__(self, name: str, **values: str) -> str:
         return self._prompts[name].strip("\n").format_map(self._everywhere | values)
 
-    def show(self, files: Files) -> str:
+    def show(self, files: Files, template: str = "current_files") -> str:
         listings = (self("file_listing", path=path, content=to_text(to_lines(text))) for path, text in files.items())
-        return self("current_files", files=paragraphs(*listings))
+        return self(template, files=paragraphs(*listings))
 
 
 def paragraphs(*texts: str | None) -> str:
@@ -72,7 +82,16 @@ def paragraphs(*texts: str | None) -> str:
 
 
 def first_message(prompts: Mapping[str, str], exercise: Exercise) -> str:
-    return paragraphs(exercise.instructions(), Wording(prompts, exercise, exercise.stub())("instructions_addendum"))
+    """The task. What the solver cannot change is shown here, once, since it never goes stale."""
+    words = Wording(prompts, exercise, exercise.stub())
+    fixed = {"read_only_files": exercise.context(), "declarations": dict(exercise.declarations)}
+    addendum = "dependencies_addendum" if exercise.dependencies else "instructions_addendum"
+    return paragraphs(
+        exercise.instructions(),
+        *(Wording(prompts, exercise, files).show(files, template) for template, files in fixed.items() if files),
+        words(addendum, dependencies=", ".join(exercise.dependencies)),
+        words("new_files", patterns=", ".join(exercise.creatable)) if exercise.creatable else None,
+    )
 
 
 def retry_message(prompts: Mapping[str, str], exercise: Exercise, test_output: str) -> str:

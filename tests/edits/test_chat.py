@@ -1,45 +1,19 @@
 """Prompts, lint and the solvers, with scripted replies."""
 
 import pytest
+from chat_rig import FILES, GOOD, LEAP, PROMPTS, Script, make_job
 
-from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Failure, Reply
-from polyglot_harness.runs.logbook import Kind, Logbook, read_events
-from polyglot_harness.sandbox import Sandbox
-from polyglot_harness.settings import ModelSettings, Settings
+from polyglot_harness.runs.logbook import Kind, read_events
 from polyglot_harness.solving.architect import ArchitectSolver
 from polyglot_harness.solving.chat import ChatSolver
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.lint import lint
 from polyglot_harness.solving.reference import reference_model
-from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import load_prompts, retry_message
 from support import ROOT, SAMPLE
-
-PROMPTS = load_prompts(ROOT / "prompts.py", None)
-LEAP = Exercise.read("python", SAMPLE / "python/exercises/practice/leap")
-FILES = {"leap.py": "def leap(year):\n    pass\n"}
-GOOD = "```python\ndef leap(year):\n    return 1\n```"
-
-
-def make_job(folder, edit_format="whole", exercise=LEAP, **options):
-    model = ModelSettings(name="scripted", **options)
-    settings = Settings(
-        model=model, editor=model, edit_format=edit_format, editor_edit_format="editor-whole", prompts=PROMPTS
-    )
-    return Job(exercise, settings, Logbook(folder), Control(), Sandbox())
-
-
-class Script:
-    def __init__(self, *replies):
-        self.replies, self.requests = list(replies), []
-
-    def __call__(self, messages):
-        self.requests.append(messages)
-        reply = self.replies.pop(0)
-        return Reply(reply) if isinstance(reply, str) else reply
 
 
 def test_lint_and_malformed_replies_share_three_follow_ups(tmp_path):
@@ -100,7 +74,10 @@ def check_references(root, folder, names):
             files = solver.solve("again", solver.solve("task", exercise.stub()).files).files
             expected = exercise.reference()
             assert {k: v.rstrip() for k, v in files.items()} == {k: v.rstrip() for k, v in expected.items()}, path
-            assert len(job.log.usage.chat_hashes) == 2, f"{path} drew a follow-up in {name}"
+            # One call that leaves another file as it is may be the first of several, so the model is asked for more.
+            changed = [text for file, text in expected.items() if exercise.stub().get(file) != text]
+            asked_for_more = FORMATS[name].uses_tools and len(changed) == 1 < len(expected)
+            assert len(job.log.usage.chat_hashes) == 2 + asked_for_more, f"{path} drew a follow-up in {name}"
 
 
 def test_sample_references_need_no_follow_up(tmp_path):
@@ -108,7 +85,7 @@ def test_sample_references_need_no_follow_up(tmp_path):
 
 
 def test_real_references_need_no_follow_up(real_set, tmp_path):
-    check_references(real_set, tmp_path, ["whole", "diff", "diff-fenced", "udiff", "patch"])
+    check_references(real_set, tmp_path, ["whole", "diff", "diff-fenced", "udiff", "patch", "tools"])
 
 
 @pytest.mark.parametrize("name", [name for name in FORMATS if FORMATS[name].example])

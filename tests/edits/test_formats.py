@@ -129,7 +129,7 @@ PARTS = (BLOCK + UDIFF.format(CHANGE) + PATCH.format(CHANGE)).split("\n")
 PATHS = ["calc.py", "../x.py", "conftest.py", "*** Add File: ../x.py", "+++ /dev/null", "--- /dev/null", "</think>"]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in FORMATS if not FORMATS[name].uses_tools])
 @given(before=FILES, after=FILES)
 def test_a_rendered_edit_parses_back(name, before, after):
     outcome = apply(name, FORMATS[name].render(before, after), before)

@@ -1,8 +1,9 @@
 """The files while one reply is applied to them, and what was wrong with the reply."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import takewhile
 from posixpath import basename, dirname, join, splitext
 
 from polyglot_harness.records import Files
@@ -27,6 +28,9 @@ class Mistake(StrEnum):
     NO_CONTEXT = "edit_no_context"
     AMBIGUOUS = "edit_ambiguous"
     TOO_LONG = "edit_too_long"
+    UNKNOWN_TOOL = "edit_unknown_tool"
+    BAD_ARGUMENTS = "edit_bad_arguments"
+    NOT_UNIQUE = "edit_not_unique"
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class TooManyEdits(Exception):
 class Draft:
     """The only way in which a format changes a file, so the only place where paths are checked."""
 
-    def __init__(self, files: Files, may_write: Callable[[str], bool]) -> None:
+    def __init__(self, files: Files, may_write: Callable[[str], bool], read_only: Collection[str] = ()) -> None:
         self.files = dict(files)
         self.problems: list[Problem] = []
         self.edits = 0
@@ -53,21 +57,28 @@ class Draft:
         self._may_write = may_write
         self._directories = sorted({dirname(path) for path in files})
         self._by_file_name: dict[str, list[str]] = {}
-        for path in files:
+        for path in (*files, *read_only):
             self._by_file_name.setdefault(basename(path).lower(), []).append(path)
 
     def resolve(self, name: str) -> str | None:
         """The writable path that a model means by this name, whatever directory it made up."""
-        if self._may_write(name):
-            return name
-        *directories, file_name = name.replace("\\", "/").split("/")
+        paths = self._meant_by(name)
+        return paths[0] if len(paths) == 1 and self._may_write(paths[0]) else None
+
+    def _meant_by(self, name: str) -> list[str]:
+        """The paths that fit the name best, which may be read-only."""
+        name = name.replace("\\", "/").removeprefix("./")
+        *directories, file_name = parts = name.split("/")
+        namesakes = self._by_file_name.get(file_name.lower(), [])
+        # A bare name means a file that was shown rather than a new one.
+        if name in self.files or ((directories or not namesakes) and self._may_write(name)):
+            return [name]
         if _ELSEWHERE.intersection(directories):
-            return None
-        paths = self._by_file_name.get(file_name.lower()) or [join(each, file_name) for each in self._directories]
-        paths = [path for path in paths if self._may_write(path)]
-        if len(paths) > 1:
-            paths = [path for path in paths if name.endswith(f"/{path}")]
-        return paths[0] if len(paths) == 1 else None
+            return []
+        paths = namesakes or filter(self._may_write, (join(each, file_name) for each in self._directories))
+        fits = {path: _fit(parts, path.split("/")) for path in paths}
+        best = max(fits.values(), default=None)
+        return [path for path, fit in fits.items() if fit == best]
 
     def target(self, name: str | None) -> str | None:
         """Begin an edit: the path that it changes, or None when it is refused."""
@@ -78,7 +89,8 @@ class Draft:
             return None
         path = self.resolve(name)
         if path is None:
-            self.refuse(Mistake.NOT_EDITABLE, name)
+            is_ambiguous = len(self._meant_by(name)) > 1
+            self.refuse(Mistake.NO_NAME if is_ambiguous else Mistake.NOT_EDITABLE, name)
         return path
 
     def count_edit(self) -> None:
@@ -94,3 +106,10 @@ class Draft:
 
     def refuse(self, mistake: Mistake, path: str = "", edit: Sequence[str] = (), sought: Sequence[str] = ()) -> None:
         self.problems.append(Problem(mistake, path, edit, sought))
+
+
+def _fit(name: list[str], path: list[str]) -> tuple[int, bool]:
+    """How many of their last directories agree, and whether those are all that the path has."""
+    pairs = zip(name[-2::-1], path[-2::-1], strict=False)
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    return shared, shared == len(path) - 1

@@ -47,4 +47,8 @@ def block_label(block: Block, draft: Draft) -> str | None:
 
 def _is_file_name(word: str, draft: Draft) -> bool:
     looks_like_one = _FILE_NAME.fullmatch(word) or splitext(word)[1] in draft.suffixes
-    return bool(looks_like_one and word.lower() != "node.js") or draft.resolve(word) is not None
+    if looks_like_one and word.lower() != "node.js":
+        return True
+    # Where any new file may be written, `self.total` would do as the name of one.
+    path = draft.resolve(word)
+    return path is not None and (path in draft.files or "/" in word)

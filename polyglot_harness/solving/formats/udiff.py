@@ -24,7 +24,14 @@ class _FileDiff:
 
 
 def write(name: str, old: list[str], new: list[str], fence: str) -> list[str]:
-    return [f"{fence}diff", f"--- {name}", f"+++ {name}", "@@ ... @@", *Hunk.between(old, new).lines, fence]
+    return [
+        f"{fence}diff",
+        f"--- {name if old else _NO_FILE}",
+        f"+++ {name}",
+        "@@ ... @@",
+        *Hunk.between(old, new).lines,
+        fence,
+    ]
 
 
 def read(lines: list[str], draft: Draft) -> None:
@@ -76,8 +83,8 @@ def _name(header: str) -> str:
 
 def _edit(diff: _FileDiff, draft: Draft) -> None:
     hunks = [hunk for hunk in map(Hunk.parse, diff.hunks) if hunk.has_changes]
-    path = draft.target(diff.new_name) if hunks else None
-    if path is None:
+    path = draft.target(diff.new_name) if hunks or diff.old_name == _NO_FILE else None
+    if path is None or (not hunks and path in draft.files):
         return
     if diff.old_name == _NO_FILE or (is_blank(draft.lines(path)) and all(is_blank(hunk.old) for hunk in hunks)):
         draft.write(path, [line for hunk in hunks for line in hunk.new])
