@@ -53,6 +53,28 @@ The output above comes from building and testing the files as they now stand. Th
 change them. Work out the cause of each failure, and fix the code in {file_list}.
 """
 
+# What the judge adds to the test output
+
+tests_timed_out = """
+The tests timed out after {seconds} seconds.
+"""
+
+tests_over_limit = """
+The tests were stopped: they exceeded the limit on {limit}.
+"""
+
+tests_incomplete = """
+The tests ended early, or some were skipped: not every expected test ran.
+"""
+
+tests_exit_status = """
+The test command exited with status {status}.
+"""
+
+tests_output_cut = """
+[... output cut here ...]
+"""
+
 # The system text: a role, then the rules of the edit format
 
 coder_role = """
