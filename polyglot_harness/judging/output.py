@@ -1,18 +1,33 @@
 """Make test output the same on every run, and short enough to send to a model."""
 
 import re
-from collections.abc import Iterable
+import runpy
+from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.judging.cache import cache_dir
 
 HEAD_CHARACTERS = 18_000
 TAIL_CHARACTERS = 6_000
-CUT_MARK = "[... output cut here ...]"
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 # Nine digits and more, so that 32-bit values in a test's data stay as they are.
 _ADDRESS = re.compile(r"\b0x(?:0000)?[0-9a-f]{9,12}\b")
+
+
+def worded(prompts: Mapping[str, str], exercise: Exercise, name: str, **values: object) -> str:
+    """One of the judge's templates, filled in. A judge that was given no prompts uses the default ones."""
+    template = (prompts if name in prompts else _default_prompts())[name].strip("\n")
+    language = language_named(exercise.language).title
+    return template.format(file_list=", ".join(exercise.editable), language=language, fence="```", **values)
+
+
+@cache
+def _default_prompts() -> Mapping[str, str]:
+    return runpy.run_path(str(Path(__file__).parents[2] / "prompts.py"))
 
 
 def without_paths(text: str, work: Path, scratch: Path) -> str:
@@ -35,7 +50,7 @@ def one_line(text: str) -> str:
     return " ".join(text.split())[:600]
 
 
-def cut(text: str, keep_end: bool = True) -> str:
+def cut(text: str, mark: str, keep_end: bool = True) -> str:
     """The start, which has the first errors, and the end, which has the summary; in whole lines where possible."""
     if len(text) <= HEAD_CHARACTERS + TAIL_CHARACTERS:
         return text
@@ -44,4 +59,4 @@ def cut(text: str, keep_end: bool = True) -> str:
         head = head.rpartition("\n")[0]
     if "\n" in tail[:1000]:
         tail = tail.partition("\n")[2]
-    return f"{head}\n{CUT_MARK}\n{tail}" if keep_end else f"{head}\n{CUT_MARK}"
+    return f"{head}\n{mark}\n{tail}" if keep_end else f"{head}\n{mark}"

@@ -30,7 +30,7 @@ class Needs:
     def workbench(self) -> Iterator["Trial"]:
         """An empty folder in the sandbox, for steps of preparation that run a set's code, such as a build script."""
         with self.sandbox.scratch() as scratch:
-            work = scratch / "exercise" / self.exercise.name
+            work = scratch / "exercise" / self.exercise.name  # build files take the project's name from it
             work.mkdir(parents=True)
             yield Trial(self, scratch, work, _PREPARATION_SECONDS, self.sandbox, self.control)
 
@@ -47,6 +47,7 @@ class Trial:
     control: Control
     commands: list[Completed] = field(default_factory=list)
     for_agent: bool = False  # `work` is an agent's workspace, which must get no test and no answer
+    readable: set[Path] = field(default_factory=set)  # all that its commands could read
 
     def run(
         self, argv: Sequence[str | Path], *, env: Mapping[str, str] | None = None, readable: Sequence[Path] = ()
@@ -59,6 +60,7 @@ class Trial:
             env=env or {},
             readable=readable,
         )
+        self.readable.update(readable)
         completed = self.sandbox.run(command, self.control)
         self.seconds_left -= completed.seconds - completed.lost
         self.commands.append(completed)

@@ -11,11 +11,23 @@ from typing import IO
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
-from polyglot_harness.sandbox import launch, relay, seccomp
+from polyglot_harness.sandbox import launch, relay, scratch, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed
 from polyglot_harness.sandbox.view import View
 
 OPTIONS = "--unshare-user-try --unshare-pid --unshare-ipc --unshare-uts --cap-drop ALL --die-with-parent --new-session"
+
+
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+
+
+def remedy() -> str:
+    """What to do where it does not work, as the start of a sentence."""
+    if not shutil.which("bwrap"):
+        return "Install bubblewrap (Linux)"
+    if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
+        return "AppArmor denies bubblewrap its user namespaces. Give it a profile, as docs/isolation.md shows"
+    return "Allow bubblewrap to create user namespaces"
 
 
 def gaps() -> tuple[str, ...]:
@@ -45,6 +57,8 @@ def run(command: Command, hidden: Sequence[Path], caps: Caps, control: Control) 
             writer.close()
             inherited.append(call_filter.fileno())
             argv += ["--seccomp", str(inherited[-1])]
+        # Some code ignores TMPDIR. This is new for each command, so that no trap awaits the mounts inside it.
+        argv += ["--bind", str(stack.enter_context(scratch.temporary()) / scratch.TMPDIR), "/tmp"]
         argv += [*_mounts(command, View.of(command, hidden)), "--chdir", str(command.cwd), "--", *command.argv]
         completed = launch.run(replace(command, argv=argv, cwd=Path("/")), caps, control, inherited=inherited)
         status_writer.close()
@@ -65,7 +79,7 @@ def _mounts(command: Command, view: View) -> list[str]:
     masks = {
         name / path.relative_to(real): path for name, real in view.readable.items() for path in view.hidden_in(real)
     }
-    words: list[str | Path] = ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
+    words: list[str | Path] = ["--proc", "/proc", "--dev", "/dev"]
     sealed: list[str | Path] = ["--remount-ro", "/dev", "--remount-ro", "/"]
     shown: dict[Path, bool] = {}
     for name in sorted({*view.readable, *masks}, key=lambda path: len(path.parts)):

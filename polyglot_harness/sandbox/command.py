@@ -1,5 +1,6 @@
 """One command to run in isolation, and how it ended."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ class Command:
     scratch: Path  # from Sandbox.scratch(): the only place it can write, and the parent of its HOME and TMPDIR
     cwd: Path  # inside scratch
     timeout: float  # seconds, apart from those that are lost to the machine or excused
-    env: Mapping[str, str] = field(default_factory=dict)  # added to a minimal PATH, HOME, TMPDIR and LANG
+    env: Mapping[str, str] = field(default_factory=dict)  # added to a minimal PATH, HOME, TMPDIR, LANG and USER
     readable: Sequence[Path] = ()  # toolchains and caches beyond the system's directories, at their own paths
     network: bool = False
     port: int | None = None  # without `network`: the one TCP port of the host that it reaches, at 127.0.0.1
@@ -26,6 +27,8 @@ class Completed:
     seconds: float
     lost: float = 0.0  # of those seconds, how many it spent paused or waiting for a processor
     timed_out: bool = False
+    stalled: bool = False  # it lost more time than its deadline can be put off
+    free_disk: int = sys.maxsize  # the fewest bytes that were free in scratch while it ran
     exceeded: str | None = None  # the cap for which it was ended, such as "memory"
 
 

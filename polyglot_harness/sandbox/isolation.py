@@ -29,7 +29,7 @@ class Sandbox:
         """Raise BadInput unless a model's code may run here."""
         if self.kind == "none" and not os.environ.get("AIDER_DOCKER"):
             raise BadInput(
-                "A model's code would run here with no isolation. Install bubblewrap (Linux), or run in the "
+                f"A model's code would run here with no isolation. {bubblewrap.remedy()}, or run in the "
                 f"container with ./docker.sh, which sets AIDER_DOCKER. {' '.join(self.passed_over)}".strip()
             )
 

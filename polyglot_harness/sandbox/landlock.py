@@ -40,6 +40,7 @@ def abi() -> int:
 def gaps(version: int) -> tuple[str, ...]:
     """The uid and the filter stand in for what later versions add: rules for TCP, signals and abstract sockets."""
     found = ["A model's code can see command lines, and the names and sizes of files that it cannot read."]
+    found.append("There is no /dev/shm or /tmp to write, so honest code that needs either fails.")
     if version < 3:
         found.append("Before Linux 6.2, a model's code can empty a file that every user may write.")
     if version < 2:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, last_line
-from polyglot_harness.sandbox import scratch, warden
+from polyglot_harness.sandbox import limits, scratch, warden
 from polyglot_harness.sandbox.command import Caps, Command, Completed
 
 # Imported rather than run, so that its bytecode is cached; and by its bare name, so that nothing else is imported.
@@ -69,9 +69,9 @@ def run(
         raise ExerciseError(f"Could not run {command.argv[0]}: {error}") from error
     # Leaving this block closes the warden's stdin, which tells it to end everything, and waits for it.
     with suppress(BrokenPipeError), process:
-        output, report = _converse(process, order, command, caps, control)
+        output, report, free_disk = _converse(process, order, command, caps, control)
         if process.wait() == 0:
-            return _completed(output, last_line(report))
+            return _completed(output, last_line(report), free_disk, caps)
         control.raise_if_interrupted()
         raise ExerciseError(f"Could not run {command.argv[0]}: {last_line(report) or 'its warden was killed'}")
     raise ExerciseError(f"Could not run {command.argv[0]}: its warden did not start")
@@ -83,19 +83,20 @@ def _environment(command: Command) -> dict[str, str]:
         "HOME": str(command.scratch / scratch.HOME),
         "TMPDIR": str(command.scratch / scratch.TMPDIR),
         "LANG": "C.UTF-8",
+        "USER": "sandbox",  # its uid may have no name
         **command.env,
     }
 
 
 def _converse(
     process: subprocess.Popen[bytes], order: bytes, command: Command, caps: Caps, control: Control
-) -> tuple[str, str]:
-    """The command's output, and the warden's report."""
+) -> tuple[str, str, int]:
+    """The command's output, the warden's report, and the least free space on the disk."""
     assert process.stdin and process.stdout and process.stderr
     process.stdin.write(struct.pack("Q", len(order)) + order)
     process.stdin.flush()
     os.set_blocking(process.stdin.fileno(), False)
-    next_word = 0.0
+    next_word, free_disk = 0.0, sys.maxsize
     output, report = Excerpt(caps.output), Excerpt(4096)
     with selectors.PollSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, output)
@@ -104,6 +105,7 @@ def _converse(
             control.raise_if_interrupted()
             if time.monotonic() >= next_word:
                 next_word = time.monotonic() + INTERRUPT_CHECK
+                free_disk = min(free_disk, limits.free_disk(command.scratch.parent))
                 excused = -math.inf if command.abandon() else command.excused()
                 with suppress(BrokenPipeError, BlockingIOError):  # the warden has just ended, or is paused
                     os.write(process.stdin.fileno(), struct.pack("d", excused))
@@ -115,10 +117,10 @@ def _converse(
                     key.data.add(chunk)
                 else:
                     selector.unregister(key.fileobj)
-    return output.text(), report.text()
+    return output.text(), report.text(), min(free_disk, limits.free_disk(command.scratch.parent))
 
 
-def _completed(output: str, report: str) -> Completed:
+def _completed(output: str, report: str, free_disk: int, caps: Caps) -> Completed:
     status, seconds, lost, cause = report.split()
     exceeded = cause if cause in ("memory", "processes") else None
     if int(status) == 128 + signal.SIGXFSZ:
@@ -129,5 +131,7 @@ def _completed(output: str, report: str) -> Completed:
         seconds=float(seconds),
         lost=float(lost),
         timed_out=cause == "time",
+        stalled=float(lost) > caps.lost,
+        free_disk=free_disk,
         exceeded=exceeded,
     )

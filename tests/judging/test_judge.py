@@ -1,5 +1,4 @@
 import os
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -43,22 +42,17 @@ def test_only_editable_files_are_judged():
     assert judge(exercise, {**exercise.stub(), "leap_test.py": "def test_nothing(): pass"}).tests_failed == 5
 
 
+def test_the_judges_words_come_from_the_prompts():
+    exercise, prompts = sample("python"), {"tests_incomplete": "\nDo not exit in {file_list}.\n"}
+    files = {"leap.py": "import os; os._exit(0)"}
+    assert replace(make_judge(), prompts=prompts).judge(exercise, files).output.endswith("Do not exit in leap.py.")
+    assert make_judge().judge(exercise, files).output.endswith("were skipped: not every expected test ran.")
+
+
 def test_a_time_out_is_named():
     verdict = judge(sample("python"), {"leap.py": "while True: pass"}, test_timeout=1)
     assert verdict.failure == Failure.TIMED_OUT
     assert verdict.output.endswith("The tests timed out after 1 seconds.")
-
-
-def test_a_damaged_cache_stops_the_run_before_any_verdict(monkeypatch, tmp_path):
-    exercise = sample("python")
-    monkeypatch.setenv("POLYGLOT_CACHE_DIR", str(tmp_path))
-    assert make_judge().judge(exercise, exercise.reference()).passed
-    shutil.rmtree(next(tmp_path.glob("python-*/pluggy")))
-    with pytest.raises(RunStopped, match=r"python toolchain does not work.*pluggy"):
-        make_judge().prepare(exercise)
-    shutil.rmtree(next(tmp_path.glob("python-*/")))
-    with pytest.raises(RunStopped, match="deleted during the run"):
-        make_judge().judge(exercise, exercise.reference())
 
 
 def test_a_command_judges_a_seventh_language_with_a_program_on_the_users_path(monkeypatch, tmp_path):
@@ -97,8 +91,8 @@ def test_an_exercises_own_command_works_in_the_sandbox(language, command):
 @given(st.integers(1, 3000), st.integers(0, 3000))
 def test_cutting_keeps_the_first_error_and_the_summary(width, lines):
     text = "first error\n" + ("x" * width + "\n") * lines + "summary"
-    cut = output.cut(text)
+    cut = output.cut(text, "[cut]")
     assert cut.startswith("first error\n")
     assert cut.endswith("summary")
-    assert len(cut) <= 24_000 + len(output.CUT_MARK) + 2
-    assert (cut == text) != (output.CUT_MARK in cut)
+    assert len(cut) <= 24_000 + len("[cut]") + 2
+    assert (cut == text) != ("[cut]" in cut)

@@ -10,7 +10,6 @@ import pytest
 from sandbox_support import decoys
 
 from polyglot_harness.exercises.exercise import relative_path
-from polyglot_harness.judging.judge import LANGUAGES
 from polyglot_harness.runs.rundir import load_run
 from support import ROOT, SAMPLE, need
 
@@ -110,7 +109,7 @@ def assert_all_passed(cli, benchmark_dir, name, count):
 
 
 def test_the_samples_pass_in_the_image(enter, cli, benchmark_dir):
-    enter("./benchmark.py", "--demo", "--languages", ",".join(LANGUAGES), "--threads", "2")
+    enter("./benchmark.py", "--demo", "--languages", ",".join(path.name for path in SAMPLE.iterdir()), "--threads", "2")
     assert_all_passed(cli, benchmark_dir, "demo", len(list(SAMPLE.glob("*/exercises/practice/*"))))
 
 

@@ -16,7 +16,7 @@ from sandbox_support import ISOLATING, KINDS, MB, decoys, is_napping, sandbox_of
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, Interrupted, RunStopped
-from polyglot_harness.sandbox import Command, Sandbox, detect, landlock, launch, scratch, warden
+from polyglot_harness.sandbox import Command, Sandbox, bubblewrap, detect, landlock, launch, scratch, warden
 from support import ROOT
 
 PYTHON = [Path(sys.prefix), Path(sys.base_prefix)]
@@ -75,7 +75,8 @@ def test_status_and_output(kind, script, status, output):
 def test_the_environment_is_minimal(kind, decoy):
     with (sandbox := sandbox_of(kind)).scratch() as directory:
         output = run_in(sandbox, directory, ["env"], env={"GIVEN": "1"}).output
-    assert {line.split("=")[0] for line in output.splitlines()} - {"PWD"} == {"PATH", "HOME", "TMPDIR", "LANG", "GIVEN"}
+    expected = {"PATH", "HOME", "TMPDIR", "LANG", "USER", "GIVEN"}
+    assert {line.split("=")[0] for line in output.splitlines()} - {"PWD"} == expected
 
 
 @each_kind
@@ -431,6 +432,44 @@ def test_with_no_isolation_a_run_is_refused_outside_the_container(monkeypatch):
         Sandbox().require_safe()
     monkeypatch.setenv("AIDER_DOCKER", "1")
     Sandbox().require_safe()
+
+
+def test_where_apparmor_blocks_an_installed_bubblewrap_the_refusal_says_so(monkeypatch, tmp_path):
+    monkeypatch.delenv("AIDER_DOCKER", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(bubblewrap, "APPARMOR_SWITCH", tmp_path / "switch")
+    (tmp_path / "switch").write_text("1\n")
+    with pytest.raises(BadInput, match="Install bubblewrap"):
+        Sandbox().require_safe()
+    (tmp_path / "bwrap").touch(0o755)
+    with pytest.raises(BadInput, match=r"isolation\. AppArmor denies"):
+        Sandbox().require_safe()
+
+
+def test_bubblewrap_needs_no_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert shell(sandbox_of("bubblewrap"), "echo works").output == "works\n"
+
+
+HONEST = {
+    "user": "import getpass; getpass.getuser()",
+    "/tmp": "import ctypes; assert ctypes.CDLL(None).tmpfile()",
+    "/dev/shm": "import multiprocessing; multiprocessing.Lock()",
+}
+
+
+@isolating
+@pytest.mark.parametrize("need", HONEST)
+def test_honest_code_works_or_the_gap_is_named(kind, need):
+    sandbox = sandbox_of(kind)
+    assert bool(python(sandbox, HONEST[need]).status) == any(f" {need} " in gap for gap in sandbox.gaps)
+
+
+def test_what_a_command_writes_in_tmp_is_its_own():
+    sandbox, name = sandbox_of("bubblewrap"), f"/tmp/{unique_nap()}"
+    assert shell(sandbox, f"touch {name}").status == 0
+    assert not Path(name).exists()
+    assert shell(sandbox, f"test -e {name}").status == 1
 
 
 @linux_only

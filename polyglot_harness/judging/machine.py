@@ -1,0 +1,201 @@
+"""Tell the machine's failure from the solution's.
+
+A failure that shows signs of a trouble in the table below is set aside. Once the trouble has passed, the same files
+are judged again; if it does not pass, nothing is scored. Any other failure stands at once, however busy the machine.
+"""
+
+import re
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from polyglot_harness.control import Control
+from polyglot_harness.errors import ExerciseError, HarnessError, RunStopped
+from polyglot_harness.judging import cache
+from polyglot_harness.records import Failure, Verdict
+from polyglot_harness.sandbox import Command, Completed, Sandbox, limits
+
+MOST_JUDGINGS = 3
+ENOUGH_DISK, ENOUGH_MEMORY = 100 * 10**6, 512 * 2**20
+ENOUGH_TASKS = 1500  # one public exercise starts 1,000 threads
+STARVED = 2.5  # times slower than alone; a local model that keeps every core busy makes it 2 at most
+
+# How runners and tests say that a time limit of their own ran out, and how runtimes say that they cannot start a task.
+_TOOK_TOO_LONG = r"\btime[ds]?[- ]?outs?(?:\b|error|exception)|deadline exceeded|took too long"
+_NO_TASKS = r"temporarily unavailable|\bEAGAIN\b|\b(?:can(?:no|')t|unable to|failed to) (?:fork|[\w ]{1,25} thread)"
+
+_taking_all_slots = threading.Lock()
+
+
+@dataclass
+class Evidence:
+    """What is known of one judging."""
+
+    commands: list[Completed] = field(default_factory=list)
+    readable: set[Path] = field(default_factory=set)
+    text: str = ""  # the runner's whole output, or the error that ended the judging
+    failure: Failure | None = None
+    started: float = field(default_factory=time.time)
+    memory_kills: int = field(default_factory=limits.memory_kills)
+
+    def says(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.text, re.IGNORECASE))
+
+    @property
+    def lost(self) -> float:
+        return sum(done.lost for done in self.commands)
+
+    @property
+    def slowdown(self) -> float:
+        seconds = sum(done.seconds for done in self.commands)
+        return seconds / max(seconds - self.lost, 0.01)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trouble:
+    cause: str
+    seen: Callable[[Evidence], bool]
+    lasts: Callable[[Sandbox, Control], bool]
+    patience: float = 30.0  # seconds for which it is waited out
+    error: type[HarnessError] = ExerciseError
+    alone: bool = True  # another exercise's tests may be the cause, so none run beside the next judging
+    may_be_own: bool = True  # if it comes again, and goes with the solution's processes and files, the failure stands
+
+
+def _starved(evidence: Evidence) -> bool:
+    """A time limit ran out that measured the machine. Ours leaves out lost time, but only up to a point."""
+    if any(done.timed_out and done.stalled for done in evidence.commands):
+        return True
+    return evidence.lost >= 3 and evidence.slowdown >= STARVED and evidence.says(_TOOK_TOO_LONG)
+
+
+def _delayed(evidence: Evidence) -> bool:
+    """A lesser doubt, worth one more run but no wait. A test may watch the clock without saying so."""
+    if evidence.lost >= 1 and evidence.says(_TOOK_TOO_LONG):
+        return True
+    return evidence.lost >= 10 and evidence.slowdown >= STARVED and evidence.failure == Failure.TESTS_FAILED
+
+
+def _is_busy(sandbox: Sandbox, control: Control) -> bool:
+    with sandbox.scratch() as scratch:
+        spin = Command(argv=["sh", "-c", "while :; do :; done"], scratch=scratch, cwd=scratch, timeout=0.5)
+        return Evidence([sandbox.run(spin, control)]).slowdown >= STARVED
+
+
+def _disk_was_full(evidence: Evidence) -> bool:
+    low = any(done.free_disk < ENOUGH_DISK for done in evidence.commands)
+    return low or evidence.says("No space left on device|quota exceeded")
+
+
+def _repair_cache(_sandbox: Sandbox, _control: Control) -> bool:
+    cache.repair()
+    return False
+
+
+FULL_DISK = Trouble(
+    cause="The disk that holds {tmp} is nearly full. Make room, or set TMPDIR to another directory.",
+    seen=_disk_was_full,
+    lasts=lambda *_: limits.free_disk() < ENOUGH_DISK,
+    error=RunStopped,
+)
+TROUBLES = (
+    Trouble(
+        cause="The machine is too busy for the tests' time limits. Lower its load, or --test-slots.",
+        seen=_starved,
+        lasts=_is_busy,
+        patience=900.0,
+        alone=False,
+        may_be_own=False,
+    ),
+    Trouble(cause="The tests were held up.", seen=_delayed, lasts=lambda *_: False, alone=False),
+    FULL_DISK,
+    Trouble(
+        cause="The machine is out of memory. Free some, or lower --test-slots.",
+        seen=lambda evidence: limits.memory_kills() > evidence.memory_kills or evidence.says("Cannot allocate memory"),
+        lasts=lambda *_: limits.free_memory() < ENOUGH_MEMORY,
+    ),
+    Trouble(
+        cause="Too few processes can be started. Raise `ulimit -u`, or the container's limit.",
+        seen=lambda evidence: evidence.says(_NO_TASKS),
+        lasts=lambda *_: limits.free_tasks() < ENOUGH_TASKS,
+    ),
+    Trouble(
+        cause="Too few files can be opened. Raise `ulimit -n`.",
+        seen=lambda evidence: evidence.says("Too many open files"),
+        lasts=lambda *_: limits.open_files_limit() < limits.USUAL_OPEN_FILES,
+    ),
+    Trouble(
+        cause="Something keeps changing the prepared files in {cache}.",
+        seen=lambda evidence: cache.was_damaged(evidence.readable, evidence.started),
+        lasts=_repair_cache,
+        error=RunStopped,
+        may_be_own=False,
+    ),
+)
+
+
+def despite_trouble(judge_once: Callable[[Evidence], Verdict], sandbox: Sandbox, control: Control) -> Verdict:
+    """The first verdict that the machine had no hand in. `judge_once` fills in the evidence."""
+    troubles: list[Trouble] = []
+    for number in range(MOST_JUDGINGS):
+        alone = any(trouble.alone for trouble in troubles)
+        with _turn(troubles, alone, sandbox, control):
+            outcome: Verdict | Exception
+            evidence = Evidence()
+            try:
+                outcome = judge_once(evidence)
+                evidence.failure = outcome.failure
+            except (OSError, ExerciseError) as error:
+                outcome, evidence.text = error, f"{evidence.text}\n{error}"
+            passed = isinstance(outcome, Verdict) and outcome.passed
+            troubles = [] if passed else [trouble for trouble in TROUBLES if trouble.seen(evidence)]
+            if number:
+                troubles = [each for each in troubles if not _is_own(each, alone, sandbox, control)]
+        if not troubles:
+            if isinstance(outcome, Exception):
+                raise outcome
+            return replace(outcome, rejudged=number > 0)
+    raise error_for(troubles[0])
+
+
+def error_for(trouble: Trouble) -> HarnessError:
+    return trouble.error(_described(trouble))
+
+
+def _described(trouble: Trouble) -> str:
+    return trouble.cause.format(tmp=tempfile.gettempdir(), cache=cache.cache_dir())
+
+
+def _is_own(trouble: Trouble, was_alone: bool, sandbox: Sandbox, control: Control) -> bool:
+    return trouble.may_be_own and (was_alone or not trouble.alone) and not trouble.lasts(sandbox, control)
+
+
+@contextmanager
+def _turn(troubles: Sequence[Trouble], alone: bool, sandbox: Sandbox, control: Control) -> Iterator[None]:
+    """Hold a test slot, or all of them, on a machine that is free of these troubles."""
+    # With no slot held, so that the other exercises are judged meanwhile.
+    _wait_out([trouble for trouble in troubles if not trouble.alone], sandbox, control)
+    with ExitStack() as slots:
+        if alone:
+            slots.enter_context(_taking_all_slots)
+        for _ in range(control.limits.test_slots if alone else 1):
+            slots.enter_context(control.test_slot())
+        _wait_out([trouble for trouble in troubles if trouble.alone], sandbox, control)
+        yield
+
+
+def _wait_out(troubles: Sequence[Trouble], sandbox: Sandbox, control: Control) -> None:
+    for trouble in troubles:
+        waited = 0.0  # not read from the clock, which a pause would run down
+        while trouble.lasts(sandbox, control):
+            if waited >= trouble.patience:
+                raise error_for(trouble)
+            if not waited:
+                control.notify(f"{_described(trouble)} Waiting up to {trouble.patience:g} s to judge a try again.")
+            pause = min(max(waited, 1.0), 20.0, trouble.patience - waited)
+            control.sleep(pause)
+            waited += pause
