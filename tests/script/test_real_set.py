@@ -38,7 +38,7 @@ def test_every_reference_passes(cli, benchmark_dir, real_set, options, tests):
 
 @pytest.mark.parametrize(
     "edit_format",
-    ["diff-fenced", "udiff", "udiff-simple", "patch", "editor-whole", "editor-diff", "editor-diff-fenced"],
+    ["diff-fenced", "udiff", "udiff-simple", "patch", "tools", "editor-whole", "editor-diff", "editor-diff-fenced"],
 )
 def test_five_references_per_language_pass_in_each_format(cli, benchmark_dir, real_set, edit_format):
     exercises = open_set(str(real_set))
