@@ -18,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 from polyglot_harness.errors import BadInput
 from polyglot_harness.reporting.outcomes import Languages, check_languages, in_words
 from polyglot_harness.reporting.standings import Standing, standings_of
-from polyglot_harness.reporting.text import printable
+from polyglot_harness.reporting.text import duration, printable
 from polyglot_harness.runs.rundir import Run
 
 _RUN_COLOURS = ("#2563eb", "#ea580c", "#0d9488", "#9333ea", "#db2777", "#65a30d", "#0891b2", "#a16207")
@@ -32,9 +32,9 @@ _REASON_COLOURS = {
     "errored": "#334155",
 }
 _INK, _MUTED, _PUBLISHED, _RULE = "#0f172a", "#64748b", "#94a3b8", "#e2e8f0"
-_WIDTH = 5.4  # inches; still legible when a phone shrinks it
+_WIDTH = 4.6  # inches: about a phone's width, so that the text is not shrunk there
 _ROWS_WITH_NEIGHBOURS = 8
-_POINTS_BETWEEN_NAMES = 8
+_POINTS_BETWEEN_NAMES = 10
 _STYLE = {
     "text.parse_math": False,  # a $ in a name is a dollar sign
     "svg.fonttype": "none",
@@ -52,7 +52,6 @@ _STYLE = {
     "xtick.major.size": 0,
     "ytick.major.size": 0,
     "legend.frameon": False,
-    "legend.fontsize": 9,
     "figure.constrained_layout.use": True,
 }
 
@@ -62,7 +61,7 @@ class Chart:
     name: str
     title: str
     note: str
-    draw: Callable[[Sequence[Standing]], Figure]  # takes the runs first, in order, then any published rows
+    draw: Callable[[Sequence[Standing]], Figure]  # takes our settings first, in order, then any published rows
 
     def svg(self, standings: Sequence[Standing]) -> str:
         """An element to put in a page. Matplotlib escapes the text in it."""
@@ -78,7 +77,7 @@ def run_colour(index: int) -> str:
 
 def write_graphs(directory: Path, runs: Sequence[Run], languages: Languages = None) -> list[Path]:
     check_languages(runs, languages)
-    standings = [standing for _, standing in standings_of(runs, languages)]
+    standings = standings_of(runs, languages)
     if not standings:
         raise BadInput("There is no result to draw.")
     paths = [directory / f"{chart.name}.png" for chart in CHARTS]
@@ -105,7 +104,7 @@ def _styled() -> Iterator[None]:
 
 
 def _pass_rates(standings: Sequence[Standing]) -> Figure:
-    runs = _runs(standings)
+    runs = _ours(standings)
     shown = [*runs, *_neighbours(standings, [run.rate for run in runs] or [100])]
     order = sorted(range(len(shown)), key=lambda index: -shown[index].rate)
     figure, axes = _bar_rows([_caption(shown[index], shown[index].edit_format) for index in order])
@@ -119,7 +118,7 @@ def _pass_rates(standings: Sequence[Standing]) -> Figure:
         _value(axes, y, f"{standing.rate:.1f}%")
     axes.set_xlim(0, 100)
     axes.xaxis.set_major_formatter(PercentFormatter())
-    axes.set_xlabel("dark: first try   ·   light: later tries   ·   line: 95% interval", fontsize=9)
+    axes.set_xlabel("dark: first try · light: later tries · line: 95% interval")
     return figure
 
 
@@ -127,7 +126,7 @@ def _neighbours(standings: Sequence[Standing], rates: Sequence[float]) -> list[S
     """The published rows nearest to each of the rates in turn."""
     published = [standing for standing in standings if standing.published]
     nearest = []
-    for turn in range(min(len(published), max(2, _ROWS_WITH_NEIGHBOURS - len(_runs(standings))))):
+    for turn in range(min(len(published), max(2, _ROWS_WITH_NEIGHBOURS - len(_ours(standings))))):
         distances = [abs(row.rate - rates[turn % len(rates)]) for row in published]
         nearest.append(published.pop(distances.index(min(distances))))
     return nearest
@@ -152,7 +151,7 @@ def _cost(standings: Sequence[Standing]) -> Figure:
         _draw_published(axes, published)
         legend.append(("published", _PUBLISHED))
     costs = [cost for _, _, cost in points]
-    axes.set(xscale="log", xlim=(min(costs) / 5, max(costs) * 3.3), ylim=(0, 100), xlabel="cost per exercise")
+    axes.set(xlim=(min(costs) / 5, max(costs) * 3.3), xscale="log", ylim=(0, 100), xlabel="cost per exercise")
     axes.xaxis.set_major_formatter(
         FuncFormatter(lambda amount, _: f"${amount:.2f}" if amount >= 0.01 else f"${amount:g}")
     )
@@ -172,22 +171,23 @@ def _draw_published(axes: Axes, points: Sequence[tuple[float, float, str]]) -> N
     last_named = math.inf
     for cost, rate, name in (points[rates.index(rate)] for rate in sorted(set(best_so_far), reverse=True)):
         if last_named - rate > _POINTS_BETWEEN_NAMES:
-            label = axes.text(cost, rate + 2.5, _short(name, 28), ha="center", size=7.5, color=_MUTED, zorder=1.5)
+            label = axes.text(cost, rate + 2.5, _short(name, 22), ha="center", color=_MUTED, zorder=1.5)
             label.set(in_layout=False, bbox={"color": "white", "pad": 0.5})
             last_named = rate
 
 
 def _by_language(standings: Sequence[Standing]) -> Figure:
-    runs = _runs(standings)
-    languages = sorted({language for run in runs for language in run.record["languages"]})
-    figure = Figure((_WIDTH, 0.5 + len(languages) * (0.3 + 0.15 * len(runs))))
+    runs = _ours(standings)
+    languages = sorted({language for run in runs for language in run.pooled["languages"]})
+    figure = Figure((_WIDTH, 0.5 + len(languages) * (0.2 + 0.2 * len(runs))))
     axes = figure.subplots()
-    height = 0.7 / len(runs)
+    height = 0.8 / len(runs)
     for index, run in enumerate(runs):
-        for language, row in run.record["languages"].items():
-            y, rate = languages.index(language) - 0.35 + (index + 0.5) * height, row[f"pass_rate_{run.tries}"]
+        for language, row in run.pooled["languages"].items():
+            y, rate = languages.index(language) - 0.4 + (index + 0.5) * height, row[f"pass_rate_{run.tries}"]
             axes.barh(y, rate, height * 0.85, color=run_colour(index))
-            axes.text(rate + 1, y, f"{rate:.0f}% of {row['test_cases']}", va="center", fontsize=8, color=_MUTED)
+            cases = row["test_cases"] // len(run.runs)
+            axes.text(rate + 1, y, f"{rate:.0f}% of {cases}", va="center", color=_MUTED)
     axes.set_yticks(range(len(languages)), [_short(language, 14) for language in languages], color=_INK)
     axes.set(xlim=(0, 100), ylim=(len(languages) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(PercentFormatter())
@@ -196,21 +196,21 @@ def _by_language(standings: Sequence[Standing]) -> Figure:
 
 
 def _failures(standings: Sequence[Standing]) -> Figure:
-    runs = _runs(standings)
+    runs = _ours(standings)
     figure, axes = _bar_rows([_caption(run) for run in runs])
-    present = {reason for run in runs for reason in run.record["failure_reasons"]}
+    present = {reason for run in runs for reason in run.pooled["failure_reasons"]}
     colours = {reason: colour for reason, colour in _REASON_COLOURS.items() if reason in present}
     colours |= dict(zip(sorted(present - colours.keys()), (_PUBLISHED, _MUTED), strict=False))
-    most = max(1, *(sum(run.record["failure_reasons"].values()) for run in runs))
+    most = max(1, *(sum(run.pooled["failure_reasons"].values()) / len(run.runs) for run in runs))
     for y, run in enumerate(runs):
         reached = 0
         for reason, colour in colours.items():
-            count = run.record["failure_reasons"].get(reason, 0)
+            count = run.pooled["failure_reasons"].get(reason, 0) / len(run.runs)
             axes.barh(y, count, 0.4, reached, color=colour, edgecolor="white", linewidth=0.5)
-            if count > most / 30:
-                axes.text(reached + count / 2, y, str(count), ha="center", va="center_baseline", color="white", size=8)
+            if count > most * len(_mean(count)) / 36:
+                axes.text(reached + count / 2, y, _mean(count), ha="center", va="center_baseline", color="white")
             reached += count
-        _value(axes, y, f"{reached} of {run.cases}")
+        _value(axes, y, f"{_mean(reached)} of {run.cases}")
     axes.set(xlim=(0, most), xticks=[])
     axes.spines["bottom"].set_visible(False)
     _legend(figure, [(in_words(reason), colour) for reason, colour in colours.items()])
@@ -218,25 +218,30 @@ def _failures(standings: Sequence[Standing]) -> Figure:
 
 
 def _speed(standings: Sequence[Standing]) -> Figure:
-    runs = _runs(standings)
-    speeds = [run.record.get("tokens_per_second") for run in runs]
+    runs = _ours(standings)
+    speeds = [run.pooled.get("tokens_per_second") for run in runs]
     captions = [_caption(run, speed and f"{speed:,.0f} tokens/s") for run, speed in zip(runs, speeds, strict=True)]
     figure, axes = _bar_rows(captions)
     for y, run in enumerate(runs):
         axes.barh(y, run.seconds or 0, 0.34, color=run_colour(y))
-        _value(axes, y, f"{run.seconds:.1f} s")
+        _value(axes, y, duration(run.seconds or 0))
     axes.set(xlim=(0, None), xlabel="seconds per exercise")
     return figure
 
 
-def _runs(standings: Sequence[Standing]) -> list[Standing]:
+def _ours(standings: Sequence[Standing]) -> list[Standing]:
     return [standing for standing in standings if not standing.published]
 
 
 def _caption(standing: Standing, detail: str | None = None) -> str:
-    marks = (detail and _short(detail, 16), standing.self_check and "self-check", standing.published and "published")
-    tail = "".join(f"  ·  {mark}" for mark in marks if mark)
-    return _short(standing.label, 62 - len(tail)) + tail
+    marks = (detail and _short(detail, 16), *standing.marks, standing.published and "published")
+    tail = "".join(f" · {mark}" for mark in marks if mark)
+    return _short(standing.label, max(12, 48 - len(tail))) + tail
+
+
+def _mean(count: float) -> str:
+    """A count of exercises, which over repeats need not be whole."""
+    return f"{count:.1f}".removesuffix(".0")
 
 
 def _bar_rows(captions: Sequence[str]) -> tuple[Figure, Axes]:
@@ -244,21 +249,21 @@ def _bar_rows(captions: Sequence[str]) -> tuple[Figure, Axes]:
     figure = Figure((_WIDTH, 0.6 + 0.5 * len(captions)))
     axes = figure.subplots()
     for y, caption in enumerate(captions):
-        axes.text(0, y - 0.3, caption, fontsize=9.5, in_layout=False)
+        axes.text(0, y - 0.3, caption, in_layout=False)
     axes.set(ylim=(len(captions) - 0.6, -0.65), yticks=[])
     axes.spines["left"].set_visible(False)
     return figure, axes
 
 
 def _value(axes: Axes, y: float, text: str) -> None:
-    axes.text(1, y - 0.3, text, ha="right", fontweight="bold", fontsize=9.5, transform=axes.get_yaxis_transform())
+    axes.text(1, y - 0.3, text, ha="right", fontweight="bold", transform=axes.get_yaxis_transform())
 
 
 def _legend(figure: Figure, entries: Sequence[tuple[str, str]]) -> None:
     if not entries:
         return
-    labels = [_short(label, 32) for label, _ in entries]
-    columns = 3 if max(map(len, labels)) < 20 else 2
+    labels = [_short(label, 24) for label, _ in entries]
+    columns = 3 if max(map(len, labels)) < 15 else 2
     figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(entries) // columns))
     handles = [Patch(color=colour) for _, colour in entries]
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=0.8)

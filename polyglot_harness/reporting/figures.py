@@ -31,8 +31,8 @@ def leaderboard_figures(run: Run, tries: int) -> Record:
         "syntax_errors": sum(result.syntax_errors for result in results),
         "indentation_errors": sum(result.indentation_errors for result in results),
         "exhausted_context_windows": total(results, "num_exhausted_context_windows"),
-        "prompt_tokens": total(results, "prompt_tokens"),
-        "completion_tokens": total(results, "completion_tokens"),
+        "prompt_tokens": _if_recorded(results, "prompt_tokens"),
+        "completion_tokens": _if_recorded(results, "completion_tokens"),
         "test_timeouts": sum(result.test_timeouts for result in results),
         "total_tests": sum(manifest.set_sizes.values()) if manifest else len(run.selection),
         "command": manifest.command if manifest else model and f"aider --model {model}",
@@ -65,10 +65,11 @@ def measurements(results: Sequence[Result]) -> Record:
     model_seconds = total(timed, "model_seconds")
     passed = [result for result in results if result.passed and result.tries]
     occasional = {
+        "rejudged_tries": sum(one.rejudged for result in results for one in result.tries),
         "replay_mismatches": total(results, "replay_mismatches"),
     }
     return {
-        "passes_without_edit": sum(not any(attempt.edited for attempt in result.tries) for result in passed),
+        "passes_without_edit": sum(not any(one.edited for one in result.tries) for result in passed),
         "price_known": not total(results, "unpriced_calls"),
         "unpriced_calls": total(results, "unpriced_calls"),
         "discarded_cost": round(float(total(results, "discarded_cost")), 4),
@@ -111,6 +112,10 @@ def joined(values: Iterable[Any]) -> Any:
     """The one value as it is, or differing values joined by commas."""
     distinct = {str(value): value for value in values if value is not None}
     return ", ".join(sorted(distinct)) if len(distinct) > 1 else next(iter(distinct.values()), None)
+
+
+def _if_recorded(results: Sequence[Result], counter: str) -> Any:
+    return None if any(counter in result.unrecorded for result in results) else total(results, counter)
 
 
 def _passes(results: Iterable[Result], tries: int) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
+from polyglot_harness.runs.rundir import Run
 from polyglot_harness.userfiles import benchmark_dir
 
 _PART = r"[^\s/'\"`<>|:;,=(){}\[\]]+"
@@ -15,6 +16,17 @@ _NOT_WITHIN_A_WORD = r"(?<![\w.~/…*<)\]}-])"  # so that go/say, a URL and ../x
 _HOMES = rf"/(?:home|Users)/{_PART}"  # the run may have been made by someone else
 _QUOTED = re.compile(r"""(['"])~?/[^'"\n]*/([^'"\n/]+)/?\1""")  # only quotes tell where a path with spaces ends
 _ABSOLUTE = re.compile(rf"(?:file://|{_NOT_WITHIN_A_WORD}(?:~|(?=/{_PART}/)))(?:/({_PART}))+/?")
+
+
+def folders_of(run: Run) -> set[str]:
+    """Where the run and its inputs are, and where the run was when it was made."""
+    folders = {str(run.path)} | {
+        result.testdir.partition(f"/{result.language}/exercises/")[0] for result in run.results.values()
+    }
+    if run.manifest:
+        settings = run.manifest.settings
+        folders |= {run.manifest.exercises_dir, settings.replay or "", settings.aider_path or "", *settings.agent_read}
+    return {os.path.dirname(folder) if folder.count("/") > 1 else folder for folder in folders}  # noqa: PTH120
 
 
 def without_paths(text: str, folders: Iterable[str] = ()) -> str:

@@ -1,4 +1,4 @@
-"""What every report needs to know about a run, whether ours or the original's."""
+"""What every report needs to know about a run, whether ours or aider's."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ ERRORED = "errored"
 UNFINISHED = "unfinished"
 NOT_TESTED = "not_tested"
 NOT_RECORDED = "not_recorded"
-_ORIGINAL_DEFAULT_TRIES = 2
+_AIDERS_DEFAULT_TRIES = 2
 
 
 def language_of(exercise_id: str) -> str:
@@ -48,10 +48,10 @@ def check_languages(runs: Sequence[Run], languages: Languages) -> None:
 def tries_of(run: Run) -> int:
     if run.manifest:
         return run.manifest.settings.tries
-    # The original does not record --tries, but an exercise that failed used them all.
+    # aider's harness does not record --tries, but an exercise that failed used them all.
     scored = [result for result in run.results.values() if is_scored(result)]
     longest = max((len(result.tests_outcomes) for result in scored), default=0)
-    return max(longest, _ORIGINAL_DEFAULT_TRIES) if all(result.passed for result in scored) else longest
+    return max(longest, _AIDERS_DEFAULT_TRIES) if all(result.passed for result in scored) else longest
 
 
 def is_scored(result: Result) -> bool:
@@ -76,7 +76,7 @@ def failure_reason(result: Result, tries: int) -> str:
         return unscored
     if attempts := result.tries[:tries]:
         return str(attempts[-1].failure or NOT_RECORDED)
-    # The original keeps only totals, which tell the reason in this one case.
+    # aider's harness keeps only totals, which tell the reason in this one case.
     return str(Failure.TIMED_OUT) if result.test_timeouts >= len(result.tests_outcomes) else NOT_RECORDED
 
 
@@ -92,11 +92,11 @@ def group_repeats(runs: Sequence[Run]) -> list[list[Run]]:
     return [list(group.values()) for group in groups.values()]
 
 
-def short_names(runs: Sequence[Run]) -> list[str]:
-    """For each run the shortest of these that no other has: its name without the date, its name, its path."""
-    choices = [(undated(run.name) or run.name, run.name, str(run.path)) for run in runs]
-    uses = Counter(name for names in choices for name in set(names))
-    return [next((name for name in names if uses[name] == 1), names[-1]) for names in choices]
+def short_names(names: Sequence[str]) -> list[str]:
+    """For each run's name the shortest of these that no other has: without the date, whole, or whole and numbered."""
+    choices = [(undated(name) or name, name, f"{name} ({number})") for number, name in enumerate(names, 1)]
+    uses = Counter(name for choice in choices for name in set(choice))
+    return [printable(next((name for name in choice if uses[name] == 1), choice[-1])) for choice in choices]
 
 
 def in_words(reason: str) -> str:

@@ -1,42 +1,43 @@
-"""Runs and published leaderboard rows in one form, for charts and tables."""
+"""A setting with all its repeats, or a published row, in one form for charts and tables."""
 
-import math
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
-import yaml
-
-from polyglot_harness.errors import BadInput
-from polyglot_harness.reporting import inference
-from polyglot_harness.reporting.figures import Record
-from polyglot_harness.reporting.outcomes import Languages, short_names
-from polyglot_harness.reporting.stats import records
+from polyglot_harness.reporting.figures import Record, leaderboard_figures, measurements, over_repeats, scores, total
+from polyglot_harness.reporting.local_paths import folders_of, without_paths
+from polyglot_harness.reporting.outcomes import Languages, group_repeats, narrow, short_names, tries_of
+from polyglot_harness.reporting.stats import record
 from polyglot_harness.reporting.text import printable, warn
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.userfiles import read_text
 
-MAX_LEADERBOARD_CHARACTERS = 1_000_000  # over a thousand rows
-_PASS_RATE = re.compile(r"pass_rate_([1-9][0-9]?)")
+MARKS = {"self_check": "self-check"}
+"""By a record's key, the words that go wherever its score is shown, since that score is of another kind."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Standing:
+    """Holds no local path. With repeats, each figure is their mean over the exercises that all of them finished."""
+
     label: str
     model: str
     edit_format: str
     cases: int
     rates: dict[int, float]  # percent passed, by number of tries; never empty
+    interval: tuple[float, float]  # of the last rate
     cost: float | None  # dollars per exercise; None when unknown
     seconds: float | None  # per exercise
     prompts_digest: str | None
-    self_check: bool
-    record: Record = field(default_factory=dict)  # empty for a published row
+    marks: tuple[str, ...]
+    # A published row has none of the rest.
+    runs: tuple[Run, ...] = ()
+    records: tuple[Record, ...] = ()  # one for each run
+    pooled: Record = field(default_factory=dict)  # a record's figures, as if the repeats were one long run
+    repeats: Record = field(default_factory=dict)  # a record's summary of the repeats
+    caveats: tuple[str, ...] = ()
 
     @property
     def published(self) -> bool:
-        return not self.record
+        return not self.runs
 
     @property
     def tries(self) -> int:
@@ -46,122 +47,63 @@ class Standing:
     def rate(self) -> float:
         return self.rates[self.tries]
 
-    @property
-    def interval(self) -> tuple[float, float]:
-        if self.record:
-            low, high = self.record[f"pass_interval_{self.tries}"]
-            return low, high
-        # From the rate, since in some published rows pass_num and test_cases do not give it.
-        low, high = inference.wilson(self.rate / 100, self.cases)
-        return 100 * low, 100 * high
 
-
-def standings_of(runs: Sequence[Run], languages: Languages) -> list[tuple[Run, Standing]]:
-    """Leaves out, with a warning, a run that has no result to show."""
-    runs = list({run.path: run for run in runs}.values())
-    shown = []
-    for run, label, row in zip(runs, short_names(runs), records(runs, languages), strict=True):
-        if row["test_cases"]:
-            shown.append((run, _from_record(label, row)))
-        else:
+def standings_of(runs: Sequence[Run], languages: Languages) -> list[Standing]:
+    """One for each setting. A run that has no result to show is left out, with a warning."""
+    narrowed = [narrow(run, languages) for run in {run.path: run for run in runs}.values()]
+    for run in narrowed:
+        if not run.results:
             warn(f"{run.name} has no result to show, and is left out.")
-    return shown
+    settings: list[list[Run]] = []
+    for group in group_repeats([run for run in narrowed if run.results]):
+        settings += [group] if _finished_by_all(group) else [[run] for run in group]
+    names = [first.manifest.cell_name if others and first.manifest else first.name for first, *others in settings]
+    return [_standing(label, group) for label, group in zip(short_names(names), settings, strict=True)]
 
 
-def read_leaderboard(path: Path) -> list[Standing]:
-    text = read_text(path)
-    if len(text) > MAX_LEADERBOARD_CHARACTERS:
-        raise BadInput(f"{path} is longer than the limit of {MAX_LEADERBOARD_CHARACTERS:,} characters.")
-    try:
-        # Nodes, rather than values, keep line numbers and keep a model named 3.10 from becoming 3.1.
-        rows = [_Row(path, node) for node in _rows(text)]
-    except yaml.YAMLError as error:
-        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-        raise BadInput(printable(f"{path} is not valid YAML: {cause}")) from None
-    except RecursionError:
-        raise BadInput(f"{path} is nested too deeply to be a leaderboard.") from None
-    if not rows:
-        raise BadInput(f"{path} has no leaderboard rows.")
-    return [standing for row in rows if (standing := row.standing())]
-
-
-def _from_record(label: str, row: Record) -> Standing:
+def _standing(label: str, runs: Sequence[Run]) -> Standing:
+    records = tuple(map(record, runs))
+    first, tries, shared = records[0], min(map(tries_of, runs)), _finished_by_all(runs)
+    pool = replace(runs[0], results={f"{run.name}/{id}": run.results[id] for run in runs for id in shared})
+    results = list(pool.results.values())
+    pooled = leaderboard_figures(pool, tries) | scores(results, tries) | measurements(results)
+    repeats = over_repeats(runs) if len(runs) > 1 else {}
+    low, high = repeats[f"mean_pass_interval_{tries}"] if repeats else pooled[f"pass_interval_{tries}"]
+    cost = total(results, "cost") / len(results)
+    # aider's harness gives a cost of 0 for a price that it does not know.
+    price_known = pooled["price_known"] if pool.manifest else cost > 0
+    folders = folders_of(runs[0])
     return Standing(
-        label=printable(label),
-        model=printable(" + ".join(filter(None, (row["model"], row.get("editor_model"))))),
-        edit_format=printable(row["edit_format"] or ""),
-        cases=row["test_cases"],
-        rates={int(match[1]): rate for key, rate in row.items() if (match := _PASS_RATE.fullmatch(key))},
-        cost=row["total_cost"] / row["test_cases"] or None if row.get("price_known", True) else None,
-        seconds=row["seconds_per_case"],
-        prompts_digest=row.get("prompts_digest"),
-        self_check=row.get("self_check", False),
-        record=row,
+        label=label,
+        model=printable(without_paths(" + ".join(filter(None, (first["model"], first.get("editor_model")))), folders)),
+        edit_format=printable(first["edit_format"] or ""),
+        cases=len(shared),
+        rates={n: pooled[f"pass_rate_{n}"] for n in range(1, tries + 1)},
+        interval=(low, high),
+        cost=cost if price_known else None,
+        seconds=total(results, "duration") / len(results),
+        prompts_digest=first.get("prompts_digest"),
+        marks=tuple(mark for key, mark in MARKS.items() if any(row.get(key) for row in records)),
+        runs=tuple(runs),
+        records=records,
+        pooled=pooled,
+        repeats=repeats,
+        caveats=tuple(printable(without_paths(caveat, folders)) for caveat in _caveats(runs, records)),
     )
 
 
-def _rows(text: str) -> Iterator[yaml.Node]:
-    for document in yaml.compose_all(text, Loader=yaml.SafeLoader):
-        if isinstance(document, yaml.SequenceNode):
-            yield from document.value
-        elif document.value:
-            yield document
+def _finished_by_all(runs: Sequence[Run]) -> list[str]:
+    return [id for id in runs[0].results if all(id in run.results for run in runs)]
 
 
-class _Row:
-    """One row of a leaderboard file, of which only plain values matter."""
+def _caveats(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
+    """One that all the repeats share is said once."""
+    each = [row.get("caveats", []) for row in records]
+    shared = [caveat for caveat in each[0] if all(caveat in caveats for caveats in each)]
+    yield from shared
+    for run, caveats in zip(runs, each, strict=True):
+        yield from (f"Repeat {repeat_of(run)}: {caveat}" for caveat in caveats if caveat not in shared)
 
-    def __init__(self, path: Path, node: yaml.Node) -> None:
-        self.place = f"{path}, row at line {node.start_mark.line + 1}"
-        self.values: dict[str, str] = {}
-        if not isinstance(node, yaml.MappingNode):
-            raise self._error("a leaderboard is a list of records, such as --stats prints")
-        for key, value in node.value:
-            name = str(key.value).strip().lower() if isinstance(key, yaml.ScalarNode) else ""
-            if name in self.values:
-                raise self._error(f"{name} is given twice. Is the dash before the next row missing?")
-            if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
-                self.values[name] = value.value.strip()
 
-    def standing(self) -> Standing | None:
-        cases = self._number("test_cases", math.inf)
-        if cases == 0:
-            warn(f"{self.place} has no exercises, and is left out.")
-            return None
-        rates = {
-            int(match[1]): rate
-            for key in self.values
-            if (match := _PASS_RATE.fullmatch(key)) and (rate := self._number(key, 100)) is not None
-        }
-        model = printable(self.values.get("model", ""))
-        if not (model and cases and rates):
-            missing = "model" if not model else "test_cases" if not cases else "pass_rate_1 or pass_rate_2"
-            raise self._error(f"{missing} is missing")
-        # Published rows give a cost of 0 for a price that was not known.
-        cost = self._number("total_cost", math.inf) if self.values.get("price_known", "").lower() != "false" else None
-        return Standing(
-            label=model,
-            model=model,
-            edit_format=printable(self.values.get("edit_format", "")),
-            cases=math.ceil(cases),
-            rates=dict(sorted(rates.items())),
-            cost=cost / cases if cost else None,
-            seconds=self._number("seconds_per_case", math.inf),
-            prompts_digest=self.values.get("prompts_digest"),
-            self_check=self.values.get("self_check", "").lower() == "true",
-        )
-
-    def _number(self, key: str, most: float) -> float | None:
-        if not (written := self.values.get(key)):
-            return None
-        try:
-            number = float(written.removeprefix("$").removesuffix("%"))
-        except ValueError:
-            number = math.nan
-        if not (math.isfinite(number) and 0 <= number <= most):
-            limits = f"from 0 to {most}" if math.isfinite(most) else "of 0 or more"
-            raise self._error(f"{key} is {written[:40]!r}, but must be a plain number {limits}, such as 12.5")
-        return number
-
-    def _error(self, cause: str) -> BadInput:
-        return BadInput(printable(f"{self.place}: {cause}{'' if cause.endswith('?') else '.'}"))
+def repeat_of(run: Run) -> int:
+    return run.manifest.repeat if run.manifest else 1

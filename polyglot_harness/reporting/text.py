@@ -70,6 +70,10 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:,.{2 if seconds < 10 else 1}f} s"
+
+
 def points(size: float) -> str:
     """One decimal, or more where that would show a change as none."""
     return f"{size:.1g}" if 0 < abs(size) < 0.05 else f"{size:.1f}"

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from polyglot_harness.records import FORMAT_VERSION, Attempt, Failure, Result, Usage
+from polyglot_harness.records import FORMAT_VERSION, Failure, Result, Try, Usage
 from polyglot_harness.runs import rundir
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import ModelSettings, Settings
@@ -29,7 +29,7 @@ def result_for(exercise_id, marks, settings=None, failure=Failure.TESTS_FAILED, 
         "model": settings.solver_name,
         "edit_format": settings.edit_format,
         "tests_outcomes": outcomes,
-        "tries": tuple(Attempt(passed=passed, failure=None if passed else failure) for passed in outcomes),
+        "tries": tuple(Try(passed=passed, failure=None if passed else failure) for passed in outcomes),
         "exception": "The provider kept failing." if marks == "E" else None,
         "usage": USAGE,
     }

@@ -5,7 +5,7 @@ from made_runs import make_repeats, make_run, settings_for
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.reporting import stats
-from polyglot_harness.reporting.standings import MAX_LEADERBOARD_CHARACTERS, read_leaderboard
+from polyglot_harness.reporting.leaderboards import MAX_LEADERBOARD_CHARACTERS, read_leaderboard
 
 ROW = "- model: Alpha\n  test_cases: 200\n  pass_rate_1: 20\n  pass_rate_2: 50.0\n  total_cost: 4\n"
 
@@ -77,4 +77,4 @@ def test_our_own_records_are_a_leaderboard(tmp_path, capsys, as_json):
     runs = make_repeats(tmp_path, "run", [["P", "FP", "FF", "E"]] * 2, settings=settings_for("reference"))
     stats.show_stats([*runs, make_run(tmp_path, "empty", [None])], as_json=as_json)
     rows = read(tmp_path, capsys.readouterr().out)
-    assert [(row.rates, row.cost, row.self_check) for row in rows] == [({1: 25, 2: 50}, 0.01, True)] * 2
+    assert [(row.rates, row.cost, row.marks) for row in rows] == [({1: 25, 2: 50}, 0.01, ("self-check",))] * 2

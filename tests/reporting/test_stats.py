@@ -7,7 +7,7 @@ import pytest
 import yaml
 from made_runs import DATE, ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
 
-from polyglot_harness.records import Attempt, Failure
+from polyglot_harness.records import Failure, Try
 from polyglot_harness.reporting import stats
 from polyglot_harness.runs import rundir
 from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
@@ -67,7 +67,7 @@ def test_the_originals_run_has_two_rates_when_all_pass_at_once(tmp_path):
 
 def test_errors_stay_in_the_denominator_and_keep_their_cost(tmp_path):
     outcomes = {
-        "go/free": result_for("go/free", "P", tries=(Attempt(passed=True, edited=False),)),
+        "go/free": result_for("go/free", "P", tries=(Try(passed=True, edited=False),)),
         "go/fixed": "FP",
         "go/slow": result_for("go/slow", "FF", failure=Failure.TIMED_OUT),
         "go/broken": result_for("go/broken", "E", usage=replace(USAGE, provider_errors=7)),
@@ -203,3 +203,17 @@ def test_runs_that_were_asked_differently_print_different_records(tmp_path, chan
 def test_each_language_takes_one_line(tmp_path, capsys):
     stats.show_stats([make_run(tmp_path, "run", {"go/a": "FP"})])
     assert "    go: {test_cases: 1, pass_rate_1: 0.0, pass_rate_2: 100.0}\n" in capsys.readouterr().out
+
+
+def test_tokens_that_aiders_harness_never_recorded_are_null(cli, tmp_path):
+    folder = tmp_path / "2024-06-20-10-00-00--early" / "bob"
+    folder.mkdir(parents=True)
+    (folder / rundir.RESULTS).write_text(json.dumps({"model": "gpt-4o", "tests_outcomes": [True], "cost": 0.02}))
+    [row] = yaml.safe_load(cli("--stats", folder.parent).stdout)
+    assert (row["prompt_tokens"], row["completion_tokens"], row["total_cost"]) == (None, None, 0.02)
+
+
+def test_tries_that_were_judged_again_are_counted(tmp_path):
+    result = result_for("go/a", "FP", tries=(Try(passed=False, rejudged=True), Try(passed=True, rejudged=True)))
+    assert stats.record(make_run(tmp_path, "busy", {"go/a": result, "go/b": "P"}))["rejudged_tries"] == 2
+    assert "rejudged_tries" not in stats.record(make_run(tmp_path, "calm", ["P"]))
