@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from polyglot_harness.sandbox.launch import START_WARDEN
+
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -19,8 +21,8 @@ class Cost:
 
     @contextmanager
     def counting(self, *, daemons: bool) -> Iterator[None]:
-        """Without `daemons`, leave out processes that were running already: their background work is not ours."""
-        ignored = set() if daemons else set(_descendants())
+        """Without `daemons`, leave out processes that were running already, but for the judge's warm compiler."""
+        ignored = set() if daemons else _descendants().keys() - _sandboxed().keys()
         cpu, wall = _seconds(ignored), time.monotonic()
         yield
         self.wall += time.monotonic() - wall
@@ -39,19 +41,37 @@ def end_descendants() -> None:
             os.kill(pid, signal.SIGTERM)
 
 
+def sandboxed_seconds() -> float:
+    """The CPU time so far of what is running in a sandbox now, and of its wardens."""
+    return sum(_sandboxed().values())
+
+
+def _sandboxed() -> dict[int, float]:
+    wardens = []
+    for pid in _descendants():
+        with suppress(OSError):
+            if START_WARDEN.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
+                wardens.append(pid)
+    return _trees(wardens)
+
+
 def _seconds(ignored: set[int]) -> float:
     return sum(os.times()[:4]) + sum(seconds for pid, seconds in _descendants().items() if pid not in ignored)
 
 
 def _descendants() -> dict[int, float]:
-    """By id, the CPU seconds of each, with those of the children that it has waited for."""
+    return {pid: seconds for pid, seconds in _trees([os.getpid()]).items() if pid != os.getpid()}
+
+
+def _trees(roots: list[int]) -> dict[int, float]:
+    """By id, the CPU seconds of the roots and their descendants, each with the children that it has waited for."""
     parents, seconds = {}, {}
     for path in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             fields = (path / "stat").read_bytes().rpartition(b")")[2].split()
             parents[int(path.name)] = int(fields[1])
             seconds[int(path.name)] = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-    found = [os.getpid()]
+    found = [pid for pid in roots if pid in seconds]
     for ancestor in found:
         found.extend(pid for pid, parent in parents.items() if parent == ancestor)
-    return {pid: seconds[pid] for pid in found[1:]}
+    return {pid: seconds[pid] for pid in found}

@@ -1,18 +1,25 @@
+import os
 import re
 import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging import java
+from polyglot_harness.judging.java import compiler
 from polyglot_harness.judging.java import jars as java_jars
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
-from polyglot_harness.sandbox import detect
+from polyglot_harness.sandbox import Command, detect
 from polyglot_harness.settings import JudgeSettings
-from support import SAMPLE, need
+from support import ROOT, SAMPLE, need, wait_until
 
 LEAP = SAMPLE / "java/exercises/practice/leap"
 RULE = "return year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);"
@@ -139,7 +146,7 @@ def test_a_build_that_cannot_be_followed_is_refused(tmp_path, line, cause):
         ("class Leap { private boolean isLeapYear(int year) { RULE } }", Failure.DID_NOT_COMPILE),
     ],
 )
-def test_tests_prebuilt_for_the_stub_are_not_used_with_other_declarations(source, failure):
+def test_the_tests_are_compiled_against_each_solutions_own_declarations(source, failure):
     verdict = judge("", more={"src/main/java/Leap.java": source.replace("RULE", RULE)})
     assert verdict.failure == failure, verdict.output
 
@@ -158,3 +165,133 @@ def test_a_method_made_public_fails_only_where_a_test_overrides_it(tmp_path, in_
     source = f"public class Leap {{ public boolean isLeapYear(int year) {{ {RULE} }} }}"
     verdict = judge("", path=path, more={"src/main/java/Leap.java": source})
     assert verdict.failure == failure, verdict.output
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'dependencies { implementation("a.b:c:1.2"); testImplementation("org.junit.jupiter:junit-jupiter:5.10.0") }',
+        "sourceSets.main.java.include '**/*.java'\ndependencies {\n api 'a.b:c:1.2'\n} /* JUnit comes by default */",
+    ],
+)
+def test_a_short_build_file_is_completed(tmp_path, text):
+    (tmp_path / "build.gradle.kts").write_text(text)
+    found = {each.artifact: each.version for each in java_jars.declared(tmp_path / "build.gradle")}
+    assert found.items() >= {("c", "1.2"), ("junit-bom", "5.10.0"), ("junit-jupiter", "5.10.0")}
+
+
+def test_a_plain_folder_may_have_packages_new_files_and_a_library(tmp_path):
+    need("javac", "mvn")
+    test = """package shop; import org.junit.jupiter.api.*;
+        class CartTest { @Test void json() { Assertions.assertEquals("[7]", new Cart().json()); } }"""
+    files = {
+        "task.toml": 'edit = ["shop/Cart.java"]\ntests = ["checks/"]\ncreate = ["shop/**/*.java"]\n',
+        "instructions.md": "Write the cart as JSON.",
+        "build.gradle": "dependencies { implementation 'org.json:json:20190722' }",
+        "shop/Cart.java": "package shop; class Cart {}",
+        "checks/CartTest.java": test,
+        "checks/data.txt": "not Java",
+    }
+    write_files(tmp_path / "cart", files)
+    exercise, own = Exercise.read("java", tmp_path / "cart"), Judge(JudgeSettings(), detect(), Control())
+    cart = 'package shop; class Cart { String json() { return "" + new org.json.JSONArray().put(shop.tax.Rate.OF); } }'
+    rate = "package shop.tax; public interface Rate { int OF = 7; }"
+    verdict = own.judge(exercise, {"shop/Cart.java": cart, "shop/tax/Rate.java": rate})
+    assert (verdict.failure, counts(verdict)) == (None, (1, 0, 0)), verdict.output
+    assert own.dependencies(exercise).items() >= {("org.json:json", "20190722"), ("org.opentest4j:opentest4j", "1.3.0")}
+
+
+def test_an_agent_builds_and_runs_tests_of_its_own():
+    need("javac", "mvn")
+    exercise, own = Exercise.read("java", LEAP), Judge(JudgeSettings(), detect(), Control())
+    test = "class Mine { @org.junit.jupiter.api.Test void a() { org.assertj.core.api.Assertions.assertThat(1); } }"
+    script = """javac -d . src/*/java/*.java && java org.junit.platform.console.ConsoleLauncher -c Mine
+        command -v gradle && ./gradlew test"""
+    with own.sandbox.scratch() as scratch:
+        write_files(scratch / "leap", {**exercise.stub(), "src/test/java/Mine.java": test})
+        access = own.equip(exercise, scratch, scratch / "leap")
+        env = {**access.env, "PATH": f"{access.env['PATH']}:/usr/bin:/bin"}
+        options = {"scratch": scratch, "cwd": scratch / "leap", "env": env, "readable": access.readable}
+        done = own.sandbox.run(Command(argv=["sh", "-c", script], timeout=300, **options), own.control)
+    assert (done.status, done.output.count(" 1 tests successful")) == (0, 2), done.output
+    assert not [path for folder in access.readable for path in folder.rglob("Leap*") if "jvm" not in str(path)]
+
+
+def compilers(owner=None):
+    """The ids of the warm compilers under a process."""
+    found, pending = [], [owner or os.getpid()]
+    for pid in pending:
+        with suppress(OSError):
+            for path in Path(f"/proc/{pid}/task").glob("*/children"):
+                pending += map(int, path.read_text().split())
+            words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
+            found += [pid] if words[0].endswith("/java") and "polyglot.Compile" in words else []
+    return found
+
+
+def judge_cold(body, monkeypatch, **options):
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "_compile_warm", lambda *_: None)
+        return judge(body, **options)
+
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@linux_only
+def test_one_compiler_serves_many_solutions_and_keeps_nothing_of_them(monkeypatch):
+    compiler.end_idle()
+    more = {"src/main/java/Rule.java": f"class Rule {{ static boolean holds(int year) {{ {RULE} }} }}"}
+    assert judge("return Rule.holds(year);", more=more).passed
+    (pid,) = compilers()
+    assert not [path for path in Path(f"/proc/{pid}/cwd").resolve().parent.rglob("*") if path.stem in ("Rule", "Leap")]
+    body = "return Rule.holds(year) || règle;"
+    verdict = judge(body)
+    assert verdict.failure == Failure.DID_NOT_COMPILE
+    assert verdict.output == judge_cold(body, monkeypatch).output
+    assert compilers() == [pid]
+    os.kill(pid, 9)
+    assert judge(RULE).passed
+
+
+def test_a_solution_that_crashes_javac_is_judged_as_by_a_cold_one(monkeypatch):
+    body = f"return {'(' * 20_000}true{')' * 20_000};"
+    verdict = judge(body)
+    assert verdict.failure == Failure.DID_NOT_COMPILE
+    assert verdict.output == judge_cold(body, monkeypatch).output
+    # Too deep for the warm compiler's stack alone.
+    assert judge(f"year = {'(' * 650}year{')' * 650}; {RULE}").passed
+
+
+@linux_only
+def test_a_solution_that_hangs_javac_times_out():
+    compiler.end_idle()
+    nested = "java.util.List.of(" * 120 + ")" * 120  # inferring its type keeps javac busy far past the limit
+    more = {"src/main/java/Slow.java": f"class Slow {{ Object slow = {nested}; }}"}
+    assert judge(RULE, more=more, test_timeout=2).failure == Failure.TIMED_OUT
+    assert not compilers()
+    assert judge(RULE).passed
+
+
+@linux_only
+def test_the_compiler_ends_when_the_harness_is_killed(tmp_path):
+    need("javac", "mvn")
+    script = "import sys, test_java; test_java.judge(test_java.RULE); open(sys.argv[1], 'w'); input()"
+    folders = os.pathsep.join(map(str, [ROOT, ROOT / "tests", Path(__file__).parent]))
+    env = {**os.environ, "PYTHONPATH": folders, "TMPDIR": str(tmp_path)}
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "judged"], env=env, **pipes) as harness:
+        wait_until((tmp_path / "judged").exists, harness)
+        (pid,) = compilers(harness.pid)
+        harness.kill()
+    deadline = time.monotonic() + 120
+    while compilers(pid):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_limit_on_address_space_is_named():
+    script = "from polyglot_harness.judging import java; java.TOOLCHAIN.version()"
+    command = ["sh", "-c", 'ulimit -v 3145728 && exec "$@"', "sh", sys.executable, "-c", script]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr
+    assert "RunStopped: Java needs 8 GB of address space, and `ulimit -v` allows 3.0 GB" in said

@@ -1,17 +1,19 @@
-"""Java: what `gradle test` does, by javac and the JUnit launcher, each in a JVM that starts from a class archive."""
+"""Java: what `gradle test` does, by a warm javac and then the JUnit launcher in a fresh JVM."""
 
 import functools
 import os
 import re
+import resource
 import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from polyglot_harness.errors import ExerciseError, RunStopped
+from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
 from polyglot_harness.judging.cache import cached, require_program, run_tool
 from polyglot_harness.judging.java import jars as java_jars
+from polyglot_harness.judging.java.compiler import REJECTED, Javac
 from polyglot_harness.judging.output import one_line, substitute
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
@@ -20,8 +22,7 @@ from polyglot_harness.userfiles import read_text
 _INSTALL = "sudo apt-get install default-jdk-headless (JDK 17 or later)"
 _OLDEST_JDK = 17
 _RUNNER = Path(__file__).with_name("junit_runner")
-_REJECTED = 10  # the exit status of polyglot.Compile
-_SURFACE = "surface"
+_LEAST_ADDRESS_SPACE = 8 * 2**30  # a JVM reserves 2 GB at once, and more for each thread
 _STARTED = "Running the tests.\n"
 _COUNTS = re.compile(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) (\d{1,9})\n")
 
@@ -37,13 +38,9 @@ _JVM = (
 _LIBRARIES_LATER = [
     f"-XX:CompileCommand=CompileThresholdScaling,{top}/*.*,15.0" for top in ("java", "jdk", "sun", "org")
 ]
-_STEPS = {
-    "Compile": ("-XX:TieredStopAtLevel=1", "-Xms128m"),  # javac ends before the optimising compiler pays off
-    "RunTests": ("-ea", "-XX:CompileCommand=quiet", *_LIBRARIES_LATER),
-}
-_JAVAC = ("-g", "-proc:none", "-encoding", "UTF-8", "-sourcepath", "")
-
-Argv = list[str | Path]
+_FOR_TESTS = ("-ea", "-XX:CompileCommand=quiet", *_LIBRARIES_LATER)
+# The optimising compiler would cost javac more than it saves in a whole run.
+_FOR_JAVAC = ("-XX:TieredStopAtLevel=1", "-Xms128m")
 
 
 @dataclass(frozen=True)
@@ -60,17 +57,22 @@ class Jdk:
 class JavaKit:
     jdk: Jdk
     jars: Path
-    runner: Path  # runner.jar and the class archives
-    prebuilt: Path = Path("/nonexistent")  # the tests as compiled against the stub, and the stub's surface
+    runner: Path  # runner.jar, the class archive and the stand-in for Gradle
 
-    def jvm(self, step: str, *more_classes: Path) -> Argv:
-        """An archive holds only while the class path starts as it did when the archive was made."""
-        libraries = sorted((self.jars / "test-jars").glob("*.jar")) if step == "RunTests" else []
-        class_path = os.pathsep.join(map(str, [self.runner / "runner.jar", *libraries, *more_classes]))
-        return [self.jdk.home / "bin/java", *_JVM, *_STEPS[step], "-cp", class_path]
+    def readable(self) -> list[Path]:
+        return [self.jdk.readable(), self.jars, self.runner]
 
-    def archive(self, step: str) -> str:
-        return f"-XX:SharedArchiveFile={self.runner / step}.jsa"
+    def javac(self) -> Javac:
+        jvm = (self.jdk.home / "bin/java", *_JVM, *_FOR_JAVAC, "-cp", self.runner / "runner.jar")
+        return Javac(jvm, self.jars, self.readable())
+
+    def test_jvm(self, *more_classes: Path) -> list[str | Path]:
+        """The archive holds only while the class path starts as it did when the archive was made."""
+        class_path = [self.runner / "runner.jar", *sorted(self.jars.glob("test-jars/*.jar")), *more_classes]
+        return [self.jdk.home / "bin/java", *_JVM, *_FOR_TESTS, "-cp", os.pathsep.join(map(str, class_path))]
+
+    def archive(self) -> str:
+        return f"-XX:SharedArchiveFile={self.runner}/classes.jsa"
 
 
 def _version() -> str:
@@ -79,6 +81,11 @@ def _version() -> str:
 
 def _jdk() -> Jdk:
     """The JDK that Gradle would take: JAVA_HOME's, else the one on PATH."""
+    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) < _LEAST_ADDRESS_SPACE:
+        raise RunStopped(
+            f"Java needs {_LEAST_ADDRESS_SPACE / 2**30:g} GB of address space, and `ulimit -v` allows "
+            f"{limit / 2**30:.1f} GB. Run `ulimit -v unlimited`, or start from a shell without that limit."
+        )
     chosen = Path(os.environ.get("JAVA_HOME") or "/nonexistent", "bin", "java")
     return _behind(chosen if chosen.exists() else require_program("java", _INSTALL))
 
@@ -99,45 +106,33 @@ def _behind(launcher: Path) -> Jdk:
 
 
 def _prepare(needs: Needs) -> JavaKit:
+    if not any(name.endswith(".java") for name in needs.exercise.tests):
+        raise BadInput(f"{needs.exercise.path} lists no .java file among its tests.")
     jdk = _jdk()
     jars = java_jars.fetch(java_jars.declared(needs.exercise.path / "build.gradle"))
     # An archive is tied to one build of the JDK, and to the jars' modification times.
     stamps = [path.stat().st_mtime_ns for path in (jdk.home / "lib/modules", jars / "pom.xml")]
-    key = (jdk, jars, stamps, _JVM, _STEPS, [path.read_bytes() for path in sorted(_RUNNER.rglob("*.java"))])
-    kit = JavaKit(jdk, jars, cached("java", key, lambda directory: _build(JavaKit(jdk, jars, directory))))
-    tests_key = (kit.runner, needs.exercise.digest(), needs.all_tests)
-    return replace(kit, prebuilt=cached("java-tests", tests_key, functools.partial(_prebuild_tests, kit, needs)))
+    runner = [path.read_bytes() for path in (_RUNNER / "gradle", *sorted(_RUNNER.rglob("*.java")))]
+    key = (jdk, jars, stamps, _JVM, _FOR_TESTS, runner)
+    return JavaKit(jdk, jars, cached("java", key, lambda directory: _build(needs, JavaKit(jdk, jars, directory))))
 
 
-def _prebuild_tests(kit: JavaKit, needs: Needs, directory: Path) -> None:
-    """Compiling the tests is most of the work, and most solutions keep the declarations that the tests use."""
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = Path(temporary)
-        needs.exercise.copy_to(scratch / "work")
-        _enable_tests(needs, scratch / "work")
-        argv = _compile_command(kit, scratch / "work", scratch, kit.archive("Compile"))
-        # Some stubs lack what the tests need. Those tests are compiled for each solution.
-        if subprocess.run(argv, cwd=scratch / "work", capture_output=True).returncode == 0:
-            shutil.copytree(scratch / "test", directory / "test")
-            shutil.copyfile(scratch / _SURFACE, directory / _SURFACE)
-
-
-def _build(kit: JavaKit) -> None:
-    """Compile the runner, then archive the classes that each step loads on the warm-up exercise."""
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch, tools = Path(temporary), kit.jdk.home / "bin"
-        options = ["-proc:none", "-XDstringConcat=inline", "-cp", str(kit.jars / "test")]
-        run_tool([tools / "javac", *options, "-d", scratch / "runner", *_RUNNER.glob("*.java")])
-        run_tool([tools / "jar", "cf", kit.runner / "runner.jar", "-C", scratch / "runner", "."])
-        work = _copy_warm_up(kit, scratch / "warmup")
-        for step, command in (("Compile", _compile_command), ("RunTests", _test_command)):
-            loaded = scratch / f"{step}.classes"
-            argv = command(kit, work, scratch, f"-XX:DumpLoadedClassList={loaded}")
-            done = subprocess.run(argv, cwd=work, capture_output=True, text=True)
-            if done.returncode and not (scratch / "report").exists():
-                raise RunStopped(f"The Java toolchain does not work here: {one_line(done.stderr or done.stdout)}")
-            run_tool([*kit.jvm(step), "-Xshare:dump", f"-XX:SharedClassListFile={loaded}", kit.archive(step)])
-            (kit.runner / f"{step}.jsa").chmod(0o644)
+def _build(needs: Needs, kit: JavaKit) -> None:
+    """Compile the runner, then archive the classes that the tests of the warm-up exercise load."""
+    with tempfile.TemporaryDirectory() as classes:
+        options = ["-proc:none", "-XDstringConcat=inline", "-cp", str(kit.jars / "test"), "-d", classes]
+        run_tool([kit.jdk.home / "bin/javac", *options, *_RUNNER.glob("*.java")])
+        run_tool([kit.jdk.home / "bin/jar", "cf", kit.runner / "runner.jar", "-C", classes, "."])
+    shutil.copyfile(_RUNNER / "gradle", kit.runner / "gradle").chmod(0o755)
+    with needs.workbench() as trial:
+        _copy_warm_up(kit, trial.work)
+        loaded = trial.scratch / "loaded"
+        built = kit.javac().compile_cold(trial, ())
+        done = built if built.status else _run_tests(trial, kit, f"-XX:DumpLoadedClassList={loaded}")
+        if not trial.read(trial.scratch / "report"):
+            raise RunStopped(f"The Java toolchain does not work here: {one_line(done.output)}")
+        run_tool([*kit.test_jvm(), "-Xshare:dump", f"-XX:SharedClassListFile={loaded}", kit.archive()])
+    (kit.runner / "classes.jsa").chmod(0o644)
 
 
 def _copy_warm_up(kit: JavaKit, work: Path) -> Path:
@@ -149,20 +144,11 @@ def _copy_warm_up(kit: JavaKit, work: Path) -> Path:
     return work
 
 
-def _compile_command(kit: JavaKit, work: Path, scratch: Path, sharing: str) -> Argv:
-    """Two compilations, so that the solution sees neither the tests nor their libraries."""
-    class_paths = {"main": f"{kit.jars}/main", "test": f"{scratch}/main{os.pathsep}{kit.jars}/test"}
-    command: Argv = [*kit.jvm("Compile"), sharing, "polyglot.Compile", kit.prebuilt / _SURFACE, scratch / _SURFACE]
-    for part, class_path in class_paths.items():
-        sources = sorted(path.relative_to(work) for path in (work / "src" / part / "java").rglob("*.java"))
-        command += [*_JAVAC, "-cp", class_path, "-d", scratch / part, "--", *sources, "--"]
-    return command
-
-
-def _test_command(kit: JavaKit, work: Path, scratch: Path, sharing: str) -> Argv:
-    tests = scratch / "test" if (scratch / "test").exists() else kit.prebuilt / "test"
-    jvm = kit.jvm("RunTests", tests, scratch / "main", *sorted(work.glob("src/*/resources")))
-    return [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", tests, scratch / "report"]
+def _run_tests(trial: Trial, kit: JavaKit, sharing: str) -> Completed:
+    scratch = trial.scratch
+    jvm = kit.test_jvm(scratch / "test", scratch / "main", *sorted(trial.work.glob("src/*/resources")))
+    argv = [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", scratch / "test", scratch / "report"]
+    return trial.run(argv, readable=kit.readable())
 
 
 def _test(trial: Trial, kit: JavaKit) -> Report:
@@ -171,22 +157,21 @@ def _test(trial: Trial, kit: JavaKit) -> Report:
 
 
 def _enable_tests(needs: Needs, work: Path) -> None:
-    """By default, as in the original: only `@Disabled(...)`, and only in the listed test files."""
+    """By default, as in aider's harness: only `@Disabled(...)`, and only in the listed test files."""
+    pattern = _DISABLED if needs.all_tests else _DISABLED_WITH_REASON
+    paths = {work / name for name in needs.exercise.tests if name.endswith(".java")}
     if needs.all_tests:
-        pattern, paths = _DISABLED, list(work.glob("src/test/**/*.java"))
-    else:
-        pattern, paths = _DISABLED_WITH_REASON, [work / name for name in needs.exercise.tests]
+        paths.update(work.glob("src/test/**/*.java"))
     for path in paths:
         path.write_text(pattern.sub("", read_text(path)), encoding="utf-8")
 
 
 def _compile_and_run(trial: Trial, kit: JavaKit) -> Report:
-    readable = [kit.jdk.readable(), kit.jars, kit.runner, kit.prebuilt]
-    built = trial.run(_compile_command(kit, trial.work, trial.scratch, kit.archive("Compile")), readable=readable)
+    built = kit.javac().compile(trial, trial.needs.exercise.tests)
     if built.status or built.timed_out:
-        _require_started(built, built.status == _REJECTED)
+        _require_started(built, built.status == REJECTED)
         return Report(output=built.output, compiled=False)
-    ran = trial.run(_test_command(kit, trial.work, trial.scratch, kit.archive("RunTests")), readable=readable)
+    ran = _run_tests(trial, kit, kit.archive())
     _require_started(ran, _STARTED in ran.output)
     output = built.output + ran.output.replace(_STARTED, "")
     if not (counts := _COUNTS.match(report := trial.read(trial.scratch / "report"))):
@@ -213,9 +198,13 @@ def _probe(trial: Trial, kit: JavaKit) -> Completed:
     return replace(warm_up.commands[-1], status=0 if works else 1)
 
 
-def _equip(_trial: Trial, kit: JavaKit) -> Access:
-    class_path = f"{kit.jars}/test-jars/*"
-    return Access({"JAVA_HOME": str(kit.jdk.home), "CLASSPATH": class_path}, [kit.jdk.readable(), kit.jars])
+def _equip(trial: Trial, kit: JavaKit) -> Access:
+    env = {"JAVA_HOME": str(kit.jdk.home), "CLASSPATH": f".:{kit.jars}/test-jars/*:{kit.jars}/console/*"}
+    if trial.for_agent:
+        # Gradle and its wrapper need the network.
+        shutil.copy(kit.runner / "gradle", trial.work / "gradlew")
+        env["PATH"] = f"{kit.runner}:{kit.jdk.home}/bin"
+    return Access(env, kit.readable())
 
 
 _PLUMBING = r"org\.(?:junit|assertj)\.|polyglot\.|java\.base/(?:jdk\.internal\.|java\.lang\.reflect\.)"
@@ -223,6 +212,7 @@ _NOISE = [
     # Some of AssertJ's messages quote a whole stack, which goes on into JUnit.
     (r"(?m)^[ \t]+at org\.junit\.platform\..*\n(?:[ \t]+at .*\n)*", ""),
     (rf"(?m)^[ \t]+at (?:{_PLUMBING}).*\n", ""),
+    (r"(?m)^\tat jdk\.compiler/.*\n", ""),  # where javac ran out of stack
     (r"\$\$Lambda(?:\$\d+)?/0x[0-9a-f]+", "$$Lambda"),
     (r"(?<=[\w;])@[0-9a-f]{4,8}\b", "@..."),
     (r'(?<=in thread ")((?:Thread|pool|ForkJoinPool)\b[^"\n]{0,60}?)-\d+"', r'\1"'),
@@ -234,5 +224,12 @@ def _clean(output: str) -> str:
 
 
 TOOLCHAIN = Toolchain(
-    language="java", version=_version, prepare=_prepare, test=_test, clean=_clean, probe=_probe, equip=_equip
+    language="java",
+    version=_version,
+    prepare=_prepare,
+    test=_test,
+    clean=_clean,
+    probe=_probe,
+    equip=_equip,
+    dependencies=lambda kit: java_jars.resolved(kit.jars),
 )

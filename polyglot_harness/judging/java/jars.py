@@ -11,10 +11,18 @@ from polyglot_harness.judging.cache import cached, require_program, run_tool
 from polyglot_harness.userfiles import read_text
 
 _POM = Path(__file__).with_name("junit_runner") / "pom.xml"
-_SCOPES = {"implementation": "compile", "api": "compile", "testImplementation": "test", "testRuntimeOnly": "test"}
-_COMMENT = re.compile(r"/\*.*?\*/|(?<!:)//[^\n]*", re.DOTALL)
-_DECLARATION = re.compile(rf"^[ \t]*({'|'.join(_SCOPES)})\b(.*)", re.MULTILINE)
-_COORDINATES = re.compile(r"""[ \t(]*(platform[ \t(]*)?["']([\w.-]+):([\w.-]+)(?::([\w.-]+))?["'][\s);]*""")
+_SCOPES = {
+    **dict.fromkeys(("implementation", "api", "compileOnly"), "compile"),
+    **dict.fromkeys(("runtimeOnly", "testImplementation", "testCompileOnly", "testRuntimeOnly"), "test"),
+}
+_JUNIT_5 = ("org.junit", "org.junit.jupiter")
+_DEFAULTS = """
+    testImplementation "org.junit.jupiter:junit-jupiter:5.10.0"
+    testImplementation "org.assertj:assertj-core:3.25.1"
+"""
+_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|/\*.*?\*/|//[^\n]*""", re.DOTALL)
+_DECLARATION = re.compile(rf"(?:^|(?<=[{{;]))[ \t]*({'|'.join(_SCOPES)})\b([^;}}\n]*)", re.MULTILINE)
+_COORDINATES = re.compile(r"""[ \t(]*(platform[ \t(]*)?["']([\w.-]+):([\w.-]+)(?::([\w.-]+))?["'][\s)]*""")
 
 
 @dataclass(frozen=True, order=True)
@@ -31,25 +39,45 @@ class Dependency:
 
 
 def declared(build_file: Path) -> list[Dependency]:
-    """The file's dependencies, and JUnit's launcher, which Gradle adds by itself."""
-    found = {Dependency("org.junit.platform", "junit-platform-launcher", "", "test")}
-    for declaration in _DECLARATION.finditer(_COMMENT.sub("", read_text(build_file))):
-        if not (match := _COORDINATES.fullmatch(declaration[2])):
-            raise BadInput(f'{build_file}: `{declaration[0].strip()[:200]}` does not name "group:artifact:version".')
-        found.add(Dependency(match[2], match[3], match[4] or "", "import" if match[1] else _SCOPES[declaration[1]]))
-    if not any(dependency.artifact == "junit-bom" for dependency in found):
+    """The file's dependencies, with JUnit and AssertJ if it names no JUnit, and the launcher that Gradle adds."""
+    build_file = build_file if build_file.exists() else build_file.with_suffix(".gradle.kts")
+    found = _read(build_file, read_text(build_file)) if build_file.exists() else set()
+    if not any("junit" in each.group for each in found):
+        named = {each.artifact for each in found}
+        found |= {each for each in _read(build_file, _DEFAULTS) if each.artifact not in named}
+    versions = [each.version for each in sorted(found) if each.version and each.group in _JUNIT_5]
+    if not versions:
         raise BadInput(
-            f"{build_file} does not take JUnit 5 from org.junit:junit-bom. "
+            f"{build_file} does not take JUnit 5, with a version, from org.junit:junit-bom or org.junit.jupiter. "
             "For another build use --test-command java=COMMAND."
         )
+    found.add(Dependency("org.junit", "junit-bom", versions[0], "import"))
+    if not any(each.artifact == "junit-platform-launcher" for each in found):
+        found.add(Dependency("org.junit.platform", "junit-platform-launcher", "", "test"))
     return sorted(found)
 
 
+def _read(build_file: Path, text: str) -> set[Dependency]:
+    found = set()
+    for declaration in _DECLARATION.finditer(_COMMENT.sub(r"\1", text)):
+        if not (match := _COORDINATES.fullmatch(declaration[2])):
+            raise BadInput(f'{build_file}: `{declaration[0].strip()[:200]}` does not name "group:artifact:version".')
+        found.add(Dependency(match[2], match[3], match[4] or "", "import" if match[1] else _SCOPES[declaration[1]]))
+    return found
+
+
+def resolved(jars: Path) -> dict[str, str]:
+    """The version of every jar that `fetch` brought, by group and artifact."""
+    return dict(re.findall(r"(?m)^ +([\w.-]+:[\w.-]+):jar:(?:[\w.-]+:)?([^\s:]+):[a-z]+", read_text(jars / "resolved")))
+
+
 def fetch(dependencies: list[Dependency]) -> Path:
-    """A directory with main-jars and test-jars, and with their classes unpacked in main and test."""
+    """A directory with main-jars and test-jars, their classes unpacked in main and test, and JUnit's console."""
+    junit = next(each.version for each in dependencies if each.artifact == "junit-bom")
     pom = Template(read_text(_POM)).substitute(
         platforms="".join(each.xml() for each in dependencies if each.scope == "import"),
         dependencies="".join(each.xml() for each in dependencies if each.scope != "import"),
+        console=re.sub(r"^5\.", "1.", junit),  # JUnit 5.x runs on its platform 1.x
     )
 
     def build(directory: Path) -> None:

@@ -1,57 +1,62 @@
 package polyglot;
 
-import com.sun.source.util.JavacTask;
+import java.io.FileInputStream;
+import java.io.FileOutputStream;
 import java.io.IOException;
+import java.io.PrintWriter;
+import java.io.StringWriter;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.List;
+import java.util.regex.Pattern;
 import javax.tools.JavaCompiler;
 import javax.tools.ToolProvider;
 
 /**
- * Compile PREBUILT SURFACE OPTIONS... -- SOURCES... -- OPTIONS... -- SOURCES...: compiles the solution, and then the
- * tests. It writes the solution's surface to SURFACE, and leaves the tests out if that equals the file PREBUILT.
+ * Compile JOB does the compilations in the file JOB, until one fails. Each is two lines: options, and then sources,
+ * with NUL between words. Compile JOB REQUESTS REPLIES OUTPUT does so again for each byte that comes from REQUESTS.
  */
 public final class Compile {
     /** Differs from the 1 of a JVM that cannot start, which is no fault of the solution. */
     private static final int REJECTED = 10;
+    private static final Pattern ERROR_COUNT = Pattern.compile("(?m)^\\d+ errors?$");
 
     public static void main(String[] arguments) throws IOException {
-        var groups = new ArrayList<List<String>>(List.of(new ArrayList<>()));
-        for (String argument : List.of(arguments).subList(2, arguments.length)) {
-            if (argument.equals("--")) {
-                groups.add(new ArrayList<>());
-            } else {
-                groups.get(groups.size() - 1).add(argument);
+        Path job = Path.of(arguments[0]);
+        if (arguments.length == 1) {
+            try {
+                System.exit(compile(job, new PrintWriter(System.err, true)));
+            } catch (RuntimeException crash) { // as on code that is nested too deeply
+                System.err.println("javac failed: " + crash.getMessage());
+                System.exit(REJECTED);
             }
         }
-        var surface = new Surface(groups.get(3));
-        JavacTask solution = task(groups.get(0), groups.get(1));
-        solution.addTaskListener(surface);
-        run(solution);
-        Path prebuilt = Path.of(arguments[0]);
-        String seen = surface.describe();
-        Files.writeString(Path.of(arguments[1]), seen);
-        if (!(Files.exists(prebuilt) && Files.readString(prebuilt).equals(seen))) {
-            run(task(groups.get(2), groups.get(3)));
+        // A crash ends the process here, since it may have left javac's shared state damaged.
+        try (var requests = new FileInputStream(arguments[1]); var replies = new FileOutputStream(arguments[2])) {
+            while (requests.read() != -1) {
+                var output = new StringWriter();
+                int status = compile(job, new PrintWriter(output));
+                if (status == REJECTED && !ERROR_COUNT.matcher(output.toString()).find()) {
+                    return; // javac has caught its own crash
+                }
+                Files.write(Path.of(arguments[3]), output.toString().getBytes());
+                replies.write(status);
+            }
         }
     }
 
-    private static JavacTask task(List<String> options, List<String> sources) {
+    private static int compile(Path job, PrintWriter output) throws IOException {
         JavaCompiler javac = ToolProvider.getSystemJavaCompiler();
-        var files = javac.getStandardFileManager(null, null, null);
-        return (JavacTask) javac.getTask(null, files, null, options, null, files.getJavaFileObjectsFromStrings(sources));
-    }
-
-    private static void run(JavacTask task) {
-        try {
-            if (task.call()) {
-                return;
+        List<List<String>> lines = Files.readAllLines(job).stream().map(line -> List.of(line.split("\0"))).toList();
+        for (int line = 0; line < lines.size(); line += 2) {
+            // A file manager remembers what it has read, so none is used twice.
+            try (var files = javac.getStandardFileManager(null, null, null)) {
+                var sources = files.getJavaFileObjectsFromStrings(lines.get(line + 1));
+                if (!javac.getTask(output, files, null, lines.get(line), null, sources).call()) {
+                    return REJECTED;
+                }
             }
-        } catch (RuntimeException crash) { // as on code that is nested too deeply
-            System.err.println("javac failed: " + crash.getMessage());
         }
-        System.exit(REJECTED);
+        return 0;
     }
 }

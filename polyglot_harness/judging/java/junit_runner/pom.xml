@@ -26,9 +26,19 @@
           <execution>
             <id>test</id>
             <phase>validate</phase>
-            <goals><goal>copy-dependencies</goal></goals>
+            <goals><goal>copy-dependencies</goal><goal>list</goal></goals>
             <configuration>
               <outputDirectory>test-jars</outputDirectory>
+              <outputFile>resolved</outputFile>
+            </configuration>
+          </execution>
+          <execution>
+            <id>console</id>
+            <phase>validate</phase>
+            <goals><goal>copy</goal></goals>
+            <configuration>
+              <artifact>org.junit.platform:junit-platform-console-standalone:$console</artifact>
+              <outputDirectory>console</outputDirectory>
             </configuration>
           </execution>
         </executions>
