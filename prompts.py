@@ -75,6 +75,29 @@ tests_output_cut = """
 [... output cut here ...]
 """
 
+# For agents. With --agent-workspace build or tests, one of the first two follows the task.
+
+agent_can_build = """
+The working directory also holds the build and helper files, and the {language} toolchain works offline, so you can
+compile your work and run tests of your own. Changes to the build and helper files are not kept.
+"""
+
+agent_sees_tests = """
+In this run you can see those tests after all. They are in the working directory with the build and helper files, and
+the {language} toolchain works offline, so you can run them. Changes to any of these files are not kept.
+"""
+
+# A later try, for an agent that does not keep its conversation
+agent_retry = """
+{task}
+
+---
+
+This task has been tried before, and the files hold that work. The tests did not pass:
+
+{failures}
+"""
+
 # The system text: a role, then the rules of the edit format
 
 coder_role = """
