@@ -27,6 +27,8 @@ class Language:
     lint: Grammar | str | None = None  # a grammar, or the name of a checker in solving/lint.py
     new_file: str | None = None  # a pattern for the names of files that a solver may add beside the editable ones
     new_file_template: str | None = None  # the template that tells a model so
+    # A pattern and its replacement, which aider's harness applies to the tests before it runs their own command.
+    enable_tests: tuple[str, str] | None = None
 
     def allows_new_file(self, file_name: str) -> bool:
         return bool(self.new_file and re.fullmatch(self.new_file, file_name, re.ASCII))
@@ -67,6 +69,7 @@ _ROWS = (
         lint=Grammar("tree_sitter_java", _JAVA_RESPELLINGS),
         new_file=r"[A-Za-z_$][\w$]{0,200}\.java",
         new_file_template="new_java_classes",
+        enable_tests=(r"@Disabled\([^)]*\)", ""),
     ),
     Language(
         "javascript",
@@ -75,6 +78,7 @@ _ROWS = (
         nicknames=("js",),
         other_tags=("typescript", "ts"),
         lint=Grammar("tree_sitter_javascript"),
+        enable_tests=(r"\bxtest\(", "test("),
     ),
     Language("python", "Python", (".py",), ("py",), ("python3",), lint="pyflakes"),
     Language("rust", "Rust", (".rs",), ("rs",), lint=Grammar("tree_sitter_rust", _RUST_RESPELLINGS)),
