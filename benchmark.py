@@ -6,6 +6,7 @@ What is slow to import is imported where it is first needed, so that --help and 
 """
 
 import atexit
+import errno
 import gc
 import signal
 import time
@@ -23,20 +24,22 @@ import typer
 from polyglot_harness.config.options import Options
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.credentials import mask
-from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped
+from polyglot_harness.errors import Answered, BadInput, HarnessError, Interrupted, LimitReached, RunStopped
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
 from polyglot_harness.exercises.selection import Selector, language_list
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Files, Result, Try, Turn, Usage, Verdict
-from polyglot_harness.reporting import stats
+from polyglot_harness.reporting import diffs, stats
 from polyglot_harness.reporting.compare import compare
 from polyglot_harness.reporting.progress import Progress, tell
+from polyglot_harness.reporting.referee import Referees
+from polyglot_harness.reporting.text import printable
 from polyglot_harness.runs import catalog, planning, rundir, scoring
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.runs.planning import Plan, Task
 from polyglot_harness.runs.rundir import Run, load_run
-from polyglot_harness.runs.tries import store_turn
+from polyglot_harness.runs.tries import files_in, store_turn
 from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
@@ -55,7 +58,9 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 @app.command(no_args_is_help=True)
 @wraps(Options, updated=())  # typer reads the flags from the fields of Options
 def main(**values: Any) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `docker stop` is as gentle as Ctrl-C
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # `docker stop` and a hang-up are as gentle as Ctrl-C
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
     atexit.register(gc.freeze)  # the last garbage collections would take a sixth of --stats
     try:
         raise typer.Exit(do_command(Options(**values)))
@@ -79,9 +84,26 @@ def do_command(options: Options) -> int:
         return show_reports(options)
     if options.prepare or options.verify:
         return check_set(options.with_demo_defaults())
-    runs = run_benchmark(options)
-    stats.show_stats(runs, as_json=options.json)
-    return 1 if any(result.errored for run in runs for result in run.results.values()) else 0
+    if options.rejudge and not options.names:
+        return judge_edited_folders(options)
+    try:
+        return show_outcome(run_benchmark(options), options)
+    except LimitReached as limit:
+        status = show_outcome([load_run(path) for path in limit.run_dirs], options)
+        tell(str(limit))
+        return status or limit.exit_status
+
+
+def show_outcome(runs: Sequence[Run], options: Options) -> int:
+    """End a run with its record or, if it has a baseline, with the comparison."""
+    status = int(any(result.errored for run in runs for result in run.results.values()))
+    if not (against := runs[0].manifest and runs[0].manifest.against):
+        stats.show_stats(runs, as_json=options.json)
+        return status
+    tell(diffs.describe_payment(runs))
+    sides = [catalog.load_baseline(against), *catalog.by_cell(runs)]
+    verdict = diffs.show_diffs(sides, None, options.style, options.fail_on_regression)
+    return verdict if options.fail_on_regression else status
 
 
 # A run
@@ -92,8 +114,8 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
     from polyglot_harness.config.plans import Planner
 
     options = options.with_demo_defaults()
-    plans, replaced = Planner(options, PROMPTS, solver, tell).plan()
     control = Control(options.limits, tell)
+    plans, replaced = Planner(options, PROMPTS, solver, tell).plan()
     hidden = [benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
     one_exercise = partial(run_exercise, solver=solver)
     with ExitStack() as stack:
@@ -143,7 +165,8 @@ def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict
 
     with fan_out(prepare, judged, control.limits.test_slots, control) as prepared:
         # Meanwhile, on this thread, litellm is imported.
-        warnings = [warning for settings in distinct for warning in factory.check(settings, control.limits)]
+        solving = [settings for settings in distinct if not settings.rejudge]
+        warnings = [warning for settings in solving for warning in factory.check(settings, control.limits)]
         for warning in dict.fromkeys(warnings):
             control.notify(f"Warning: {warning}")
         if versions:
@@ -155,36 +178,56 @@ def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict
 def work_through(
     plans: Sequence[Plan], do_task: Callable[[Task], Result], workers: int, control: Control, options: Options
 ) -> None:
-    """Do every unfinished exercise, saving each result as it comes."""
-    from polyglot_harness.models.calls import paid_for
+    """Do every unfinished exercise, saving each result as it comes, until a limit or a clear answer ends the run."""
+    from polyglot_harness.models import reuse
 
-    tasks = planning.unfinished(plans)
-    runs = [load_run(plan.path) for plan in plans]
+    tasks, runs = planning.unfinished(plans), [load_run(plan.path) for plan in plans]
+    control.charge(paid_so_far(runs))
     finished = [result for run in runs for result in run.results.values() if not result.errored]
-    control.charge(sum(result.usage.cost + result.usage.discarded_cost for result in finished))
-    control.charge(sum(paid_for(run.folder(id_)) for run in runs for id_ in run.selection if not run.is_finished(id_)))
-    progress = Progress(finished, len(tasks), control, options.verbose)
+    referees, lenders = Referees(runs), planning.lenders(plans)
+    progress = Progress(finished, len(tasks), control, options.verbose, remark=referees.remark)
     labels = {plan.path: plan.path.name.removeprefix(plan.manifest.experiment).lstrip("-") for plan in plans}
 
     def do_and_save(task: Task) -> None:
-        try:
+        if referees.has_answered(task.run_dir):
+            return
+        with control.stopping_on_failure():
             control.raise_if_stopped()
+            if task.run_dir in lenders:
+                reuse.lend(lenders[task.run_dir], task)
             result = do_task(task)
             rundir.write_result(task.run_dir, result)
+            referees.add(task.run_dir, result)
             progress.add(result, labels[task.run_dir])
+            if referees.have_all_answered():
+                raise Answered
             control.sleep(options.sleep if task is not tasks[-1] else 0)
-        except RunStopped as reason:
-            control.stop(reason)
-        except OSError as error:
-            control.stop(RunStopped(f"Cannot write the run: {error}."))
 
+    control.start_clock()
     try:
         with progress.shown(), fan_out(do_and_save, tasks, workers, control) as done:
             list(done)
     except KeyboardInterrupt:
         control.interrupt()
-    if control.reason and not progress.complete:
-        raise type(control.reason)(f"{control.reason} To go on: --cont {planning.name_of(plans)}")
+    referees.record_stops()
+    if control.reason and not (progress.complete or referees.have_all_answered()):
+        raise why_stopped(plans, control.reason, control.spent)
+
+
+def paid_so_far(runs: Sequence[Run]) -> float:
+    from polyglot_harness.models.calls import paid_for
+
+    finished = (result for run in runs for result in run.results.values() if not result.errored)
+    unfinished = (run.folder(id_) for run in runs for id_ in run.selection if not run.is_finished(id_))
+    return sum(result.usage.paid for result in finished) + sum(map(paid_for, unfinished))
+
+
+def why_stopped(plans: Sequence[Plan], reason: RunStopped, spent: float) -> RunStopped:
+    unsaved = spent - paid_so_far([load_run(plan.path) for plan in plans])
+    loss = f" Replies that cost ${unsaved:.4f} could not be saved, and are not in the record." if unsaved > 5e-5 else ""
+    stopped = type(reason)(f"{reason}{loss} To go on: --cont {planning.name_of(plans)}")
+    stopped.run_dirs = [plan.path for plan in plans]
+    return stopped
 
 
 @contextmanager
@@ -219,6 +262,7 @@ def run_exercise(
 ) -> Result:
     """Do one exercise from its stub. A failure that is not the model's gives an errored result, or stops the run."""
     from polyglot_harness.solving.factory import make_solver
+    from polyglot_harness.solving.stored import StoredSolver
 
     log = Logbook(rundir.fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
     job = Job(exercise, settings, log, control or Control(), sandbox or detect([exercise.path, run_dir]))
@@ -227,10 +271,10 @@ def run_exercise(
         if settings.runs_untrusted_code:
             job.sandbox.require_safe()
         with job.control.watching(log.activity), job.resources:
-            tries.extend(try_loop(job, (solver or make_solver)(job)))
-    except RunStopped:
-        raise
+            tries.extend(try_loop(job, (StoredSolver if settings.rejudge else solver or make_solver)(job)))
     except Exception as error:
+        if isinstance(error, RunStopped) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
         result = scoring.score(exercise, settings, log, tries, error)
         log.add(Kind.NOTE, f"Errored, and not scored: {result.exception}")
         return result
@@ -312,19 +356,39 @@ def check_set(options: Options) -> int:
     return show_checks(checks, judge.settings.test_timeout, judge.sandbox.kind)
 
 
+def judge_edited_folders(options: Options) -> int:
+    """--rejudge with no name: test exercises' folders as the user has edited them, and change no score."""
+    from polyglot_harness.config.configure import judge_settings
+    from polyglot_harness.config.sources import one_run
+
+    if not options.keywords:
+        raise BadInput("Give the new run a name, or choose with -k the exercises whose edited folders to test.")
+    run, control = one_run(options.rejudge or "", "--rejudge"), Control(options.limits, tell)
+    settings = run.manifest.settings if run.manifest else Settings()
+    settings = replace(settings, judge=judge_settings(options, settings.judge))
+    exercise_set = open_set(
+        options.exercises_dir or (run.manifest.exercises_dir if run.manifest else DEFAULT_SET), tell
+    )
+    sandbox, passed = detect([benchmark_dir(), exercise_set.path, run.path, Path(".env")]), []
+    if settings.runs_untrusted_code:
+        sandbox.require_safe()
+    judge = judge_for(settings, control, sandbox)
+    for exercise in map(exercise_set.read, sorted(Selector(**options.selector).select(run.selection))):
+        judge.prepare(exercise)
+        verdict = judge.judge(exercise, files_in(run.folder(exercise.id), exercise))
+        print(*map(printable, f"{exercise.id}: {scoring.describe_verdict(verdict)}".expandtabs().split("\n")), sep="\n")
+        passed.append(verdict.passed)
+    return int(not all(passed))
+
+
 def show_reports(options: Options) -> int:
     """--diffs, --report and --stats."""
     names, languages = options.names or [], set(language_list(options.stats_languages or options.languages)) or None
     if options.keywords or options.num_tests is not None:
         tell("Warning: --keywords and --num-tests do not narrow a report. --stats-languages does.")
     if options.diffs:
-        from polyglot_harness.reporting.diffs import show_diffs
-
         sides = [cell for name in names for cell in catalog.load_cells(name)]
-        if len(sides) < 2:
-            raise BadInput("--diffs needs a baseline and at least one candidate.")
-        style: Any = "json" if options.json else "markdown" if options.markdown else "text"
-        return show_diffs(sides, languages, style, options.fail_on_regression)
+        return diffs.show_diffs(sides, languages, options.style, options.fail_on_regression)
 
     leaderboards = [Path(name) for name in names if options.report and name.lower().endswith((".yml", ".yaml"))]
     names = [name for name in names if Path(name) not in leaderboards]

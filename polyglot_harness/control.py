@@ -1,5 +1,6 @@
 """What the threads of one invocation share: the stop signal, the slots and the budget."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from polyglot_harness.errors import Interrupted, RunStopped
+from polyglot_harness.errors import Interrupted, LimitReached, RunStopped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,7 @@ class Limits:
     threads: int = 1
     test_slots: int = 1
     max_cost: float | None = None
+    max_time: float | None = None  # seconds
     outage_limit: float = 3600.0  # seconds for which a provider's general outage is waited out
 
 
@@ -51,6 +53,7 @@ class Control:
         self.spent = 0.0
         self.activities: list[Activity] = []
         self.interrupted = threading.Event()
+        self._deadline = math.inf
         self._stopped = threading.Event()
         self._lock = threading.Lock()
         self._model_slots = threading.Semaphore(self.limits.threads)
@@ -66,7 +69,12 @@ class Control:
         self._stopped.set()
         self.interrupted.set()
 
+    def start_clock(self) -> None:
+        self._deadline = time.monotonic() + (self.limits.max_time or math.inf)
+
     def raise_if_stopped(self) -> None:
+        if time.monotonic() >= self._deadline:
+            self.stop(LimitReached("The run has used up --max-time."))
         if self.reason:
             raise type(self.reason)(*self.reason.args)
 
@@ -76,7 +84,7 @@ class Control:
 
     def sleep(self, seconds: float) -> None:
         """Wait, unless the run stops first."""
-        self._stopped.wait(seconds)
+        self._stopped.wait(min(seconds, self._deadline - time.monotonic()))
         self.raise_if_stopped()
 
     def charge(self, cost: float) -> None:
@@ -87,8 +95,18 @@ class Control:
         """Raise unless a paid call may start."""
         limit = self.limits.max_cost
         if limit is not None and self.spent >= limit:
-            self.stop(RunStopped(f"Spent ${self.spent:.4f}, which reaches --max-cost {limit:g}."))
+            self.stop(LimitReached(f"Spent ${self.spent:.4f}, which reaches --max-cost {limit:g}."))
         self.raise_if_stopped()
+
+    @contextmanager
+    def stopping_on_failure(self) -> Iterator[None]:
+        """For one thread's piece of work. What ends it also stops the others."""
+        try:
+            yield
+        except RunStopped as reason:
+            self.stop(reason)
+        except OSError as error:
+            self.stop(RunStopped(f"Cannot write the run: {error}. A reply that was being saved is lost."))
 
     @contextmanager
     def watching(self, activity: Activity) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """Failures that are not the model's. None of them is ever scored."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 
 class HarnessError(Exception):
@@ -22,6 +23,16 @@ class ExerciseError(HarnessError):
 
 class RunStopped(HarnessError):
     """No exercise can go on. Those under way stay unfinished, for --cont."""
+
+    run_dirs: Sequence[Path] = ()
+
+
+class LimitReached(RunStopped):
+    """The run has used up --max-cost or --max-time."""
+
+
+class Answered(RunStopped):
+    """The comparison with the baseline is clear, so the rest of the run is not needed."""
 
 
 class Interrupted(RunStopped):

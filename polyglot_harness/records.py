@@ -32,6 +32,8 @@ class Usage:
     cost: float = 0.0
     unpriced_calls: int = 0  # calls whose cost is unknown, so missing from `cost`
     discarded_cost: float = 0.0  # paid before an interruption, for replies that could not be used again
+    reused_calls: int = 0  # answered with the baseline's reply
+    reused_cost: float = 0.0  # the part of `cost` that an earlier run paid
     prompt_tokens: int = 0  # includes cached_tokens
     cached_tokens: int = 0
     completion_tokens: int = 0  # includes reasoning_tokens
@@ -48,6 +50,11 @@ class Usage:
     lazy_comments: int = 0
     replay_mismatches: int = 0
     chat_hashes: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def paid(self) -> float:
+        """What this run itself was charged."""
+        return self.cost - self.reused_cost + self.discarded_cost
 
     def __add__(self, other: Self) -> Self:
         return type(self)(**{f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self)})

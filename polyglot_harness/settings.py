@@ -79,6 +79,10 @@ class Settings:
         return self.custom_solver or (self.model.name if self.model else "agent")
 
     @property
+    def address(self) -> str | None:
+        return self.model.api_base if self.model else None
+
+    @property
     def is_reference(self) -> bool:
         """Whether every edit is the exercise's own reference solution."""
         return self._chats and {model.name for model in (self.model, self.editor) if model} == {REFERENCE}

@@ -3,10 +3,12 @@
 # A table reads best with one option to a line, whatever its length.
 # ruff: noqa: E501
 
+import re
+from contextlib import suppress
 from dataclasses import Field, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import typer
 
@@ -97,6 +99,7 @@ class Options:
     test_slots: Annotated[int | None, _limits("--test-slots", help="Test runs at a time (the CPUs available).")] = None
     sleep: Annotated[float, _limits("--sleep", help="Seconds between exercises on one thread (0).")] = 0.0
     max_cost: Annotated[float | None, _limits("--max-cost", help="Start no call once the run has cost this many dollars.")] = None
+    max_time: Annotated[str | None, _limits("--max-time", metavar="TIME", help="Start no call after this long, such as 2h or 90m.")] = None
     request_timeout: Annotated[float | None, _limits("--request-timeout", help="Seconds for one model call (600).")] = None
     outage_limit: Annotated[float, _limits("--outage-limit", help="Seconds to wait out a provider's outage (3600).")] = Limits.outage_limit
 
@@ -105,10 +108,10 @@ class Options:
     by_exercise: Annotated[bool, _reports("--by-exercise", help="Print how often each exercise was solved.")] = False
     graphs: Annotated[bool, _reports("--graphs", help="Write charts to graphs/ in the benchmark directory.")] = False
     diffs: Annotated[bool, _reports("--diffs", help="Compare each run with the first.")] = False
-    fail_on_regression: Annotated[bool, _reports("--fail-on-regression", help="With --diffs, exit 3 if significantly worse.")] = False
+    fail_on_regression: Annotated[bool, _reports("--fail-on-regression", help="With --diffs or --against, exit 3 if clearly worse.")] = False
     report: Annotated[Path | None, _reports("--report", metavar="FILE.html", help="Write a page on runs and leaderboard YAML files.")] = None
     json: Annotated[bool, _reports("--json", help="Print JSON.")] = False
-    markdown: Annotated[bool, _reports("--markdown", help="With --diffs, print Markdown.")] = False
+    markdown: Annotated[bool, _reports("--markdown", help="With --diffs or --against, print Markdown.")] = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -144,6 +147,10 @@ class Options:
         return bool(self.stats or self.diffs or self.report or self.graphs or self.by_exercise)
 
     @property
+    def style(self) -> Literal["text", "json", "markdown"]:
+        return "json" if self.json else "markdown" if self.markdown else "text"
+
+    @property
     def names_a_solver(self) -> bool:
         return bool(self.model or self.agent or self.no_aider or self.replay or self.rejudge or self.against)
 
@@ -160,7 +167,8 @@ class Options:
     @property
     def limits(self) -> Limits:
         slots = self.test_slots or available_cpus()
-        return Limits(threads=self.threads, test_slots=slots, max_cost=self.max_cost, outage_limit=self.outage_limit)
+        max_time = None if self.max_time is None else _seconds(str(self.max_time))
+        return Limits(threads=self.threads, test_slots=slots, max_cost=self.max_cost, max_time=max_time, outage_limit=self.outage_limit)
 
     @property
     def selector(self) -> dict[str, Any]:
@@ -204,6 +212,20 @@ def _plain_item(field: Field[Any], item: Any) -> Any:
     if not isinstance(item, str | Path):
         return item
     return Path(item) if item and "Path" in str(field.type) else str(item)
+
+
+def _seconds(text: str) -> float:
+    parts = re.fullmatch(
+        r"(?:([\d.]+)d)?(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s)?", "".join(text.lower().split())
+    )
+    with suppress(ValueError):
+        if parts and (
+            seconds := sum(
+                float(part) * unit for part, unit in zip(parts.groups("0"), (86_400, 3600, 60, 1), strict=True)
+            )
+        ):
+            return seconds
+    raise BadInput(f"--max-time takes a time with its unit, such as 2h, 1h30m or 45s, not {text}.")
 
 
 def _check_number(name: str, value: float) -> None:

@@ -12,6 +12,7 @@ from polyglot_harness.config.sources import find_source, own_manifest, require_s
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises import repositories
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
+from polyglot_harness.reporting.diffs import describe_change
 from polyglot_harness.runs import catalog, planning
 from polyglot_harness.runs.planning import Plan
 from polyglot_harness.runs.rundir import Run
@@ -65,6 +66,9 @@ class Planner:
         ids = [id_ for id_ in selector.select(source.pool or exercise_set.folders) if id_ not in source.unusable]
         if not ids:
             raise BadInput(f"The run that {source.flag} reads has no verdict on any selected exercise.")
+        for label, settings in cells.items() if source.baseline else ():
+            for line in describe_change(source.runs[0], settings):
+                self.notify(f"{label}: {line}" if label else line)
         repeats = options.repeat or source.repeats
         return planning.plan_new(name, cells, repeats, exercise_set, selector, ids, source.baseline)
 
@@ -78,6 +82,10 @@ class Planner:
             raise BadInput(f"--cont cannot change {source.flag[2:]}. Use --new for another run.")
         if first.against and options.margin not in (None, first.against.margin):
             raise BadInput(f"--cont cannot change margin, which was {first.against.margin:g}.")
+        if (options.fail_on_regression or options.markdown) and not first.against:
+            raise BadInput("--fail-on-regression and --markdown need a run that was started with --against.")
+        if options.fresh and not (first.against and first.against.fresh):
+            raise BadInput("--cont cannot change fresh. Use --new for another run.")
         # Every run must be among the cells given, and every cell among the runs.
         wanted = {path: list(self._settings(old.settings).values()) for path, old in manifests.items()}
         for column in zip(*wanted.values(), strict=True):
@@ -117,7 +125,7 @@ class Planner:
 def _unchanged(pairs: Sequence[tuple[Settings, Settings]]) -> Settings:
     """The new settings of a pair that scores alike; or else a refusal that names what differs in the nearest."""
     # The cells of a grid may differ only in their address, which cannot otherwise change a score.
-    old, new = min(pairs, key=lambda pair: (len(pair[0].differences(pair[1])), _address(pair[0]) != _address(pair[1])))
+    old, new = min(pairs, key=lambda pair: (len(pair[0].differences(pair[1])), pair[0].address != pair[1].address))
     if changes := old.differences(new):
         named = ", ".join(
             name if name.startswith("prompts.") else f"{name} ({was!r} -> {now!r})"
@@ -125,7 +133,3 @@ def _unchanged(pairs: Sequence[tuple[Settings, Settings]]) -> Settings:
         )
         raise BadInput(f"--cont cannot change what affects scores: {named}. Use --new for another run.")
     return new
-
-
-def _address(settings: Settings) -> str | None:
-    return settings.model.api_base if settings.model else None

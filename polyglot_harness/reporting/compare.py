@@ -1,30 +1,23 @@
 """Compare two settings, exercise by exercise."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
-from polyglot_harness.errors import BadInput
 from polyglot_harness.records import Result
-from polyglot_harness.reporting import inference
+from polyglot_harness.reporting import inference, sequential
 from polyglot_harness.reporting.outcomes import (
     Languages,
     failure_reason,
-    is_scored,
-    narrow,
-    tries_of,
-    why_unscored,
 )
-from polyglot_harness.reporting.stats import record
-from polyglot_harness.reporting.text import counted, p_text, points
+from polyglot_harness.reporting.sides import Side, change_in, design_warnings, sample_warnings, set_warnings
+from polyglot_harness.reporting.text import p_text, points
 from polyglot_harness.runs.logbook import HISTORY
 from polyglot_harness.runs.rundir import Run
 
-Conclusion = Literal["worse", "better", "no_clear_difference", "too_few_pairs"]
+Conclusion = Literal["worse", "better", "no_large_drop", "no_clear_difference", "too_few_pairs"]
 
-# Errors may well strike the hardest exercises, so a comparison that lost many to them clears nothing.
-LEAST_SHARE_PAIRED = 0.8
 _RECORDED_BY_BOTH = (
     "model",
     "edit_format",
@@ -44,7 +37,7 @@ class RateChange:
     candidate: float
     change: float
     interval: tuple[float, float]
-    p_value: float
+    p_value: float | None  # None in a sequential comparison, where a plain one would mislead
 
 
 @dataclass(frozen=True)
@@ -86,58 +79,38 @@ class Comparison:
     settings: dict[str, BothSides]  # those that differ
     prompts: dict[str, BothSides]
     warnings: tuple[str, ...]
+    sequential: bool = False  # the candidate was started with --against this baseline, and is judged by that rule
 
 
-class _Side:
-    """The repeats of one setting."""
+@dataclass(frozen=True)
+class _Prefix:
+    """The exercises on which a run that was started with --against is judged, and the look that they make."""
 
-    def __init__(self, runs: Run | Sequence[Run], languages: Languages) -> None:
-        given = list({run.path: run for run in ([runs] if isinstance(runs, Run) else runs)}.values())
-        if not given:
-            raise BadInput("A comparison needs at least one run on each side.")
-        self.tries = min(map(tries_of, given))
-        self.runs = [narrow(run, languages) for run in given]
-        self.manifest = self.runs[0].manifest
-        self.record = record(self.runs[0])
-        # The original copies the whole set into a run, whatever was selected.
-        self.selection = {id for run in self.runs for id in (run.selection if run.manifest else run.results)}
-        self.selection.update(id for run in self.runs for id in run.damaged)
-        self.scored: dict[str, list[tuple[Run, Result]]] = {}
-        for run in self.runs:
-            for id, result in run.results.items():
-                if is_scored(result):
-                    self.scored.setdefault(id, []).append((run, result))
-
-    def share_passed(self, exercise_id: str, tries: int) -> Fraction:
-        samples = self.scored[exercise_id]
-        return Fraction(sum(result.passed_within(tries) for _, result in samples), len(samples))
-
-    def mean(self, pairs: Sequence[str], measure: Callable[[Result], float]) -> float | None:
-        means = [sum(measure(result) for _, result in self.scored[id]) / len(self.scored[id]) for id in pairs]
-        return sum(means) / len(means) if means else None
-
-    def cost(self, pairs: Sequence[str]) -> float | None:
-        unpriced = self.mean(pairs, lambda result: result.usage.unpriced_calls)
-        return None if unpriced else self.mean(pairs, lambda result: result.usage.cost)
-
-    def why_left_out(self, exercise_id: str) -> str | None:
-        if exercise_id in self.scored:
-            return None
-        results = [run.results[exercise_id] for run in self.runs if exercise_id in run.results]
-        return why_unscored(results[0]) if results else "missing"
+    ids: list[str]
+    limit: float
+    margin: float
+    seen: int  # these two are not narrowed to any language
+    size: int
 
 
 def compare(baseline: Run | Sequence[Run], candidate: Run | Sequence[Run], languages: Languages = None) -> Comparison:
     """Pair the exercises by `language/name`. A sequence of runs is the repeats of one setting."""
-    old, new = _Side(baseline, languages), _Side(candidate, languages)
-    pairs = sorted(old.scored.keys() & new.scored.keys())
-    tries = min(old.tries, new.tries)
-    rates = tuple(_rate_change(old, new, pairs, n) for n in range(1, tries + 1) if pairs)
+    old, new = Side(baseline, languages), Side(candidate, languages)
+    same_work = old.origins == new.origins and old.names != new.names
+    for side in (old, new) if same_work else ():
+        side.admit(lambda result: result.ran_out)  # with all that the other side had, it did not pass
+    prefix, tries = _prefix(old, new), min(old.tries, new.tries)
+    considered = set(prefix.ids) if prefix else old.selection | new.selection
+    pairs = sorted(considered & old.scored.keys() & new.scored.keys())
+    rates = tuple(_rate_change(old, new, pairs, n, prefix) for n in range(1, tries + 1) if pairs)
     final = rates[-1] if rates else None
-    conclusion, sentence = _conclude(final, len(pairs), len(old.selection & new.selection))
+    if prefix:
+        conclusion, sentence = _conclude_in_sequence(final, _look(old, new, prefix, tries), prefix)
+    else:
+        conclusion, sentence = _conclude(final, len(pairs), len(old.selection & new.selection), same_work)
     changed = [change for id in pairs if (change := _exercise_change(old, new, id, tries))]
-    unpaired = sorted((old.selection | new.selection).difference(pairs))
     differences = _differences(old, new)
+    sample = () if prefix else sample_warnings(old, new, pairs)
     return Comparison(
         baseline=tuple(run.name for run in old.runs),
         candidate=tuple(run.name for run in new.runs),
@@ -153,56 +126,118 @@ def compare(baseline: Run | Sequence[Run], candidate: Run | Sequence[Run], langu
         seconds=BothSides(*(side.mean(pairs, lambda result: result.usage.duration) for side in (old, new))),
         lost=tuple(change for change in changed if change.candidate < change.baseline),
         gained=tuple(change for change in changed if change.candidate > change.baseline),
-        left_out={id: BothSides(old.why_left_out(id), new.why_left_out(id)) for id in unpaired},
+        left_out={id: BothSides(old.why_left_out(id), new.why_left_out(id)) for id in sorted(considered - set(pairs))},
         settings={name: both for name, both in differences.items() if not name.startswith("prompts.")},
         prompts={name.partition(".")[2]: both for name, both in differences.items() if name.startswith("prompts.")},
-        warnings=(*_design_warnings(old, new), *_set_warnings(old, new, pairs)),
+        warnings=(*design_warnings(old, new), *sample, *set_warnings(old, new, pairs)),
+        sequential=prefix is not None,
     )
+
+
+def _prefix(old: Side, new: Side) -> _Prefix | None:
+    """None where the plain test applies: to other baselines, and to a stopped run that was then completed."""
+    manifest = new.given[0].manifest
+    if not (manifest and (against := manifest.against) and against.names == old.names):
+        return None
+    order = manifest.balanced_order
+    ended = list(takewhile(lambda id: all(id in run.results for run in new.given), order))
+    if against.completing and ended == order:
+        return None
+    whole, tries = (Side(old.given), Side(new.given)), min(old.tries, new.tries)
+    look = sequential.latest_look(_changes(*whole, ended, tries), len(order), against.margin)
+    seen = against.stopped_at or (look.exercises if look else len(ended))
+    limit = sequential.boundaries(len(order)).get(seen, 0.0)
+    return _Prefix([id for id in order[:seen] if id in new.selection], limit, against.margin, seen, len(order))
+
+
+def _changes(old: Side, new: Side, ids: Sequence[str], tries: int) -> list[float | None]:
+    return [None if (change := change_in(old, new, id, tries)) is None else float(change) for id in ids]
+
+
+def _look(old: Side, new: Side, prefix: _Prefix, tries: int) -> sequential.Look | None:
+    changes = _changes(old, new, prefix.ids, tries)
+    return sequential.look_at(changes, prefix.limit, prefix.margin) if prefix.limit else None
 
 
 def _well_formed(result: Result) -> float:
     return 0.0 if result.usage.num_malformed_responses else 100.0
 
 
-def _rate_change(old: _Side, new: _Side, pairs: Sequence[str], tries: int) -> RateChange:
+def _rate_change(old: Side, new: Side, pairs: Sequence[str], tries: int, prefix: _Prefix | None) -> RateChange:
     before, after = ([side.share_passed(id, tries) for id in pairs] for side in (old, new))
     changes = [b - a for a, b in zip(before, after, strict=True)]
+    baseline, candidate, change = (float(100 * sum(shares) / len(pairs)) for shares in (before, after, changes))
+    if prefix:
+        look = _look(old, new, prefix, tries)
+        return RateChange(tries, baseline, candidate, change, look.interval if look else (-100.0, 100.0), None)
     p_value = inference.sign_flip_p(changes)
     low, high = inference.change_interval(changes, p_value)
-    baseline, candidate, change = (float(100 * sum(shares) / len(pairs)) for shares in (before, after, changes))
     return RateChange(tries, baseline, candidate, change, (100 * low, 100 * high), p_value)
 
 
-def _exercise_change(old: _Side, new: _Side, exercise_id: str, tries: int) -> ExerciseChange | None:
+def _exercise_change(old: Side, new: Side, exercise_id: str, tries: int) -> ExerciseChange | None:
     before, after = old.share_passed(exercise_id, tries), new.share_passed(exercise_id, tries)
     if before == after:
         return None
     samples = (new if after < before else old).scored[exercise_id]
     run, result = next((run, result) for run, result in samples if not result.passed_within(tries))
     history = str(run.folder(exercise_id) / HISTORY)
-    return ExerciseChange(exercise_id, float(before), float(after), failure_reason(result, tries), history)
+    reason = failure_reason(replace(result, exception=None) if result.tries else result, tries)
+    return ExerciseChange(exercise_id, float(before), float(after), reason, history)
 
 
-def _conclude(final: RateChange | None, pairs: int, shared: int) -> tuple[Conclusion, str]:
-    needed = max(inference.FEWEST_PAIRS, LEAST_SHARE_PAIRED * shared)
-    is_clear = final is not None and final.p_value < inference.ALPHA
+def _conclude(final: RateChange | None, pairs: int, shared: int, same_work: bool) -> tuple[Conclusion, str]:
+    if same_work and final and final.change:
+        word: Conclusion = "worse" if final.change < 0 else "better"
+        reason = "Both sides judged the same work, so chance plays no part."
+        return word, f"The candidate is {word} by {points(abs(final.change))} points. {reason}"
+    needed = max(inference.FEWEST_PAIRS, inference.LEAST_SHARE_PAIRED * shared)
+    p_value = 1.0 if final is None or final.p_value is None else final.p_value
+    is_clear = p_value < inference.ALPHA
     if final is None or (pairs < needed and not (is_clear and final.change < 0)):
         return "too_few_pairs", (
             f"Too few exercises pair up to tell: {pairs} of the {shared} that both sides selected, "
-            f"where at least {inference.FEWEST_PAIRS} and {LEAST_SHARE_PAIRED:.0%} are needed."
+            f"where at least {inference.FEWEST_PAIRS} and {inference.LEAST_SHARE_PAIRED:.0%} are needed."
         )
     low, high = final.interval
-    p = f"p = {p_text(final.p_value)}".replace("= <", "<")
+    p = f"p = {p_text(p_value)}".replace("= <", "<")
     if not is_clear:
         possible = f"{points(-low)} points worse to {points(high)} points better"
         return "no_clear_difference", f"No clear difference ({p}): the candidate could be anywhere from {possible}."
     least, most = sorted((abs(low), abs(high)))
-    word: Conclusion = "worse" if final.change < 0 else "better"
+    word = "worse" if final.change < 0 else "better"
     size = f"{points(abs(final.change))} points (95% interval {points(least)} to {points(most)}, {p})"
     return word, f"The candidate is {word} by {size}."
 
 
-def _differences(old: _Side, new: _Side) -> dict[str, BothSides]:
+def _conclude_in_sequence(
+    final: RateChange | None, look: sequential.Look | None, prefix: _Prefix
+) -> tuple[Conclusion, str]:
+    after = f"after {prefix.seen} of {prefix.size} exercises"
+    if not (final and look):
+        return "too_few_pairs", f"Too few exercises pair up to tell, {after}."
+    low, high = look.interval
+    interval = f"95% sequential interval {signed(low)} to {signed(high)}"
+    if look.conclusion == "no_large_drop":
+        return look.conclusion, f"There is no drop as large as {prefix.margin:g} points ({interval}, {after})."
+    if look.conclusion:
+        size = f"{points(abs(final.change))} points ({interval}, {after})"
+        return look.conclusion, f"The candidate is {look.conclusion} by {size}."
+    if prefix.seen < prefix.size:
+        return "too_few_pairs", f"There is no answer yet ({interval}, {after}). --cont goes on."
+    if len(prefix.ids) * inference.LEAST_SHARE_PAIRED > look.pairs:
+        return "too_few_pairs", f"Too few exercises pair up to tell: {look.pairs} of {len(prefix.ids)}."
+    return (
+        "no_clear_difference",
+        f"No clear difference, but a drop of {prefix.margin:g} points is possible ({interval}).",
+    )
+
+
+def signed(change: float) -> str:
+    return ("+" if change > 0 else "") + points(change)
+
+
+def _differences(old: Side, new: Side) -> dict[str, BothSides]:
     keys: tuple[str, ...] = ("commit_hash", "agent_version")
     if old.manifest and new.manifest:
         differences = old.manifest.settings.differences(new.manifest.settings)
@@ -210,37 +245,3 @@ def _differences(old: _Side, new: _Side) -> dict[str, BothSides]:
         differences, keys = {}, _RECORDED_BY_BOTH + keys
     differences |= {key: (old.record.get(key), new.record.get(key)) for key in keys}
     return {name: BothSides(*values) for name, values in differences.items() if values[0] != values[1]}
-
-
-def _design_warnings(old: _Side, new: _Side) -> Iterator[str]:
-    if {run.path for run in old.runs} & {run.path for run in new.runs}:
-        yield "The same run is on both sides."
-    if old.tries != new.tries:
-        fewer = counted(min(old.tries, new.tries), "try", "tries")
-        yield f"The sides had {old.tries} and {new.tries} tries, so both are judged after {fewer}."
-    if len(old.runs) != len(new.runs):
-        yield f"The sides have {len(old.runs)} and {len(new.runs)} repeats, so p is approximate."
-    if bool(old.manifest) != bool(new.manifest):
-        yield "One side was made by the original harness, with its own prompts and judge."
-    for name, side in (("baseline", old), ("candidate", new)):
-        if len({run.manifest and run.manifest.settings.fingerprint for run in side.runs}) > 1:
-            yield f"The {name}'s runs are taken as repeats, but their settings differ."
-        if side.record.get("self_check"):
-            yield f"The {name} is the reference solutions: a self-check, not a model's score."
-
-
-def _set_warnings(old: _Side, new: _Side, pairs: Sequence[str]) -> Iterator[str]:
-    if old.selection != new.selection:
-        shared = len(old.selection & new.selection)
-        yield f"The selections differ: {len(old.selection)} and {len(new.selection)} exercises, {shared} in common."
-    if not (old.manifest and new.manifest):
-        return
-    ours, theirs = old.manifest, new.manifest
-    if changed := [id for id in pairs if ours.selection.get(id) != theirs.selection.get(id)]:
-        yield f"The sets differ: the task or tests changed in {counted(len(changed), 'pair')}, such as {changed[0]}."
-    elif ours.set_revision != theirs.set_revision:
-        yield f"The sets differ in revision ({ours.set_revision} and {theirs.set_revision}), but not in any pair."
-    if ours.settings.judge != theirs.settings.judge:
-        yield "The sides were judged differently: --all-tests, --test-command or --test-timeout differs."
-    if tools := [name for name, version in ours.toolchains.items() if theirs.toolchains.get(name, version) != version]:
-        yield f"The toolchains differ for {', '.join(tools)}."

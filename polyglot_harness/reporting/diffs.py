@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Literal
 
 from polyglot_harness.errors import BadInput
+from polyglot_harness.records import Usage
 from polyglot_harness.reporting import text
-from polyglot_harness.reporting.compare import BothSides, Comparison, ExerciseChange, compare
+from polyglot_harness.reporting.compare import BothSides, Comparison, ExerciseChange, compare, signed
+from polyglot_harness.reporting.local_paths import without_local_folders, without_paths
 from polyglot_harness.reporting.outcomes import Languages, check_languages, in_words
 from polyglot_harness.runs.rundir import Run
+from polyglot_harness.settings import Settings
 
 REGRESSED = 3
 CANNOT_TELL = 1
@@ -43,6 +46,31 @@ def show_diffs(
     return CANNOT_TELL if gate and "too_few_pairs" in conclusions else 0
 
 
+def describe_change(baseline: Run, settings: Settings) -> list[str]:
+    """What a run that is about to start does differently from its baseline."""
+    if not baseline.manifest:
+        return [f"{baseline.name} was made by aider's harness, with its own prompts and judge."]
+    earlier = baseline.manifest.settings
+    differences = {name: BothSides(*both) for name, both in earlier.differences(settings).items()}
+    if earlier.address != settings.address:
+        differences["api_base"] = BothSides(earlier.address, settings.address)
+    templates = [name for name in differences if name.startswith("prompts.")]
+    prompts = {name.removeprefix("prompts."): differences.pop(name) for name in templates}
+    lines: list[str] = []
+    for title, body in _what_differs(differences, prompts):
+        lines += [f"{title} from {baseline.name}", *(f"  {line}" for line in body)] if body else []
+    return lines or [f"No setting or prompt differs from {baseline.name}."]
+
+
+def describe_payment(runs: Sequence[Run]) -> str:
+    usage = sum((result.usage for run in runs for result in run.results.values()), Usage())
+    if usage.reused_calls and usage.reused_calls == len(usage.chat_hashes):
+        return f"Nothing was bought: all {usage.reused_calls} requests equal the baseline's. --fresh asks them again."
+    paid = "an unknown sum" if usage.unpriced_calls else f"${usage.paid:.2f}, instead of ${usage.cost:.2f}"
+    reused = text.counted(usage.reused_calls, "request")
+    return f"The baseline's replies answered {reused}. The finished exercises cost {paid}."
+
+
 def _as_text(comparison: Comparison) -> list[str]:
     lines = text.table([["Baseline:", ", ".join(comparison.baseline)], ["Candidate:", ", ".join(comparison.candidate)]])
     for title, body in _details(comparison):
@@ -61,25 +89,31 @@ def _as_markdown(comparison: Comparison) -> list[str]:
         alignment = [":--"] + ["--:"] * (len(header) - 1)
         lines += ["", *(f"| {' | '.join(row)} |" for row in (header, alignment, *rows))]
     warnings = [("Warnings", list(comparison.warnings))] if comparison.warnings else []
-    for title, body in (*warnings, *_details(comparison)):
+    for title, body in (*warnings, *_details(comparison, with_paths=False)):
+        body = list(map(without_local_folders if title == _PROMPTS else without_paths, body))
         lines += ["", f"**{title}**", "", *text.code_block(body, "diff" if title == _PROMPTS else "text")]
     return [*lines, "", f"**{comparison.sentence}**"]
 
 
-def _details(comparison: Comparison) -> list[tuple[str, list[str]]]:
+def _details(comparison: Comparison, with_paths: bool = True) -> list[tuple[str, list[str]]]:
     """The sections that have something to say. No title holds a user's text."""
     repeated = max(len(comparison.baseline), len(comparison.candidate)) > 1
-    settings = [
-        [name, _value(both.baseline), "->", _value(both.candidate)] for name, both in comparison.settings.items()
-    ]
     sections = [
-        ("Settings that differ", text.table(settings)),
-        (_PROMPTS, [line for name, both in comparison.prompts.items() for line in _prompt_diff(name, both)]),
-        (f"Lost ({len(comparison.lost)})", _exercises(comparison.lost, repeated)),
-        (f"Gained ({len(comparison.gained)}), with the baseline's failure", _exercises(comparison.gained, repeated)),
+        *_what_differs(comparison.settings, comparison.prompts),
+        (f"Lost ({len(comparison.lost)})", _exercises(comparison.lost, repeated, with_paths)),
+        (
+            f"Gained ({len(comparison.gained)}), with the baseline's failure",
+            _exercises(comparison.gained, repeated, with_paths),
+        ),
         (f"Left out ({len(comparison.left_out)})", _left_out(comparison)),
     ]
     return [(title, body) for title, body in sections if body]
+
+
+def _what_differs(settings: dict[str, BothSides], prompts: dict[str, BothSides]) -> list[tuple[str, list[str]]]:
+    rows = [[name, _value(both.baseline), "->", _value(both.candidate)] for name, both in settings.items()]
+    changed_lines = [line for name, both in prompts.items() for line in _prompt_diff(name, both)]
+    return [("Settings that differ", text.table(rows)), (_PROMPTS, changed_lines)]
 
 
 def _value(value: object) -> str:
@@ -91,13 +125,13 @@ def _prompt_diff(name: str, both: BothSides) -> list[str]:
     return list(difflib.unified_diff(before, after, f"{name} (baseline)", f"{name} (candidate)", n=1, lineterm=""))
 
 
-def _exercises(changes: Sequence[ExerciseChange], repeated: bool) -> list[str]:
+def _exercises(changes: Sequence[ExerciseChange], repeated: bool, with_paths: bool) -> list[str]:
     rows = []
     for change in changes:
         shares = [f"{change.baseline:.0%} -> {change.candidate:.0%}"] if repeated else []
         path = Path(change.history)
         shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-        rows.append([change.exercise, *shares, in_words(change.reason), str(shown)])
+        rows.append([change.exercise, *shares, in_words(change.reason), str(shown) * with_paths])
     return text.table(rows)
 
 
@@ -111,13 +145,17 @@ def _left_out(comparison: Comparison) -> list[str]:
 
 def _figures(comparison: Comparison) -> list[list[str]]:
     rows = [[f"Over {text.counted(comparison.pairs, 'pair')}", "baseline", "candidate", "change", "95% interval", "p"]]
+    if comparison.sequential:
+        rows[0][-2:] = ["95% sequential interval", ""]
     for rate in comparison.pass_rates:
-        shares = [f"{rate.baseline:.1f}%", f"{rate.candidate:.1f}%", _signed(rate.change)]
-        interval = " to ".join(map(_signed, rate.interval))
-        rows.append([f"pass_rate_{rate.tries}", *shares, interval, text.p_text(rate.p_value)])
+        shares = [f"{rate.baseline:.1f}%", f"{rate.candidate:.1f}%", signed(rate.change)]
+        interval = " to ".join(map(signed, rate.interval))
+        rows.append(
+            [f"pass_rate_{rate.tries}", *shares, interval, "" if rate.p_value is None else text.p_text(rate.p_value)]
+        )
     return [
         *rows,
-        _figure("well formed", comparison.well_formed, "{:.1f}%".format, _signed),
+        _figure("well formed", comparison.well_formed, "{:.1f}%".format, signed),
         _figure("cost per exercise", comparison.cost, "${:.4f}".format, "{:+.4f}".format),
         _figure("seconds per exercise", comparison.seconds, "{:.1f}".format, "{:+.1f}".format),
     ]
@@ -127,7 +165,3 @@ def _figure(name: str, both: BothSides, level: Callable[[float], str], change: C
     values = (both.baseline, both.candidate)
     cells = ["unknown" if value is None else level(value) for value in values]
     return [name, *cells, "" if None in values else change(both.candidate - both.baseline), "", ""]
-
-
-def _signed(change: float) -> str:
-    return ("+" if change > 0 else "") + text.points(change)

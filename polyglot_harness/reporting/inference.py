@@ -8,6 +8,8 @@ Interval = tuple[float, float]
 
 ALPHA = 0.05
 FEWEST_PAIRS = 6  # with five, even losing them all gives p = 0.0625
+# Errors may well strike the hardest exercises, so a comparison that lost many to them clears nothing.
+LEAST_SHARE_PAIRED = 0.8
 _Z = 1.959963984540054
 # Bounds the work when uneven numbers of repeats give means with no small common denominator.
 _FINEST_GRID = 120

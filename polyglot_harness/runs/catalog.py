@@ -65,9 +65,13 @@ def load_experiment(name: str) -> list[Run]:
 
 
 def load_cells(name: str) -> list[list[Run]]:
+    return by_cell(load_experiment(name))
+
+
+def by_cell(runs: Iterable[Run]) -> list[list[Run]]:
     """The runs of one experiment, with the repeats of each setting in one list."""
     cells: dict[str, list[Run]] = {}
-    for run in load_experiment(name):
+    for run in runs:
         cells.setdefault(run.manifest.cell if run.manifest else "", []).append(run)
     return list(cells.values())
 

@@ -60,15 +60,15 @@ class Node:
                 return error
         return versions | {"polyglot-harness": __version__}, self._sandbox.kind
 
-    def run(self, task: Task, pack: bytes, calls: bytes) -> tuple[Result | RunStopped, bytes]:
+    def run(self, task: Task, pack: bytes, calls: Mapping[str, bytes]) -> tuple[Result | RunStopped, bytes]:
         """The outcome and the exercise's folder, which holds paid replies even if the run was stopped."""
         with tempfile.TemporaryDirectory(prefix="polyglot-") as directory:
             task = _moved(task, Path(directory))
             _unpack(pack, task.exercise.path)
             folder = rundir.exercise_folder(task.run_dir, task.exercise.id)
             folder.mkdir(parents=True)
-            if calls:
-                (folder / rundir.CALLS).write_bytes(calls)
+            for name, data in calls.items():
+                (folder / name).write_bytes(data)
             try:
                 result = self._run_exercise(task.exercise, task.settings, task.run_dir, self._control, self._sandbox)
             except RunStopped as reason:
@@ -124,7 +124,7 @@ class Cluster:
 
         self._control.permit_call()
         folder = rundir.fresh_folder(task.run_dir, task.exercise)
-        calls = (folder / rundir.CALLS).read_bytes() if (folder / rundir.CALLS).exists() else b""
+        calls = {name: (folder / name).read_bytes() for name in (rundir.CALLS, rundir.LENT) if (folder / name).exists()}
         pending = self._hand_over.remote(self._nodes, task, _pack(task.exercise.path), calls)
         grace = _GRACE_SECONDS
         while not ray.wait([pending], timeout=1)[0]:
@@ -210,7 +210,7 @@ def _driver(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _hand_over(nodes: dict[str, Any], task: Task, pack: bytes, calls: bytes) -> Any:
+def _hand_over(nodes: dict[str, Any], task: Task, pack: bytes, calls: Mapping[str, bytes]) -> Any:
     import ray
 
     # Unlike ray.get, this keeps the task's CPUs while it waits, which is what bounds a node's share.

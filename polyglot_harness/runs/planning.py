@@ -18,7 +18,7 @@ from polyglot_harness.exercises.exercise_set import ExerciseSet
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.records import FORMAT_VERSION
 from polyglot_harness.runs import catalog, rundir
-from polyglot_harness.runs.rundir import Against, Manifest
+from polyglot_harness.runs.rundir import Against, Manifest, Run
 from polyglot_harness.settings import Settings
 from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
 
@@ -72,6 +72,7 @@ def plan_new(
         set_sizes=exercise_set.sizes,
         selector=selector,
         selection={exercise.id: exercise.digest() for exercise in exercises},
+        matching=sum(map(selector.matches, exercise_set.folders)),
         settings=first,
         against=against,
     )
@@ -109,6 +110,13 @@ def unfinished(plans: Sequence[Plan]) -> list[Task]:
             exercises.sort(key=lambda exercise: places[exercise.id])
         queues.append([Task(exercise, plan.manifest.settings, plan.path) for exercise in exercises])
     return [task for row in zip_longest(*queues) for task in row if task]
+
+
+def lenders(plans: Sequence[Plan]) -> dict[Path, Run]:
+    """For each run, the baseline whose replies it may use. Each repeat has its own, or they would all be one."""
+    against = plans[0].manifest.against
+    baselines = dict(enumerate(catalog.load_baseline(against), 1)) if against and not against.fresh else {}
+    return {plan.path: baselines[plan.manifest.repeat] for plan in plans if plan.manifest.repeat in baselines}
 
 
 def name_of(plans: Sequence[Plan]) -> str:
@@ -162,8 +170,10 @@ def _widened(path: Path, manifest: Manifest, exercise_set: ExerciseSet, given: M
         raise BadInput(f"--cont cannot go on: {changed[0]} has changed in {exercise_set.path} since the run began.")
     # A filter given now limits what is paid for now, though the run's selection never shrinks.
     exercises = [exercise for exercise in exercises if Selector(**given).matches(exercise.id)]
-    if manifest.against and len(digests) > len(manifest.selection):
-        manifest = replace(manifest, against=replace(manifest.against, stopped=None))  # it is a new question
+    if against := manifest.against:
+        # A wider selection is a new question.
+        stopped_at = against.stopped_at if len(digests) == len(manifest.selection) else None
+        manifest = replace(manifest, against=replace(against, stopped_at=stopped_at, completing=bool(stopped_at)))
     manifest = replace(manifest, selector=selector, selection=digests, exercises_dir=exercise_set.address)
     return Plan(path, manifest, exercise_set, exercises)
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -22,18 +22,8 @@ from polyglot_harness.settings import Settings
 MANIFEST = "manifest.json"
 RESULTS = ".aider.results.json"
 CALLS = ".aider.calls.jsonl"
+LENT = ".aider.lent.json"  # the baseline's calls, while the exercise is under way
 _LOCK = ".lock"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Look:
-    """One look at the first exercises of a run, beside its baseline's. Sizes are in points of pass rate."""
-
-    conclusion: Literal["worse", "better", "no_large_drop"] | None
-    exercises: int  # how many it looked at
-    pairs: int  # those that both sides scored
-    change: float
-    interval: tuple[float, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +33,8 @@ class Against:
     baseline: tuple[str, ...]  # its repeats, each as a name in the benchmark directory or a path
     margin: float = 10.0
     fresh: bool = False
-    stopped: Look | None = None  # the look at which the run stopped early
+    stopped_at: int | None = None  # how many exercises made the answer clear, if the run stopped early
+    completing: bool = False  # --cont was given after that
 
     @property
     def names(self) -> set[str]:
@@ -65,6 +56,7 @@ class Manifest:
     set_sizes: dict[str, int]  # exercises per language in the whole set
     selector: Selector = field(default_factory=Selector)
     selection: dict[str, str]  # each selected exercise's digest, by id
+    matching: int | None = None  # how many exercises the selector would take without -n
     toolchains: dict[str, str] = field(default_factory=dict)  # versions by language
     isolation: str = "none"
     settings: Settings
@@ -123,13 +115,16 @@ def load_run(path: Path | str) -> Run:
     results, damaged = {}, []
     for exercise_id in selection:
         try:
-            data = _read_json(folders[exercise_id] / RESULTS)
-            results[exercise_id] = Result.from_json(data, exercise_id)
+            results[exercise_id] = read_result(folders[exercise_id], exercise_id)
         except FileNotFoundError:
             continue
         except (msgspec.DecodeError, UnicodeDecodeError):
             damaged.append(exercise_id)
     return Run(run_dir, manifest, tuple(selection), results, tuple(damaged))
+
+
+def read_result(folder: Path, exercise_id: str) -> Result:
+    return Result.from_json(_read_json(folder / RESULTS), exercise_id)
 
 
 def result_files(run_dir: Path) -> Iterator[Path]:
@@ -175,7 +170,7 @@ def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
     for path in folder.glob("*"):
         if path.is_dir():
             shutil.rmtree(path)
-        elif path.name not in (CALLS, RESULTS):
+        elif path.name not in (CALLS, LENT, RESULTS):
             path.unlink()
     exercise.copy_to(folder)
     return folder
@@ -187,6 +182,7 @@ def write_manifest(run_dir: Path, manifest: Manifest) -> None:
 
 def write_result(run_dir: Path, result: Result) -> None:
     _write_json(exercise_folder(run_dir, result.id) / RESULTS, result.to_json())
+    (exercise_folder(run_dir, result.id) / LENT).unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
