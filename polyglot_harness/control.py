@@ -57,6 +57,7 @@ class Control:
         self._stopped = threading.Event()
         self._lock = threading.Lock()
         self._model_slots = threading.Semaphore(self.limits.threads)
+        self._agent_slots = threading.Semaphore(self.limits.threads)
         self._test_slots = threading.Semaphore(self.limits.test_slots)
 
     def stop(self, reason: RunStopped) -> None:
@@ -120,6 +121,13 @@ class Control:
     def model_slot(self) -> Iterator[None]:
         """Hold this around each paid call."""
         with self._model_slots:
+            self.permit_call()
+            yield
+
+    @contextmanager
+    def agent_slot(self) -> Iterator[None]:
+        """Hold this while an agent behind the gateway runs. Each of its calls takes a model slot besides."""
+        with self._agent_slots:
             self.permit_call()
             yield
 

@@ -49,6 +49,8 @@ class Usage:
     num_malformed_responses: int = 0
     lazy_comments: int = 0
     replay_mismatches: int = 0
+    agent_calls: int = 0  # that the model answered through the gateway
+    tool_calls: int = 0  # in those answers
     chat_hashes: tuple[tuple[str, str], ...] = ()
 
     @property

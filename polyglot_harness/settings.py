@@ -54,7 +54,9 @@ class Settings:
     edit_format: str = "whole"
     editor: ModelSettings | None = None
     editor_edit_format: str | None = None
-    agent: str | None = None  # a shell command, or "aider"
+    agent: str | None = None  # a shell command, a preset's name, or "aider"
+    gateway: bool = False  # the agent's calls go through the harness to `model`
+    agent_workspace: str = "files"  # or "build", or "tests"
     agent_timeout: float = 1800.0
     aider_path: str | None = None
     aider_inputs: dict[str, str] = field(default_factory=dict)  # its checkout's revision, and its settings' digest
@@ -90,7 +92,8 @@ class Settings:
     @property
     def called_models(self) -> list[ModelSettings]:
         """The models that the harness itself pays for."""
-        models = (self.model, self.editor) if self._chats and not self.rejudge else ()
+        calls = (self._chats or (self.solve and self.gateway)) and not self.rejudge
+        models = (self.model, self.editor) if calls else ()
         return [model for model in models if model and model.name != REFERENCE]
 
     @property
@@ -107,8 +110,14 @@ class Settings:
         words = ["polyglot-harness"]
         if self.agent:
             words += ["--agent", self.agent]
+        if self.gateway:
+            words += ["--gateway"]
+        if self.gateway or self.agent_workspace != Settings.agent_workspace:
+            words += ["--agent-workspace", self.agent_workspace]
         if self.model:
-            words += ["--model", self.model.name, "--edit-format", self.edit_format]
+            words += ["--model", self.model.name]
+        if self.model and not self.gateway:
+            words += ["--edit-format", self.edit_format]
         if self.editor:
             words += ["--editor-model", self.editor.name]
         return shlex.join(words if self.solve else [words[0], "--no-aider"])

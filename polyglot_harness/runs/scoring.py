@@ -46,7 +46,7 @@ def score(
         format_version=FORMAT_VERSION,
         testdir=str(log.folder),
         model=settings.solver_name,
-        edit_format=settings.edit_format if settings.model else None,
+        edit_format=settings.edit_format if settings.model and not settings.gateway else None,
         editor_model=settings.editor.name if settings.editor else None,
         editor_edit_format=settings.editor_edit_format,
         reasoning_effort=settings.model.reasoning_effort if settings.model else None,
