@@ -123,8 +123,14 @@ class Check:
     id: str
     fault: str | None = None  # why its reference does not pass
     stub_passes: bool = False
+    flaky: str | None = None  # how repeats of its reference differed
+    unshown_names: tuple[str, ...] = ()  # what its tests use, and no text that the model sees has
     skipped_by_default: int = 0
     seconds: float = 0.0
+
+    @property
+    def finding(self) -> str:
+        return "broken" if self.fault else "flaky" if self.flaky else "ok"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,10 +40,23 @@ class ModelSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DeclaredToolchain:
+    """One table of a toolchain.toml: shell commands, and where the test command leaves its report."""
+
+    test: str
+    report: str = ""  # a pattern for files of JUnit XML or TAP; if empty, the command prints TAP
+    build: str = ""
+    prepare: str = ""
+    prepare_with: tuple[str, ...] = ()  # patterns for the files that `prepare` needs
+    version: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class JudgeSettings:
     all_tests: bool = False
     test_timeout: float = 180.0
     test_commands: dict[str, str] = field(default_factory=dict)  # shell commands by language
+    toolchains: dict[str, DeclaredToolchain] = field(default_factory=dict)  # by language
 
 
 @dataclass(frozen=True, kw_only=True)
