@@ -33,6 +33,7 @@ class Activity:
     since: float = field(default_factory=time.monotonic)
     pieces: list[str] = field(default_factory=list)  # of the reply that is streaming now
     first_piece_at: float = 0.0
+    on_piece: Callable[["Activity", str], None] = lambda activity, piece: None
 
     def wait_for(self, what: str) -> None:
         self.waiting_for, self.since, self.pieces = what, time.monotonic(), []
@@ -41,6 +42,7 @@ class Activity:
         if not self.pieces:
             self.first_piece_at = time.monotonic()
         self.pieces.append(text)
+        self.on_piece(self, text)
 
 
 class Control:
@@ -52,6 +54,7 @@ class Control:
         self.reason: RunStopped | None = None
         self.spent = 0.0
         self.activities: list[Activity] = []
+        self.on_piece: Callable[[Activity, str], None] = lambda activity, piece: None  # -v shows replies with this
         self.interrupted = threading.Event()
         self._deadline = math.inf
         self._stopped = threading.Event()
@@ -111,6 +114,7 @@ class Control:
 
     @contextmanager
     def watching(self, activity: Activity) -> Iterator[None]:
+        activity.on_piece = self.on_piece
         self.activities.append(activity)
         try:
             yield
