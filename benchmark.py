@@ -29,6 +29,7 @@ from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
 from polyglot_harness.exercises.selection import Selector, language_list
 from polyglot_harness.judging.judge import Judge
+from polyglot_harness.judging.progress import await_preparation
 from polyglot_harness.records import Files, Result, Try, Turn, Usage, Verdict
 from polyglot_harness.reporting import diffs, stats
 from polyglot_harness.reporting.compare import compare
@@ -41,6 +42,7 @@ from polyglot_harness.runs.planning import Plan, Task
 from polyglot_harness.runs.rundir import Run, load_run
 from polyglot_harness.runs.tries import files_in, store_turn
 from polyglot_harness.sandbox import Sandbox, detect
+from polyglot_harness.sandbox.limits import require_open_files
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.userfiles import benchmark_dir, read_text
@@ -116,6 +118,7 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
     options = options.with_demo_defaults()
     control = Control(options.limits, tell)
     plans, replaced = Planner(options, PROMPTS, solver, tell).plan()
+    require_open_files(control.limits, len(plans), agents=bool(plans[0].manifest.settings.agent))
     hidden = [benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
     one_exercise = partial(run_exercise, solver=solver)
     with ExitStack() as stack:
@@ -171,7 +174,15 @@ def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict
             control.notify(f"Warning: {warning}")
         if versions:
             control.notify(f"Preparing {', '.join(sorted(versions))} (slow only the first time)")
-        list(prepared)
+        await_preparation(prepared, len(judged), control.notify)
+
+    def prove(language: str) -> None:
+        group = [task for task in for_models if task.exercise.language == language]
+        judge_for(group[0].settings, control, sandbox).prove([task.exercise for task in group])
+
+    for_models = [task for task in judged if not task.settings.is_reference]
+    with fan_out(prove, {task.exercise.language for task in for_models}, control.limits.test_slots, control) as proven:
+        list(proven)
     return versions
 
 
@@ -326,7 +337,7 @@ def take_turn(job: Job, solver: Solver, message: str, files: Files) -> Turn:
 
 
 def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> Judge:
-    return Judge(settings.judge, sandbox, control, reference=settings.is_reference)
+    return Judge(settings.judge, sandbox, control, reference=settings.is_reference, prompts=settings.prompts)
 
 
 # Commands that call no model
@@ -346,7 +357,8 @@ def check_set(options: Options) -> int:
         tell(f"{language}: {version}")
     if not options.verify:
         with fan_out(partial(prepare_exercise, judge, exercise_set), ids, control.limits.test_slots, control) as done:
-            tell(f"Prepared {len(list(done))} exercises.")
+            await_preparation(done, len(ids), tell)
+        tell(f"Prepared {len(ids)} exercises.")
         return 0
     checks = []
     with fan_out(partial(check_exercise, judge, exercise_set), ids, control.limits.test_slots, control) as done:
