@@ -69,7 +69,7 @@ class ChatSolver:
         self.conversation.give_results(outcome.calls_applied, self._words(files))
         malformed = int(bool(outcome.problems))
         written = "\n".join(outcome.files.values()) if self._format.uses_tools else said.text
-        lazy = _count_lazy_comments(written, files)
+        lazy = count_lazy_comments(written, files)
         self._job.log.count(Usage(num_malformed_responses=malformed, num_error_outputs=malformed, lazy_comments=lazy))
         return outcome
 
@@ -88,7 +88,7 @@ class ChatSolver:
         return exercise.may_write(name) and not (is_a_test and not exercise.creatable)
 
 
-def _count_lazy_comments(answer: str, files: Files) -> int:
+def count_lazy_comments(answer: str, files: Files) -> int:
     """A comment that the model only quotes from a file is not its own."""
     quoted = {comment.rstrip() for text in files.values() for comment in _LAZY_COMMENT.findall(text)}
     return sum(comment.rstrip() not in quoted for comment in _LAZY_COMMENT.findall(answer.replace("\r\n", "\n")))

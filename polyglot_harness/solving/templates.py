@@ -107,13 +107,13 @@ def retry_message(prompts: Mapping[str, str], exercise: Exercise, test_output: s
 
 
 def load_prompts(defaults: Path, overrides: Path | None) -> dict[str, str]:
-    prompts = _read(defaults)
+    prompts = read_prompts(defaults)
     if missing := [name for name in PLACEHOLDERS if name not in prompts]:
         raise BadInput(f"{defaults} lacks the template {missing[0]}. To change only some templates, use --prompts.")
-    return prompts | _read(overrides) if overrides else prompts
+    return prompts | read_prompts(overrides) if overrides else prompts
 
 
-def _read(path: Path) -> dict[str, str]:
+def read_prompts(path: Path) -> dict[str, str]:
     prompts = {}
     for name, value in _run(path).items():
         is_helper = name.startswith("_") or callable(value) or isinstance(value, ModuleType)
