@@ -12,10 +12,11 @@ from polyglot_harness.runs.rundir import Run
 from polyglot_harness.userfiles import benchmark_dir
 
 _PART = r"[^\s/'\"`<>|:;,=(){}\[\]]+"
-_NOT_WITHIN_A_WORD = r"(?<![\w.~/…*<)\]}-])"  # so that go/say, a URL and ../x stay whole
+# Not in go/say, a URL or ../x, but after file:// and in the name of a model that is a file: hosted_vllm//models/m.
+_START = r"(?:(?<![\w.~/…*<)\]}:-])|(?<=:)(?!//)|(?<=file://)|(?<=\w/))"
 _HOMES = rf"/(?:home|Users)/{_PART}"  # the run may have been made by someone else
 _QUOTED = re.compile(r"""(['"])~?/[^'"\n]*/([^'"\n/]+)/?\1""")  # only quotes tell where a path with spaces ends
-_ABSOLUTE = re.compile(rf"(?:file://|{_NOT_WITHIN_A_WORD}(?:~|(?=/{_PART}/)))(?:/({_PART}))+/?")
+_ABSOLUTE = re.compile(rf"{_START}(?:~|(?=/{_PART}/))(?:/({_PART}))+/?")
 
 
 def folders_of(run: Run) -> set[str]:
@@ -48,4 +49,4 @@ def without_local_folders(text: str, folders: Iterable[str] = ()) -> str:
 def _paths_in(folders: frozenset[str]) -> re.Pattern[str]:
     longest_first = sorted((folder.rstrip("/") for folder in folders if folder.startswith("/")), key=len, reverse=True)
     known = "|".join([*map(re.escape, filter(None, longest_first)), _HOMES])
-    return re.compile(rf"(?=/)(?:(?<=file://)|{_NOT_WITHIN_A_WORD})(?:{known})(?![\w-])(?:/({_PART}))*")
+    return re.compile(rf"(?=/){_START}(?:{known})(?![\w-])(?:/({_PART}))*")

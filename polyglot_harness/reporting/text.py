@@ -8,6 +8,8 @@ from typing import Any
 
 import yaml
 
+from polyglot_harness.reporting.terminal import outliving_stderr
+
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
@@ -39,7 +41,8 @@ def print_json(data: Any) -> None:
 
 
 def warn(message: str) -> None:
-    print(f"Warning: {printable(message)}", file=sys.stderr)
+    with outliving_stderr():
+        print(f"Warning: {printable(message)}", file=sys.stderr)
 
 
 def printable(text: str) -> str:
