@@ -10,24 +10,35 @@ from polyglot_harness.runs.rundir import Manifest, Run
 
 def caveats_of(run: Run, row: Record) -> list[str]:
     """`row` is the rest of the run's record."""
-    caveats = list(_gaps(run, row))
+    caveats = [*_unfinished(run, row), *_gaps(run, row)]
     if run.manifest:
         caveats += _departures(run.manifest, row)
         caveats += _changes_midway(run.manifest)
     return caveats
 
 
-def _gaps(run: Run, row: Record) -> Iterator[str]:
-    """What is missing from the figures."""
+def _unfinished(run: Run, row: Record) -> Iterator[str]:
     cases, selected = len(run.results), len(run.selection)
     if run.damaged:
         yield f"{counted(len(run.damaged), 'result')} cannot be read: {', '.join(run.damaged)}."
-    if cases < selected:
+    if cases < selected and (stopped_at := row.get("stopped_early_at")):
+        yield (
+            f"The run stopped early, because its first {stopped_at} of {selected} exercises settled the comparison "
+            "with its baseline. Its pass rates are not a score to publish; --cont completes it."
+        )
+    elif cases < selected:
         yield f"Unfinished: only {cases} of {counted(selected, 'exercise')} have a result."
+
+
+def _gaps(run: Run, row: Record) -> Iterator[str]:
+    """What else is missing from the figures."""
+    cases, selected = len(run.results), len(run.selection)
     if selected < row["total_tests"]:
         yield f"The run covers {selected} of the set's {row['total_tests']} exercises."
     if errored := row["errored_cases"]:
         advice = " --cont does them again." if run.manifest else ""
+        if ran_out := sum(result.ran_out for result in run.results.values()):
+            advice = f" {ran_out} needed a reply or a try that the recorded run never made."
         yield f"{errored} of {counted(cases, 'exercise')} errored; those count as not passed.{advice}"
     if untested := row["failure_reasons"].get(NOT_TESTED):
         yield f"The tests were not run in {counted(untested, 'exercise')}, so the pass rates are not a score."
@@ -50,6 +61,8 @@ def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
     if settings.replay:
         differed = counted(row.get("replay_mismatches", 0), "request")
         yield f"The replies were replayed from another run; {differed} differed from the recording."
+    if settings.rejudge:
+        yield "The stored files of another run were judged again; no solver saw these test results."
     if settings.judge.all_tests:
         yield "--all-tests ran tests that published scores skip."
     if settings.judge.test_commands:

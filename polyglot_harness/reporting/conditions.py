@@ -39,6 +39,9 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
         "agent_timeout": settings.agent_timeout != Settings.agent_timeout and settings.agent_timeout,
         "agent_version": joined(result.details.get("agent_version") for result in results),
         "replay": settings.replay,
+        "rejudge": settings.rejudge,
+        "against": manifest.against and ", ".join(sorted(manifest.against.names)),
+        "stopped_early_at": manifest.against and manifest.against.stopped_at,
         "self_check": settings.is_reference,
     }
     row |= worth_saying(unusual)

@@ -8,7 +8,7 @@ from polyglot_harness.reporting.conditions import conditions, identity
 from polyglot_harness.reporting.figures import Record, leaderboard_figures, measurements, over_repeats, scores
 from polyglot_harness.reporting.outcomes import Languages, check_languages, group_repeats, narrow, tries_of
 from polyglot_harness.reporting.text import as_yaml, print_json, printable, warn
-from polyglot_harness.runs.rundir import Run
+from polyglot_harness.runs.rundir import Manifest, Run
 
 
 def show_stats(runs: Sequence[Run], languages: Languages = None, as_json: bool = False) -> None:
@@ -18,12 +18,12 @@ def show_stats(runs: Sequence[Run], languages: Languages = None, as_json: bool =
         print_json(rows)
     else:
         print("\n".join(as_yaml([row]) for row in rows), end="", flush=True)
-    for row in rows:
+    for run, row in zip(runs, rows, strict=True):
         prefix = f"{row['dirname']}: " if len(rows) > 1 else ""
         for caveat in row.get("caveats", ()):
             warn(prefix + caveat)
         if row["test_cases"]:
-            print(printable(prefix + _cost_projection(row)), file=sys.stderr)
+            print(printable(prefix + _cost_projection(row, None if languages else run.manifest)), file=sys.stderr)
 
 
 def records(runs: Sequence[Run], languages: Languages = None) -> list[Record]:
@@ -48,10 +48,12 @@ def record(run: Run, languages: Languages = None) -> Record:
     return row
 
 
-def _cost_projection(row: Record) -> str:
+def _cost_projection(row: Record, manifest: Manifest | None) -> str:
     cost = row["total_cost"]
     if not row.get("price_known", True):
         return f"Cost: unknown, at least ${cost:.2f}."
     each = cost / row["test_cases"]
     whole_set = f"${each * row['total_tests']:.2f} projected for all {row['total_tests']}"
+    if manifest and manifest.matching and row["test_cases"] < manifest.matching < row["total_tests"]:
+        whole_set = f"${each * manifest.matching:.2f} projected for the {manifest.matching} selected, {whole_set}"
     return f"Cost: ${each:.4f} per exercise, ${cost:.2f} in total, {whole_set}."
