@@ -22,7 +22,9 @@ from polyglot_harness.sandbox import Command, Completed, Sandbox, limits
 MOST_JUDGINGS = 3
 ENOUGH_DISK, ENOUGH_MEMORY = 100 * 10**6, 512 * 2**20
 ENOUGH_TASKS = 1500  # one public exercise starts 1,000 threads
-STARVED = 2.5  # times slower than alone; a local model that keeps every core busy makes it 2 at most
+# Both in times slower than alone.
+STARVED = 2.0  # the slowest public test needs nearly half of its runner's time limit
+BUSY = 2.5  # above the 2 that a local model causes when it keeps every core busy
 
 # How runners and tests say that a time limit of their own ran out, and how runtimes say that they cannot start a task.
 _TOOK_TOO_LONG = r"\btime[ds]?[- ]?outs?(?:\b|error|exception)|deadline exceeded|took too long"
@@ -83,7 +85,7 @@ def _delayed(evidence: Evidence) -> bool:
 def _is_busy(sandbox: Sandbox, control: Control) -> bool:
     with sandbox.scratch() as scratch:
         spin = Command(argv=["sh", "-c", "while :; do :; done"], scratch=scratch, cwd=scratch, timeout=0.5)
-        return Evidence([sandbox.run(spin, control)]).slowdown >= STARVED
+        return Evidence([sandbox.run(spin, control)]).slowdown >= BUSY
 
 
 def _disk_was_full(evidence: Evidence) -> bool:
