@@ -105,4 +105,5 @@ class Toolchain(Generic[Kit]):
     clean: Callable[[str], str]  # drops what differs between identical runs
     probe: Callable[[Trial, Kit], Completed] | None = None  # a quick use of the kit, once a run, that must exit with 0
     equip: Callable[[Trial, Kit], Access] | None = None  # lends what is prepared to a --test-command or an agent
+    equips_commands: bool = True  # if not, a --test-command needs no preparation, and so can judge any exercise
     dependencies: Callable[[Kit], Mapping[str, str]] | None = None  # the version of each library that was fetched
