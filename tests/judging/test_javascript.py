@@ -6,10 +6,10 @@ import pytest
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
-from polyglot_harness.sandbox import detect
+from polyglot_harness.sandbox import Command, detect
 from polyglot_harness.settings import JudgeSettings
 from support import ROOT, SAMPLE, need
 
@@ -81,7 +81,9 @@ def test_all_tests_adds_the_other_ways_to_skip(tmp_path, all_tests, expected):
     assert counts(verdict) == expected
 
 
-@pytest.mark.parametrize(("text", "cause"), [("{", "not a valid package file"), ("{}", "does not list jest")])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("{", "not a valid package file"), ('{"devDependencies": {"mocha": "10"}}', "mocha, not jest")]
+)
 def test_a_package_file_that_cannot_be_followed_is_refused(tmp_path, text, cause):
     path = shutil.copytree(LEAP, tmp_path / "leap")
     (path / "package.json").write_text(text)
@@ -98,3 +100,68 @@ def test_the_lock_pins_jest_29_and_holds_no_address():
 def test_the_script_passes_shellcheck():
     need("shellcheck")
     subprocess.run(["shellcheck", ROOT / "npm-test.sh"], check=True)
+
+
+TASK = {
+    "task.toml": 'edit = ["src/cart.js"]\ntests = ["tests/"]\ncreate = ["src/**/*.js"]\n',
+    "instructions.md": "Add up the cart.",
+    "src/cart.js": "export const total = () => {};",
+    "tests/cart.test.js": """import { total } from '../src/cart';
+        const expect = require('assert').strictEqual;
+        test('adds', () => expect(total([1, 2]), 3));
+        xtest('is tested', () => expect(process.env.NODE_ENV, 'test'));""",
+    "tests/data.txt": "xtest(",
+}
+
+
+@pytest.mark.parametrize(
+    ("package", "keep"),
+    [(None, "Boolean"), ('{"type": "module", "dependencies": {"is-number": "^7.0.0"}}', "require('is-number')")],
+)
+def test_a_plain_folder_may_have_nested_sources_new_files_and_a_library(tmp_path, package, keep):
+    need("node", "npm")
+    write_files(tmp_path / "cart", TASK | ({"package.json": package} if package else {}))
+    exercise, own = Exercise.read("javascript", tmp_path / "cart"), Judge(JudgeSettings(), detect(), Control())
+    files = {
+        "src/cart.js": f"import add from './sums/add'; export const total = (all) => all.filter({keep}).reduce(add);",
+        "src/sums/add.js": "export default (a, b) => a + b;",
+    }
+    verdict = own.judge(exercise, files)
+    assert (verdict.failure, counts(verdict)) == (None, (2, 0, 0)), verdict.output
+    versions = own.dependencies(exercise)
+    assert (versions["jest"], versions.get("is-number")) == ("29.7.0", package and "7.0.0")
+
+
+def test_tests_that_jest_would_not_find_are_refused(tmp_path):
+    need("node", "npm")
+    write_files(tmp_path / "cart", {name.replace(".test.", "-check."): text for name, text in TASK.items()})
+    with pytest.raises(BadInput, match=r"Name them NAME\.test\.js"):
+        Judge(JudgeSettings(), detect(), Control()).prepare(Exercise.read("javascript", tmp_path / "cart"))
+
+
+def test_an_agent_runs_tests_of_its_own():
+    need("node", "npm")
+    exercise, own = Exercise.read("javascript", LEAP), Judge(JudgeSettings(), detect(), Control())
+    test = "import { isLeap } from './leap'; test('mine', () => expect(isLeap(4)).toBe(true));"
+    with own.sandbox.scratch() as scratch:
+        write_files(scratch / "leap", {"leap.js": RIGHT, "mine.test.js": test})
+        access = own.equip(exercise, scratch, scratch / "leap")
+        options = {"scratch": scratch, "cwd": scratch / "leap", "env": access.env, "readable": access.readable}
+        done = own.sandbox.run(Command(argv=["sh", "-c", "npm test && npx jest"], timeout=300, **options), own.control)
+        modules = (scratch / "leap/node_modules").resolve()
+    assert (done.status, done.output.count("PASS ./mine.test.js")) == (0, 2), done.output
+    assert not any(b"a century is common" in path.read_bytes() for path in (modules / ".jest-runner").iterdir())
+
+
+def test_the_script_enables_tests_with_a_strictly_posix_sed(tmp_path):
+    if subprocess.run(["sed", "--posix", "-n", ""], input=b"", capture_output=True).returncode:
+        pytest.skip("this sed is not GNU's, so the other tests show it")
+    spec = "xtest(1); maxtest(2); xit(3); xdescribe.each(4); it.skip(5); it.skipped(6); test.skip\n"
+    programs = {"bin/sed": f'#!/bin/sh\nexec {shutil.which("sed")} --posix "$@"', "bin/node": "#!/bin/sh"}
+    write_files(tmp_path, {**programs, "a.spec.js": spec})
+    for name in programs:
+        (tmp_path / name).chmod(0o755)
+    argv, env = ["sh", ROOT / "npm-test.sh", "none", "report", "--all-tests"], {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+    subprocess.run(argv, cwd=tmp_path, env=env, check=True)
+    enabled = "test(1); maxtest(2); it(3); describe.each(4); it(5); it.skipped(6); test\n"
+    assert (tmp_path / "a.spec.js").read_text() == enabled

@@ -35,6 +35,7 @@ class Javac:
         with suppress(OSError):
             if done := _compile_warm(self, trial, _sources(trial.work, tests)):
                 trial.commands.append(done)
+                trial.readable.update(self.readable)
                 return done
         return self.compile_cold(trial, tests)
 

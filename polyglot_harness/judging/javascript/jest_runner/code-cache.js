@@ -69,6 +69,6 @@ if (recording) {
   // At the end, the bytecode includes the functions that V8 compiled on their first call.
   process.on('exit', () => {
     scripts.forEach((script, key) => cache.bytecode.set(key, script.createCachedData()));
-    fs.writeFileSync(FILE, v8.serialize(cache));
+    fs.writeFileSync(process.env.RECORD_TO ?? FILE, v8.serialize(cache));
   });
 }

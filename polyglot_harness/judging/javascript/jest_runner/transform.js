@@ -5,8 +5,8 @@
 const babel = require('babel-jest').createTransformer();
 
 const GLOBALS = 'describe, test, it, expect, beforeAll, beforeEach, afterEach, afterAll';
-// On one line, so that the source map still holds.
-const OPENING = `[describe, test, it].forEach(Object.freeze); ((${GLOBALS}) => {`;
+// On one line, so that the source map still holds. The inner function lets a spec declare these names itself.
+const OPENING = `[describe, test, it].forEach(Object.freeze); ((${GLOBALS}) => (() => {`;
 
 // Babel takes a stack trace for each of its templates, and jest maps every frame: a sixth of a whole run.
 function withoutStackTraces(work) {
@@ -26,6 +26,6 @@ function withoutStackTraces(work) {
 module.exports = {
   process(source, path, options) {
     const { code, map } = withoutStackTraces(() => babel.process(source, path, options));
-    return { code: path.endsWith('.spec.js') ? `${OPENING}${code}\n})(${GLOBALS});` : code, map };
+    return { code: /\.(spec|test)\.js$/.test(path) ? `${OPENING}${code}\n})())(${GLOBALS});` : code, map };
   },
 };
