@@ -72,6 +72,7 @@ class Settings:
     agent_workspace: str = "files"  # or "build", or "tests"
     agent_timeout: float = 1800.0
     aider_path: str | None = None
+    leaderboard: bool = False  # aider is set up and instructed as its own harness does it
     aider_inputs: dict[str, str] = field(default_factory=dict)  # its checkout's revision, and its settings' digest
     agent_env: tuple[str, ...] = field(default=(), compare=False)  # names of further variables to pass on
     agent_read: tuple[str, ...] = field(default=(), compare=False)  # further paths that it may read
