@@ -27,7 +27,7 @@ from polyglot_harness.credentials import mask
 from polyglot_harness.errors import Answered, BadInput, HarnessError, Interrupted, LimitReached, RunStopped
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
-from polyglot_harness.exercises.selection import Selector, language_list
+from polyglot_harness.exercises.selection import Selector, comma_list, language_list
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.judging.progress import await_preparation
 from polyglot_harness.records import Files, Result, Try, Turn, Usage, Verdict
@@ -35,6 +35,7 @@ from polyglot_harness.reporting import diffs, stats
 from polyglot_harness.reporting.compare import compare
 from polyglot_harness.reporting.progress import Progress, tell
 from polyglot_harness.reporting.referee import Referees
+from polyglot_harness.reporting.terminal import tolerate_any_text
 from polyglot_harness.reporting.text import printable
 from polyglot_harness.runs import catalog, planning, rundir, scoring
 from polyglot_harness.runs.logbook import Kind, Logbook
@@ -63,6 +64,7 @@ def main(**values: Any) -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):  # `docker stop` and a hang-up are as gentle as Ctrl-C
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)
+    tolerate_any_text()
     atexit.register(gc.freeze)  # the last garbage collections would take a sixth of --stats
     try:
         raise typer.Exit(do_command(Options(**values)))
@@ -82,6 +84,8 @@ def do_command(options: Options) -> int:
 
     if dotenv := find_dotenv(usecwd=True):
         load_dotenv(stream=StringIO(read_text(Path(dotenv))))
+    if options.show:
+        return show_conversations(options)
     if options.asks_for_report:
         return show_reports(options)
     if options.prepare or options.verify:
@@ -393,6 +397,15 @@ def judge_edited_folders(options: Options) -> int:
     return int(not all(passed))
 
 
+def show_conversations(options: Options) -> int:
+    """--show."""
+    from polyglot_harness.reporting.show import show
+
+    languages = set(language_list(options.stats_languages or options.languages))
+    show(catalog.load_runs(options.names or []), comma_list(options.keywords), languages)
+    return 0
+
+
 def show_reports(options: Options) -> int:
     """--diffs, --report and --stats."""
     names, languages = options.names or [], set(language_list(options.stats_languages or options.languages)) or None
@@ -414,6 +427,10 @@ def show_reports(options: Options) -> int:
         from polyglot_harness.reporting.by_exercise import show_by_exercise
 
         show_by_exercise(runs, languages, options.json)
+    elif options.markdown:
+        from polyglot_harness.reporting.summary import show_summary
+
+        show_summary(runs, languages)
     elif options.stats:
         stats.show_stats(runs, languages, options.json)
     if options.graphs:

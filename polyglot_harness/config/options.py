@@ -54,7 +54,7 @@ class Options:
     rejudge: Annotated[str | None, _run("--rejudge", metavar="RUN", help="Judge RUN's stored files again. With no NAME, test the folders that -k selects.")] = None
     no_aider: Annotated[bool, _run("--no-aider", help="Call no model: judge the stubs.")] = False
     ray: Annotated[str | None, _run("--ray", metavar="ADDRESS", help="Do the exercises on a Ray cluster.")] = None
-    verbose: Annotated[bool, _run("--verbose", "-v", help="On a terminal too, print each exercise's outcome.")] = False
+    verbose: Annotated[bool, _run("--verbose", "-v", help="Print each exercise's outcome and, with one thread, each reply as it streams.")] = False
 
     against: Annotated[str | None, _change("--against", metavar="BASELINE", help="Repeat BASELINE with your change, until the answer is clear.")] = None
     margin: Annotated[float | None, _change("--margin", help="The drop, in points, to rule out (10).")] = None
@@ -107,11 +107,12 @@ class Options:
     stats_languages: Annotated[str | None, _reports("--stats-languages", metavar="A,B", help="Report on these languages only.")] = None
     by_exercise: Annotated[bool, _reports("--by-exercise", help="Print how often each exercise was solved.")] = False
     graphs: Annotated[bool, _reports("--graphs", help="Write charts to graphs/ in the benchmark directory.")] = False
+    show: Annotated[bool, _reports("--show", help="List a run's failures. With -k, print a conversation, or where two runs' conversations part.")] = False
     diffs: Annotated[bool, _reports("--diffs", help="Compare each run with the first.")] = False
     fail_on_regression: Annotated[bool, _reports("--fail-on-regression", help="With --diffs or --against, exit 3 if clearly worse.")] = False
     report: Annotated[Path | None, _reports("--report", metavar="FILE.html", help="Write a page on runs and leaderboard YAML files.")] = None
     json: Annotated[bool, _reports("--json", help="Print JSON.")] = False
-    markdown: Annotated[bool, _reports("--markdown", help="With --diffs or --against, print Markdown.")] = False
+    markdown: Annotated[bool, _reports("--markdown", help="With --stats, --diffs or --against, print Markdown to post.")] = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -133,9 +134,14 @@ class Options:
         self._at_most_one("ray", "replay", "rejudge")
         for other in ("stats", "by_exercise", "graphs", "report"):
             self._at_most_one("diffs", other)
-        for name in ("fail_on_regression", "markdown"):
-            if getattr(self, name) and not (self.diffs or self.against or self.cont):
-                raise BadInput(f"{_flag(name)} goes with --diffs or --against.")
+        for other in ("stats", "by_exercise", "graphs", "report", "diffs", "json"):
+            self._at_most_one("show", other)
+        self._at_most_one("by_exercise", "markdown")
+        compares = self.diffs or self.against or self.cont
+        if self.fail_on_regression and not compares:
+            raise BadInput("--fail-on-regression goes with --diffs or --against.")
+        if self.markdown and not (compares or self.stats):
+            raise BadInput("--markdown goes with --stats, --diffs or --against.")
         for name in ("margin", "fresh"):
             if getattr(self, name) and not (self.against or self.cont):
                 raise BadInput(f"{_flag(name)} goes with --against.")
@@ -144,7 +150,7 @@ class Options:
 
     @property
     def asks_for_report(self) -> bool:
-        return bool(self.stats or self.diffs or self.report or self.graphs or self.by_exercise)
+        return bool(self.stats or self.show or self.diffs or self.report or self.graphs or self.by_exercise)
 
     @property
     def style(self) -> Literal["text", "json", "markdown"]:
