@@ -41,7 +41,7 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
         "replay": settings.replay,
         "rejudge": settings.rejudge,
         "against": manifest.against and ", ".join(sorted(manifest.against.names)),
-        "stopped_early_at": manifest.against and manifest.against.stopped_at,
+        "stopped_early_at": len(results) < len(manifest.selection) and manifest.against and manifest.against.stopped_at,
         "self_check": settings.is_reference,
     }
     row |= worth_saying(unusual)

@@ -26,7 +26,8 @@ def folders_of(run: Run) -> set[str]:
     }
     if run.manifest:
         settings = run.manifest.settings
-        folders |= {run.manifest.exercises_dir, settings.replay or "", settings.aider_path or "", *settings.agent_read}
+        folders |= {run.manifest.exercises_dir, *settings.agent_read}
+        folders |= set(filter(None, (settings.replay, settings.rejudge, settings.aider_path)))
     return {os.path.dirname(folder) if folder.count("/") > 1 else folder for folder in folders}  # noqa: PTH120
 
 

@@ -68,7 +68,7 @@ def _failures(name: str, run: Run) -> Iterator[str]:
     failed = _not_passed(run)
     unfinished = len(run.selection) - len(run.results) if run.manifest else 0
     heading = f"{name}: {len(failed)} of {counted(len(run.results), 'exercise')} did not pass"
-    yield _heading(heading + (f", and {unfinished} more have no result yet" if unfinished else ""))
+    yield _heading(heading + (f", with {unfinished} more unfinished" if unfinished else ""))
     yield from table([[id, _last_try(run.results[id]), _clue(run, id)] for id in failed])
 
 

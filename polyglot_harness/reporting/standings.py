@@ -10,7 +10,7 @@ from polyglot_harness.reporting.stats import record
 from polyglot_harness.reporting.text import printable, warn
 from polyglot_harness.runs.rundir import Run
 
-MARKS = {"self_check": "self-check"}
+MARKS = {"self_check": "self-check", "stopped_early_at": "stopped early"}
 """By a record's key, the words that go wherever its score is shown, since that score is of another kind."""
 
 

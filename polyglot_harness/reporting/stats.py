@@ -1,13 +1,13 @@
 """--stats: one leaderboard record for each run."""
 
-import sys
 from collections.abc import Sequence
 
 from polyglot_harness.reporting.caveats import caveats_of
 from polyglot_harness.reporting.conditions import conditions, identity
 from polyglot_harness.reporting.figures import Record, leaderboard_figures, measurements, over_repeats, scores
 from polyglot_harness.reporting.outcomes import Languages, check_languages, group_repeats, narrow, tries_of
-from polyglot_harness.reporting.text import as_yaml, print_json, printable, warn
+from polyglot_harness.reporting.progress import tell
+from polyglot_harness.reporting.text import as_yaml, print_json, warn
 from polyglot_harness.runs.rundir import Manifest, Run
 
 
@@ -23,7 +23,7 @@ def show_stats(runs: Sequence[Run], languages: Languages = None, as_json: bool =
         for caveat in row.get("caveats", ()):
             warn(prefix + caveat)
         if row["test_cases"]:
-            print(printable(prefix + _cost_projection(row, None if languages else run.manifest)), file=sys.stderr)
+            tell(prefix + _cost_projection(row, None if languages else run.manifest))
 
 
 def records(runs: Sequence[Run], languages: Languages = None) -> list[Record]:

@@ -12,7 +12,7 @@ from polyglot_harness.reporting.standings import Standing, standings_of
 from polyglot_harness.reporting.text import code_block, code_span, counted, duration
 from polyglot_harness.runs.rundir import Run
 
-_NOT_CHOSEN = ("dirname", "test_cases", "commit_hash", "isolation")
+_NOT_CHOSEN = ("dirname", "test_cases", "commit_hash", "isolation", "against", "stopped_early_at")
 _WORTH_SAYING_WHEN_SHARED = (
     *("model", "agent", "edit_format", "editor_model"),
     *("temperature", "reasoning_effort", "thinking_tokens", "max_tokens"),

@@ -12,9 +12,10 @@ from playwright.sync_api import expect, sync_playwright
 from pypdf import PdfReader
 
 from polyglot_harness.records import Failure, Try
-from polyglot_harness.reporting import charts, grid
+from polyglot_harness.reporting import charts, grid, sequential
 from polyglot_harness.reporting.page import write_report
 from polyglot_harness.runs.logbook import EVENTS, HISTORY, Kind
+from polyglot_harness.runs.rundir import Against
 from support import need
 
 MARKUP = "</script><img src=x onerror='window.hacked=1'><!--<script> $\\frac$ {{ 7 * 7 }}"
@@ -298,6 +299,19 @@ def test_an_agents_tool_calls_are_shown_and_no_local_path_is(visit, small):
     html = small.read_text()
     assert "secret" not in html
     assert small.parent.name not in html
+
+
+def test_a_run_that_stopped_early_is_marked_and_keeps_its_sequential_verdict(visit, tmp_path):
+    old = make_run(tmp_path, "old", dict.fromkeys(IDS, "P"))
+    seen = sorted(sequential.boundaries(len(IDS)))[1]
+    outcomes = dict.fromkeys(IDS) | dict.fromkeys(old.manifest.balanced_order[:seen], "FF")
+    new = make_run(tmp_path, "new", outcomes, against=Against(baseline=(str(old.path),), stopped_at=seen))
+    page = visit(report := report_of(tmp_path, [old, new]))
+    expect(page.locator(".cards mark")).to_have_text(["stopped early"])
+    expect(page.locator(".cards .caveat")).to_contain_text(["not a score to publish"])
+    expect(page.locator(".verdict.worse")).to_contain_text(re.compile(f"sequential interval .* after {seen} of 225"))
+    expect(page.locator("footer")).to_contain_text("sequential test")
+    assert tmp_path.name not in report.read_text()
 
 
 def test_a_leaderboard_alone_gives_a_page(visit, tmp_path):
