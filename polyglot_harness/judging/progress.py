@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from polyglot_harness.judging.cache import being_built
 
-INTERVAL = 5.0  # seconds
+INTERVAL = 10.0  # seconds
 
 
 def await_preparation(steps: Iterable[object], total: int, notify: Callable[[str], None]) -> None:
