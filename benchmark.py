@@ -92,6 +92,8 @@ def do_command(options: Options) -> int:
         return check_set(options.with_demo_defaults())
     if options.rejudge and not options.names:
         return judge_edited_folders(options)
+    if options.dry_run:
+        return estimate_run(options.with_demo_defaults())
     try:
         return show_outcome(run_benchmark(options), options)
     except LimitReached as limit:
@@ -119,6 +121,8 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
     """Start or continue the run, or grid of runs, that the options describe. `solver` stands in for a model."""
     from polyglot_harness.config.plans import Planner
 
+    if options.dry_run:
+        raise BadInput("dry_run is for the command line. run_benchmark would start the run.")
     options = options.with_demo_defaults()
     control = Control(options.limits, tell)
     plans, replaced = Planner(options, PROMPTS, solver, tell).plan()
@@ -370,6 +374,20 @@ def check_set(options: Options) -> int:
             checks.append(check)
             tell(f"{len(checks)}/{len(ids)} {check.id}: {'broken' if check.fault else 'ok'}")
     return show_checks(checks, judge.settings.test_timeout, judge.sandbox.kind)
+
+
+def estimate_run(options: Options) -> int:
+    """--dry-run."""
+    from polyglot_harness.config.plans import Planner
+    from polyglot_harness.models.forecast import Forecaster
+    from polyglot_harness.reporting.estimate import show_estimate
+
+    plans, _ = Planner(options, PROMPTS, None, tell).plan()
+    lenders = planning.lenders(plans)
+    forecasters = {plan.path: Forecaster(plan, lenders.get(plan.path)) for plan in plans}
+    forecasts = [forecasters[task.run_dir](task) for task in planning.unfinished(plans)]
+    show_estimate(plans, forecasts, options.limits, options.json)
+    return 0
 
 
 def judge_edited_folders(options: Options) -> int:

@@ -1,53 +1,55 @@
-"""Simulate how often the regression gate notices a drop in the pass rate: python perf/power.py"""
+"""Simulate how often a drop in the pass rate is noticed, by --against and by --diffs: python perf/power.py"""
 
 import random
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
 from fractions import Fraction
 
-from polyglot_harness.reporting.inference import ALPHA, change_interval, sign_flip_p
+from polyglot_harness.reporting import sequential
+from polyglot_harness.reporting.inference import ALPHA, sign_flip_p
 
-COMPARISONS = 2000
-DROPS = (0, 3, 5, 10, 15, 20)  # points
-# Each exercise's chance to pass is drawn from Beta(SHAPE, SHAPE). The mean is 50%, most exercises are nearly always
-# or nearly never solved, and two runs of one model disagree on 10% of them.
-SHAPE = 0.125
-
-
-@dataclass(frozen=True)
-class Shares:
-    alarms: float  # of comparisons in which the gate exits 3
-    covered: float  # of comparisons whose interval holds the true change
+MARGIN = 10
+DROPS = (0, 5, 10, 15, 20)  # points
+NOISES = (0.1, 0.2)  # the share of exercises on which two runs of one model disagree
 
 
-def simulate(exercises: int, repeats: int, drop: float) -> Shares:
-    """The candidate fails, at random, enough of the baseline's would-be passes to lose `drop` points."""
+def comparisons(count: int, exercises: int, repeats: int, noise: float, drop: float) -> Iterator[list[int]]:
+    """Each exercise's passes gained, less those lost. The candidate loses would-be passes at random."""
     rng = random.Random(0)
-    kept = 1 - drop / 50
-    means = [Fraction(passes, repeats) for passes in range(-repeats, repeats + 1)]
-    alarms = covered = 0
-    for _ in range(COMPARISONS):
-        changes = []
-        for _ in range(exercises):
-            chance = rng.betavariate(SHAPE, SHAPE)
-            net = sum((rng.random() < chance * kept) - (rng.random() < chance) for _ in range(repeats))
-            changes.append(means[repeats + net])
-        p_value = sign_flip_p(changes)
-        low, high = change_interval(changes, p_value)
-        alarms += p_value < ALPHA and high < 0
-        covered += low <= -drop / 100 <= high
-    return Shares(alarms / COMPARISONS, covered / COMPARISONS)
+    # With each exercise's chance drawn from Beta(shape, shape), the mean is 50% and the noise is as asked.
+    shape, kept = noise / (1 - 2 * noise), 1 - drop / 50
+    for _ in range(count):
+        chances = (rng.betavariate(shape, shape) for _ in range(exercises))
+        yield [sum((rng.random() < each * kept) - (rng.random() < each) for _ in range(repeats)) for each in chances]
+
+
+def whole_run_is_worse(net: list[int]) -> bool:
+    return sum(net) < 0 and sign_flip_p([Fraction(change) for change in net if change]) < ALPHA
+
+
+def sequential_row(count: int, exercises: int, noise: float, drop: float) -> str:
+    found: Counter[object] = Counter()
+    for net in comparisons(count, exercises, 1, noise, drop):
+        look = sequential.latest_look(net, exercises, MARGIN)
+        assert look
+        found.update({look.conclusion: 1, "exercises": look.exercises, "whole run": whole_run_is_worse(net)})
+    worse, whole, cleared = found["worse"], found["whole run"], found["no_large_drop"] + found["better"]
+    shares = " | ".join(f"{each / count:.1%}" for each in (worse, whole, cleared))
+    return f"| {exercises} | {noise:.0%} | {drop} | {shares} | {found['exercises'] / count:.0f} |"
 
 
 def main() -> None:
-    print("| exercises | repeats | " + " | ".join(f"{drop} points" if drop else "no drop" for drop in DROPS) + " |")
-    print("|--:" * (2 + len(DROPS)) + "|")
-    coverage = []
-    for repeats in (1, 3):
-        for exercises in (50, 100, 225):
-            row = [simulate(exercises, repeats, drop) for drop in DROPS]
-            coverage += [shares.covered for shares in row]
-            print(f"| {exercises} | {repeats} | " + " | ".join(f"{shares.alarms:.1%}" for shares in row) + " |")
-    print(f"\nThe interval held the true change in {min(coverage):.1%} to {max(coverage):.1%} of comparisons.")
+    print("| exercises | noise | true drop | worse | worse by a whole run | cleared | exercises used |")
+    print("|--:" * 7 + "|")
+    for exercises, noise in ((225, 0.2), (225, 0.1), (34, 0.2)):
+        for drop in (0, 10, 20):
+            print(sequential_row(5000, exercises, noise, drop), flush=True)
+    print("\n| noise | exercises | repeats | " + " | ".join(f"{drop} points" for drop in DROPS) + " |")
+    print("|--:" * (3 + len(DROPS)) + "|")
+    for noise in NOISES:
+        for exercises, repeats in ((50, 1), (100, 1), (225, 1), (50, 3), (225, 3)):
+            alarms = [sum(map(whole_run_is_worse, comparisons(2000, exercises, repeats, noise, d))) for d in DROPS]
+            print(f"| {noise:.0%} | {exercises} | {repeats} | {' | '.join(f'{n / 2000:.1%}' for n in alarms)} |")
 
 
 if __name__ == "__main__":

@@ -98,6 +98,7 @@ class Options:
     threads: Annotated[int, _limits("--threads", "-t", help="Model calls at a time (1).")] = 1
     test_slots: Annotated[int | None, _limits("--test-slots", help="Test runs at a time (the CPUs available).")] = None
     sleep: Annotated[float, _limits("--sleep", help="Seconds between exercises on one thread (0).")] = 0.0
+    dry_run: Annotated[bool, _limits("--dry-run", help="Only list what would run, and estimate its cost and time.")] = False
     max_cost: Annotated[float | None, _limits("--max-cost", help="Start no call once the run has cost this many dollars.")] = None
     max_time: Annotated[str | None, _limits("--max-time", metavar="TIME", help="Start no call after this long, such as 2h or 90m.")] = None
     request_timeout: Annotated[float | None, _limits("--request-timeout", help="Seconds for one model call (600).")] = None

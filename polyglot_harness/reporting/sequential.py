@@ -8,7 +8,7 @@ With 95% confidence all the intervals hold the true change, so the first that an
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -57,16 +57,20 @@ def look_at(changes: Sequence[float | None], limit: float, margin: float) -> Loo
     total, size = sum(pairs), len(pairs)
     # Means over repeats vary less than single outcomes, so they count as fewer disagreements.
     disagreements = max(sum(change**2 for change in pairs), abs(total))
-
-    def score(true_change: float) -> float:
-        return _tango((disagreements + total) / 2, (disagreements - total) / 2, size, true_change)
-
-    low = 100 * _root(lambda change: score(change) - limit, -1.0, total / size)
-    high = 100 * _root(lambda change: score(change) + limit, total / size, 1.0)
+    low, high = _interval(total, disagreements, size, limit)
     is_whole = size >= LEAST_SHARE_PAIRED * len(changes)
     answers = {"worse": high < 0, "better": is_whole and low > 0, "no_large_drop": is_whole and low > -margin}
     conclusion: Any = next((name for name, holds in answers.items() if holds), None)
     return Look(conclusion, len(changes), size, (low, high))
+
+
+@lru_cache(maxsize=100_000)
+def _interval(total: float, disagreements: float, pairs: int, limit: float) -> tuple[float, float]:
+    """The true changes, in points, whose score is within the limit."""
+    score = partial(_tango, (disagreements + total) / 2, (disagreements - total) / 2, pairs)
+    low = _root(lambda change: score(change) - limit, -1.0, total / pairs)
+    high = _root(lambda change: score(change) + limit, total / pairs, 1.0)
+    return 100 * low, 100 * high
 
 
 def _tango(gained: float, lost: float, pairs: int, change: float) -> float:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,6 +95,13 @@ def latest() -> str:
         raise BadInput(f"There are no runs in {benchmark_dir()}.")
     path = max(paths, key=_updated)
     return _Listed(path, read_manifest(path)).experiment
+
+
+def newest_first() -> Iterator[Run]:
+    """Every run in the benchmark directory that can be opened."""
+    for path in sorted(_runs_in(benchmark_dir()), reverse=True):
+        with suppress(BadInput):
+            yield load_run(path)
 
 
 def _require(name: str) -> list[list[Path]]:

@@ -185,3 +185,32 @@ def test_a_limit_still_prints_the_record_or_the_comparison(cli, baseline, server
     timed = cli("timed", *local(server), *QUICK, "--max-time", "1s")
     assert (timed.exit_code, "--max-time" in timed.stderr.splitlines()[-1]) == (1, True)
     assert yaml.safe_load(timed.stdout)[0]["test_cases"] == len(server.requests) <= 1
+
+
+@pytest.mark.parametrize(
+    "change", [("--prompts", "retry.py"), ("--prompts", "long.py"), ("--fresh",), ("--model", "openai/b", *PRICES)]
+)
+def test_a_dry_run_is_within_a_fifth_of_what_the_run_then_costs(cli, baseline, server, benchmark_dir, change):
+    baseline(8)
+    (benchmark_dir.parent / "long.py").write_text(f'instructions_addendum = "{"Take care. " * 400}"')
+    command = ("change", "--against", "base", *change)
+    estimate = yaml.safe_load(cli(*command, "--dry-run").stdout)
+    assert (server.requests, list(benchmark_dir.glob("*change")), len(estimate["exercises"])) == ([], [], 8)
+    assert cli(*command).exit_code == 0
+    record = record_of(cli("--stats", "change"))
+    assert estimate["cost"] == pytest.approx(record["total_cost"] - record.get("reused_cost", 0), rel=0.2)
+
+
+def test_a_dry_run_says_what_it_goes_by_and_what_a_budget_can_detect(cli, tiny_set, server):
+    tiny_set(*(f"task{number}" for number in range(225)))
+    guess = yaml.safe_load(cli("run", "--model", "gpt-4o", "--dry-run").stdout)  # with no key
+    assert 0 < guess["cost_range"][0] < guess["cost"] < guess["cost_range"][1]
+    assert ("assuming" in guess["based_on"][0], "a drop of 10 points" in guess["detectable_drop"]) == (True, True)
+    assert yaml.safe_load(cli("run", *local(server), "--dry-run").stdout)["cost"] is None
+
+    trial = cli("trial", *local(server), *QUICK, *PRICES, "-n", 4, "-k", "task1")
+    assert "projected for the 111 selected" in trial.stderr
+    whole = record_of(trial)["total_cost"] * 225 / 4
+    informed = yaml.safe_load(cli("run", *local(server), *PRICES, "--dry-run", "--max-cost", whole / 2.01).stdout)
+    assert (informed["based_on"], informed["cost"]) == ([record_of(trial)["dirname"]], pytest.approx(whole, rel=0.01))
+    assert informed["within_max_cost"].startswith("111 exercises detect a drop of 15")
