@@ -17,6 +17,7 @@ _PASSED_ON = re.compile(
     r"|\w+_(API_KEY|API_BASE|BASE_URL|API_VERSION)|(ANTHROPIC|AZURE|OPENAI|OPENROUTER|VERTEXAI)_\w+",
     re.IGNORECASE,
 )
+_BEHIND_GATEWAY = re.compile("PATH")
 
 
 def check_access(settings: Settings) -> None:
@@ -30,7 +31,8 @@ def check_access(settings: Settings) -> None:
 
 def environment(settings: Settings) -> dict[str, str]:
     """Values that may be secret, whatever their names, are masked from now on."""
-    passed = {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
+    wanted = _BEHIND_GATEWAY if settings.gateway else _PASSED_ON
+    passed = {name: value for name, value in os.environ.items() if wanted.fullmatch(name)}
     for login in re.findall(r"(?<=://)[^/@\s]+@", " ".join(passed.values())):
         remember(login)
     for name in settings.agent_env:
