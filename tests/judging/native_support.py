@@ -35,3 +35,10 @@ def judge(exercise, files=None, **settings):
     judge = make_judge(**settings)
     judge.prepare(exercise)
     return judge.judge(exercise, {**exercise.reference(), **(files or {})})
+
+
+def task(folder, language, files, description):
+    """A task that is a plain folder."""
+    need(*PROGRAMS[language])
+    write_files(folder, {"task.toml": description, "instructions.md": "Make the tests pass.", **files})
+    return Exercise.read(language, folder)

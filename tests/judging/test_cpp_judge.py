@@ -45,6 +45,7 @@ def test_false_passes_are_refused(files):
 def test_a_wrong_answer_is_counted_and_shown():
     verdict = judge(sample("cpp"), returning("year % 4 == 0"))
     assert (verdict.failure, verdict.tests_passed, verdict.tests_failed) == (Failure.TESTS_FAILED, 4, 1)
+    assert verdict.failed_tests == ("century",)
     assert "REQUIRE_FALSE( leap::is_leap_year(1900) )" in verdict.output
 
 

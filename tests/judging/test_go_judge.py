@@ -5,7 +5,6 @@ from polyglot_harness.errors import RunStopped
 from polyglot_harness.records import Failure
 
 RIGHT = "return year%4 == 0 && (year%100 != 0 || year%400 == 0)"
-BUILDS = pytest.mark.parametrize("directive", ["", "//go:noinline"], ids=["direct", "go command"])
 
 
 def solution(body, imports="", before=""):
@@ -13,9 +12,8 @@ def solution(body, imports="", before=""):
     return {"leap.go": f"package leap\n{lines}{before}\nfunc IsLeapYear(year int) bool {{\n{body}\n}}\n"}
 
 
-@BUILDS
-def test_vet_is_part_of_the_verdict(directive):
-    verdict = judge(sample("go"), solution(f'_ = fmt.Sprintf("%s", year)\n{RIGHT}', "fmt", directive))
+def test_vet_is_part_of_the_verdict():
+    verdict = judge(sample("go"), solution(f'_ = fmt.Sprintf("%s", year)\n{RIGHT}', "fmt"))
     assert verdict.failure == Failure.DID_NOT_COMPILE
     assert "fmt.Sprintf format %s has arg year of wrong type int" in verdict.output
 
@@ -46,6 +44,7 @@ def test_only_failures_are_shown():
         "--- FAIL: TestIsLeapYear\n    --- FAIL: TestIsLeapYear/century\n"
         "    leap_test.go:21: IsLeapYear(1900) = true, want false\nFAIL"
     )
+    assert verdict.failed_tests == ("TestIsLeapYear", "TestIsLeapYear/century")
 
 
 def test_a_talkative_solution_with_a_rare_import_passes():

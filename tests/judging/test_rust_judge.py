@@ -39,3 +39,13 @@ def test_only_the_reference_gets_its_crates(tmp_path):
     assert make_judge(reference=True).judge(exercise, files).passed
     assert make_judge().judge(exercise, files).failure == Failure.DID_NOT_COMPILE
     assert make_judge(reference=True, test_commands={"rust": "cargo test --tests"}).judge(exercise, files).passed
+
+
+def test_a_wrong_answer_is_named():
+    assert judge(sample("rust"), solution("year % 4 == 0")).failed_tests == ("century",)
+
+
+def test_the_compilers_messages_read_as_rustc_prints_them():
+    output = judge(sample("rust"), solution("let unused = 1; year")).output
+    assert output.startswith("error[E0308]: mismatched types\n --> src/lib.rs:2:")
+    assert "error: aborting due to 1 previous error\n\nFor more information" in output

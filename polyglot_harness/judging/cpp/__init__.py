@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,7 @@ from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.judging.cache import cached, require_program, run_tool
 from polyglot_harness.judging.cpp import cmake
 from polyglot_harness.judging.output import substitute
-from polyglot_harness.judging.toolchain import Needs, Report, Toolchain, Trial
+from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
 
@@ -39,9 +39,9 @@ _NOISE = ((r"(?m)^(?:In file included| {16}) from (?:<command-line>|\S*prelude\.
 
 
 @dataclass(frozen=True)
-class Kit:
+class CppKit:
     compiler: Path
-    plan: cmake.Plan
+    plan: cmake.CmakeBuild
     main: Path
     header: Path
     linker: tuple[str, ...]
@@ -71,34 +71,40 @@ def _linker(compiler: Path) -> tuple[str, ...]:
     return ()
 
 
-def _prepare(needs: Needs) -> Kit:
+def _prepare(needs: Needs) -> CppKit:
     exercise = needs.exercise
     compiler, version = _installation()
-    plan = cmake.plan(exercise, compiler, version)
+    plan = cmake.configure(needs, compiler, version)
     catch = (exercise.path / plan.catch).read_bytes()
     key = (compiler, version, hashlib.sha256(catch).hexdigest())
-    header_flags = [flag for flag in plan.flags if not _NOT_FOR_CATCH.match(flag)]
+    header_flags = [flag for flag in plan.test_flags if not _NOT_FOR_CATCH.match(flag)]
     main_flags = [flag for flag in header_flags if not _NOT_FOR_MAIN.match(flag)]
+
+    main_source = read_text(exercise.path / plan.main) if plan.main else ""
+
+    def prebuild(product: Path, *arguments: str | Path) -> None:
+        with needs.workbench() as trial:
+            exercise.copy_to(trial.work)
+            argv = (compiler, *arguments, "-o", trial.scratch / "product")
+            cmake.run_step(trial, compiler, *argv, readable=(product.parent,))
+            shutil.copyfile(trial.scratch / "product", product)
 
     def build_header(directory: Path) -> None:
         (directory / "catch.hpp").write_bytes(catch)
         (directory / "prelude.hpp").write_text('#include "catch.hpp"\n')
-        run_tool([compiler, *header_flags, directory / "prelude.hpp", "-o", directory / "prelude.hpp.gch"])
+        prebuild(directory / "prelude.hpp.gch", *header_flags, directory / "prelude.hpp")
 
     def build_main(directory: Path) -> None:
-        output = directory / "main.o"
-        run_tool([compiler, *main_flags, "-include", plan.main, "-c", "-xc++", _LISTENER, "-o", output], exercise.path)
+        main = ("-include", plan.main) if plan.main else ("-DCATCH_CONFIG_MAIN", "-include", plan.catch)
+        prebuild(directory / "main.o", *main_flags, *main, "-c", "-xc++", shutil.copy(_LISTENER, directory))
 
     header = cached("cpp-catch", (key, header_flags), build_header)
-    main = cached(
-        "cpp-main", (key, main_flags, read_text(exercise.path / plan.main), _LISTENER.read_text()), build_main
-    )
-    return Kit(compiler, plan, main / "main.o", header / "prelude.hpp", _linker(compiler))
+    main = cached("cpp-main", (key, main_flags, main_source, _LISTENER.read_text()), build_main)
+    return CppKit(compiler, plan, main / "main.o", header / "prelude.hpp", _linker(compiler))
 
 
-def _run(trial: Trial, kit: Kit, *argv: str | Path) -> Completed:
-    prefix = kit.compiler.resolve().parents[1]
-    readable = [kit.main.parent, kit.header.parent, *([] if prefix == Path("/usr") else [prefix])]
+def _run(trial: Trial, kit: CppKit, *argv: str | Path) -> Completed:
+    readable = [kit.main.parent, kit.header.parent, *cmake.tools(kit.compiler).readable]
     return trial.run(argv, env={"CATCH_OUTCOMES": str(trial.scratch / "outcomes")}, readable=readable)
 
 
@@ -106,43 +112,65 @@ def _object(trial: Trial, source: str) -> Path:
     return trial.scratch / f"{source.replace('/', '-')}.o"
 
 
-def _compile(trial: Trial, kit: Kit, source: str, *flags: str | Path) -> Completed:
-    return _run(trial, kit, kit.compiler, *kit.plan.flags, "-pipe", *flags, "-c", source, "-o", _object(trial, source))
+def _compile(trial: Trial, kit: CppKit, source: str, *flags: str | Path) -> Completed:
+    # A new file is compiled like the first that the solver edits.
+    like = [name for name in (source, *trial.needs.exercise.editable, *kit.plan.tests) if name in kit.plan.flags]
+    own_flags = kit.plan.flags[like[0]]
+    return _run(trial, kit, kit.compiler, *own_flags, "-pipe", *flags, "-c", source, "-o", _object(trial, source))
 
 
-def _link(trial: Trial, kit: Kit, sources: tuple[str, ...]) -> Completed:
+def _link(trial: Trial, kit: CppKit, sources: Iterable[str]) -> Completed:
     objects = [*(_object(trial, source) for source in sources), kit.main]
     return _run(trial, kit, kit.compiler, *kit.linker, *objects, *kit.plan.link_flags, "-o", trial.scratch / "tests")
 
 
-def _probe(trial: Trial, kit: Kit) -> Completed:
+def _probe(trial: Trial, kit: CppKit) -> Completed:
     write_files(trial.work, {"probe.cpp": 'TEST_CASE("probe") { REQUIRE(1 + 1 == 2); }\n'})
     if (done := _compile(trial, kit, "probe.cpp", "-include", kit.header)).status:
         return done
     return done if (done := _link(trial, kit, ("probe.cpp",))).status else _run(trial, kit, trial.scratch / "tests")
 
 
-def _test(trial: Trial, kit: Kit) -> Report:
-    tests = [source for source in kit.plan.sources if source in trial.needs.exercise.tests]
-    built = {source: _compile(trial, kit, source) for source in kit.plan.sources if source not in tests}
+def _test(trial: Trial, kit: CppKit) -> Report:
+    exercise = trial.needs.exercise
+    names = sorted(str(path.relative_to(trial.work)) for path in trial.work.rglob("*"))
+    created = [name for name in names if name.endswith(cmake.SOURCE_SUFFIXES) and not (exercise.path / name).exists()]
+    sources, tests = [*kit.plan.flags, *created], kit.plan.tests
+    # main() is prebuilt, also where a test file asks for it.
+    write_files(trial.work, {name: cmake.DEFINES_MAIN.sub("", trial.read(trial.work / name)) for name in tests})
+    built = {source: _compile(trial, kit, source) for source in sources if source not in tests}
     built |= {source: _compile_tests(trial, kit, source, built) for source in tests}
     output = ""
     # Like make, show nothing after the first file that fails.
-    for source in kit.plan.sources:
+    for source in sources:
         output += built[source].output
         if built[source].status:
             return Report(output=output, compiled=False)
-    if (linked := _link(trial, kit, kit.plan.sources)).status:
+    if (linked := _link(trial, kit, sources)).status:
         return Report(output=output + linked.output, compiled=False)
     output += _run(trial, kit, trial.scratch / "tests").output
-    lines = trial.read(trial.scratch / "outcomes").splitlines()
-    outcomes = [line.partition(" ") for line in lines]
-    counts = Counter(outcome for outcome, _, _ in outcomes)
-    complete = "ended" in lines and set(kit.plan.expected) <= {place for _, _, place in outcomes}
-    return Report(output=output, passed=counts["passed"], failed=counts["failed"], complete=complete)
+    log = trial.read(trial.scratch / "outcomes")
+    outcomes = re.findall(r"(?m)^(passed|failed)\t(.*?)\t(.*)", log)
+    failed = tuple(name for outcome, _, name in outcomes if outcome == "failed")
+    complete = log.endswith("ended\n") and set(kit.plan.expected) <= {place for _, place, _ in outcomes}
+    passed = len(outcomes) - len(failed)
+    return Report(output=output, passed=passed, failed=len(failed), failed_tests=failed, complete=complete)
 
 
-def _compile_tests(trial: Trial, kit: Kit, source: str, built: dict[str, Completed]) -> Completed:
+def _equip(trial: Trial, kit: CppKit) -> Access:
+    """The CMake file names the tests, so an empty test file stands in for each that an agent may not see."""
+    exercise, plan = trial.needs.exercise, kit.plan
+    cmake.add_default_project(exercise, trial.work)
+    files = {plan.catch: read_text(exercise.path / plan.catch)}
+    for name in (*plan.tests, *filter(None, [plan.main])):
+        catch = plan.catch if Path(plan.catch).is_absolute() else os.path.relpath(plan.catch, Path(name).parent)
+        main = "#define CATCH_CONFIG_MAIN" if name == (plan.main or plan.tests[0]) else "// Write your own tests here."
+        files[name] = f'{main}\n#include "{catch}"\n'
+    write_files(trial.work, {name: text for name, text in files.items() if not (trial.work / name).exists()})
+    return cmake.tools(kit.compiler)
+
+
+def _compile_tests(trial: Trial, kit: CppKit, source: str, built: dict[str, Completed]) -> Completed:
     """Use the precompiled header only where it cannot change the outcome."""
     exercise = trial.needs.exercise
     header = _first_include(trial, source)
@@ -158,11 +186,12 @@ def _compile_tests(trial: Trial, kit: Kit, source: str, built: dict[str, Complet
     return _compile(trial, kit, source)
 
 
-def _stands_alone(trial: Trial, kit: Kit, header: str, built: dict[str, Completed]) -> bool:
+def _stands_alone(trial: Trial, kit: CppKit, header: str, built: dict[str, Completed]) -> bool:
     """Catch includes much of the standard library, which would hide an #include that the header lacks."""
     if any(not done.status and _first_include(trial, source) == header for source, done in built.items()):
         return True
-    done = _run(trial, kit, kit.compiler, *kit.plan.flags, "-fsyntax-only", "-include", header, "-xc++", os.devnull)
+    check = ("-fsyntax-only", "-include", header, "-xc++", os.devnull)
+    done = _run(trial, kit, kit.compiler, *kit.plan.test_flags, *check)
     trial.withdraw(done)
     return not done.status
 
@@ -182,5 +211,7 @@ TOOLCHAIN = Toolchain(
     prepare=_prepare,
     probe=_probe,
     test=_test,
+    equip=_equip,
+    equips_commands=False,
     clean=lambda text: substitute(_NOISE, text),
 )

@@ -9,7 +9,8 @@ struct OutcomeListener : Catch::TestEventListenerBase {
 
     void testCaseEnded(Catch::TestCaseStats const& stats) override {
         auto const& place = stats.testInfo.lineInfo;
-        file << (stats.totals.assertions.allOk() ? "passed " : "failed ") << place.file << ':' << place.line << std::endl;
+        file << (stats.totals.assertions.allOk() ? "passed\t" : "failed\t") << place.file << ':' << place.line
+             << '\t' << stats.testInfo.name << std::endl;
     }
 
     void testRunEnded(Catch::TestRunStats const&) override { file << "ended" << std::endl; }

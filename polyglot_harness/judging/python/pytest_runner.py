@@ -11,7 +11,7 @@ from typing import Any
 _WORST_FIRST = ["failed", "skipped", "passed"]
 
 
-class Recorder:
+class OutcomeWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.outcomes: dict[str, str] = {}
@@ -37,13 +37,16 @@ class Recorder:
 
 def main() -> int:
     gc.disable()
+    sys.path.append(sys.path.pop(0))  # the versions that an exercise requires come before the harness's
     import pytest
 
     # Python starts with -S, to hide installed packages; that also drops these builtins.
     site.setquit()
     site.sethelper()
     site.setcopyright()
-    return pytest.main(sys.argv[2:], plugins=[Recorder(Path(sys.argv[1]))])
+    # Tests in a folder of their own import the exercise's packages by name.
+    sys.path += [str(Path.cwd()), str(Path.cwd() / "src")]
+    return pytest.main(sys.argv[2:], plugins=[OutcomeWriter(Path(sys.argv[1]))])
 
 
 if __name__ == "__main__":

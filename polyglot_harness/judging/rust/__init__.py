@@ -1,25 +1,31 @@
-"""Rust: what `cargo test -- --include-ignored` does, by calling rustc with cargo's flags."""
+"""Rust: what `cargo test -- --include-ignored` does, less the steps that can find no test."""
 
-import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
+import msgspec
+
 from polyglot_harness.errors import RunStopped
+from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.judging.cache import require_program, run_tool
 from polyglot_harness.judging.output import substitute
 from polyglot_harness.judging.rust import cargo
-from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
+from polyglot_harness.judging.rust.cargo import RustKit
+from polyglot_harness.judging.toolchain import Access, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
+from polyglot_harness.userfiles import read_text
 
 _INSTALL = "rustup default stable (rustup is at https://rustup.rs)"
 # One thread gives one order, and keeps a test run within its slot.
 _TEST_OPTIONS = ("--include-ignored", "--test-threads=1")
 _STARTED = re.compile(r"^running (\d+) tests?$", re.MULTILINE)
 _RESULT = re.compile(r"test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored; \d+ measured; (\d+) filtered")
+_OUTCOME = re.compile(r"(?m)^test (.+?)(?: \(line \d+\))?(?: - should panic| - compile.*)? \.\.\. (FAILED)?")
+_DECLARED = re.compile(r"^\s*#\[test\](?:\s*#\[(?!cfg).*)*\s*fn (\w+)", re.MULTILINE)
 # Both err towards a match, which only costs time.
 _MAY_HAVE_UNIT_TESTS = re.compile(r"\b(?:test|bench)\b")
 _MAY_HAVE_DOCTESTS = re.compile(r"```|~~~|/\*[*!]|\bdoc\b|^[ \t]*//[/!].*(?:    |\t)", re.MULTILINE)
@@ -28,22 +34,32 @@ _NOISE = (
     (r"(?m)^(thread '.*') \(\d+\)", r"\1"),
     (r"(?m)^all doctests ran in .*$", ""),
     (r"\b(rustc|rustdoctest)[A-Za-z0-9]{6}\b", r"\1"),
+    (r"(?m)^error: doctest failed, to rerun.*", ""),
     (r"\.long-type-\d+", ".long-type"),
     (r"(?<![\w./+-])[\w./+-]*/lib/rustlib/src/rust/", ""),
 )
 
 
 @dataclass(frozen=True)
-class Kit:
-    tools: Path
-    crates: Path
-    plan: cargo.Plan
+class _Target:
+    kind: tuple[str, ...] = ()
+    src_path: str = ""
 
-    @property
-    def access(self) -> Access:
-        # Some tests call cargo.
-        env = {**self.plan.env, "PATH": f"{self.tools}{os.pathsep}{os.defpath}", "CARGO_NET_OFFLINE": "true"}
-        return Access(env, [self.tools, self.tools.parent / "lib", self.crates])
+
+@dataclass(frozen=True)
+class _Diagnostic:
+    level: str = ""
+    rendered: str = ""
+
+
+class _CargoMessage(msgspec.Struct):
+    """A line of `cargo --message-format=json`."""
+
+    target: _Target = _Target()
+    message: _Diagnostic | None = None
+    profile: dict[str, object] = {}
+    manifest_path: str = ""
+    executable: str | None = None
 
 
 def _installation() -> tuple[Path, str]:
@@ -62,59 +78,70 @@ def _inspect(rustc: Path) -> tuple[Path, str]:
     return tools, run_tool([tools / "rustc", "--version"]).strip()
 
 
-def _prepare(needs: Needs) -> Kit:
-    tools, version = _installation()
-    return Kit(tools, *cargo.prepare(needs, tools, version))
+def _probe(trial: Trial, kit: RustKit) -> Completed:
+    access = cargo.equip(trial, kit)
+    manifest = '[package]\nname = "probe"\nversion = "0.1.0"\n'
+    write_files(trial.scratch, {"probe/Cargo.toml": manifest, "probe/src/lib.rs": ""})
+    return trial.run(
+        ["sh", "-c", 'cd "$0" && cargo test', trial.scratch / "probe"], env=access.env, readable=access.readable
+    )
 
 
-def _run(trial: Trial, kit: Kit, *argv: str | Path) -> Completed:
-    env = {**kit.access.env, "CARGO_MANIFEST_DIR": str(trial.work)}
-    return trial.run(argv, env=env, readable=kit.access.readable)
+def _test(trial: Trial, kit: RustKit) -> Report:
+    names = [path.relative_to(trial.work) for path in trial.work.rglob("*.rs")]
+    source = "\n".join(trial.read(trial.work / name) for name in names if name.parts[0] != "tests")
+    plain = {name.parts[0] for name in names} == {"src", "tests"} and not _MAY_HAVE_UNIT_TESTS.search(source)
+    access = cargo.equip(trial, kit)
+    # With --keep-going, the errors do not depend on the order of the builds.
+    targets = ["--test=*"] if plain else ["--tests", "--examples"]
+    argv = ["cargo", "build", "-q", "-j1", "--keep-going", "--profile=test", "--message-format=json", *targets]
+    built = trial.run([*argv, *kit.options], env=access.env, readable=access.readable)
+    messages = []
+    for line in built.output.split("\n"):
+        with suppress(msgspec.DecodeError):
+            messages.append(msgspec.json.decode(line, type=_CargoMessage))
+    # The library comes first, as it does in `cargo test`.
+    messages.sort(key=lambda each: (each.target.kind == ("test",), each.target.src_path))
+    said = _diagnostics(messages)
+    if built.status:
+        return Report(output=said if "error" in said else built.output, compiled=False)
+    programs = [each for each in messages if each.executable and each.profile.get("test")]
+    suites = [(Path(each.manifest_path).parent, [str(each.executable), *_TEST_OPTIONS]) for each in programs]
+    if _MAY_HAVE_DOCTESTS.search(source) and any("lib" in each.target.kind for each in messages):
+        suites.append((trial.work, ["cargo", "test", "--doc", *kit.options, "--", *_TEST_OPTIONS]))
+    return _run_suites(trial, access, suites, said)
 
 
-def _rustc(trial: Trial, kit: Kit, unit: cargo.Unit, output: Path, *flags: str) -> Completed:
-    return _run(trial, kit, kit.tools / "rustc", unit.source, *unit.flags, *flags, "-Ccodegen-units=1", "-o", output)
+def _diagnostics(messages: list[_CargoMessage]) -> str:
+    """As rustc prints them, for each source up to the first that has an error."""
+    by_source: dict[str, dict[_Diagnostic, None]] = {}
+    for each in messages:
+        if each.message:
+            by_source.setdefault(each.target.src_path, {})[each.message] = None
+    text = ""
+    for found in by_source.values():
+        counts = Counter(diagnostic.level for diagnostic in found)
+        errors, warnings = counts["error"], counts["warning"]
+        totals = [f"aborting due to {errors} previous error{'s' * (errors > 1)}"] * bool(errors)
+        totals += [f"{warnings} warning{'s' * (warnings > 1)} emitted"] * bool(warnings)
+        text += "".join(diagnostic.rendered for diagnostic in found if diagnostic.level != "failure-note")
+        text += f"{'error' if errors else 'warning'}: {'; '.join(totals)}\n\n"
+        if errors:
+            return text + "".join(diagnostic.rendered for diagnostic in found if diagnostic.level == "failure-note")
+    return text
 
 
-def _probe(trial: Trial, kit: Kit) -> Completed:
-    (trial.work / "src" / "lib.rs").write_text("")
-    done = _rustc(trial, kit, cargo.Unit("src/lib.rs", (*kit.plan.library.flags, "--test")), trial.scratch / "probe")
-    # A test that expects cargo to refuse some code would pass with a cargo that cannot start.
-    return done if done.status else _run(trial, kit, "sh", "-c", "cargo --version && rustdoc --version")
-
-
-def _test(trial: Trial, kit: Kit) -> Report:
-    plan = kit.plan
-    source = "\n".join(path.read_text(encoding="utf-8", errors="replace") for path in trial.work.glob("src/**/*.rs"))
-    library = trial.scratch / f"lib{plan.crate}.rlib"
-    link = ("--extern", f"{plan.crate}={library}")
-    units = [unit for unit in plan.tests if unit.source != plan.library.source or _MAY_HAVE_UNIT_TESTS.search(source)]
-    programs = {unit: trial.scratch / f"test-{number}" for number, unit in enumerate(units)}
-    for unit, product in {plan.library: library, **programs}.items():
-        if _rustc(trial, kit, unit, product, *(() if unit.source == plan.library.source else link)).status:
-            return Report(output=_transcript(trial), compiled=False)
-
-    suites: list[list[str | Path]] = [[program, *_TEST_OPTIONS] for program in programs.values()]
-    if _MAY_HAVE_DOCTESTS.search(source):
-        options = [f"--test-args={option}" for option in _TEST_OPTIONS]
-        suites.append([kit.tools / "rustdoc", "--test", plan.library.source, *_doc_flags(plan), *link, *options])
-    return _run_suites(trial, kit, suites)
-
-
-def _doc_flags(plan: cargo.Plan) -> Iterator[str]:
-    flags = (plan.tests[0] if plan.tests else plan.library).flags  # a test's flags name the dev-dependencies too
-    yield from (f"--crate-name={plan.crate}", *(flag for flag in flags if flag.startswith("--edition")))
-    for option, value in pairwise(flags):
-        if option in ("--cfg", "--extern", "-L"):
-            yield from (option, value)
-
-
-def _run_suites(trial: Trial, kit: Kit, suites: list[list[str | Path]]) -> Report:
+def _run_suites(trial: Trial, access: Access, suites: list[tuple[Path, list[str]]], output: str) -> Report:
     """Like cargo, stop after the first suite that fails."""
     passed = failed = 0
-    complete = True
-    for argv in suites:
-        done = _run(trial, kit, *argv)
+    complete = False
+    ran: list[tuple[str, str]] = []
+    for package, argv in suites:
+        env = {**access.env, "CARGO_MANIFEST_DIR": str(package)}
+        done = trial.run(["sh", "-c", 'cd "$0" && exec "$@"', package, *argv], env=env, readable=access.readable)
+        text = done.output.rpartition("   Doc-tests ")[2].partition("\n")[2] if argv[0] == "cargo" else done.output
+        output += "" if text.strip().startswith("running 0 tests") else f"{text.strip()}\n\n"
+        ran += _OUTCOME.findall(done.output)
         results = [[int(count) for count in result] for result in _RESULT.findall(done.output)]
         passed += sum(result[0] for result in results)
         failed += sum(result[1] for result in results)
@@ -124,27 +151,25 @@ def _run_suites(trial: Trial, kit: Kit, suites: list[list[str | Path]]) -> Repor
         complete = accounted and not any(result[3] for result in results)
         if done.status or failed or not complete:
             break
-    return Report(output=_transcript(trial), passed=passed, failed=failed, complete=complete)
+    complete &= failed > 0 or _unit_tests(trial) <= {name.rpartition("::")[2] for name, _ in ran}
+    failed_tests = tuple(name for name, failure in ran if failure)
+    return Report(output=output, passed=passed, failed=failed, failed_tests=failed_tests, complete=complete)
 
 
-def _transcript(trial: Trial) -> str:
-    # The library may be compiled twice, with the same warnings.
-    outputs = dict.fromkeys(done.output.strip() for done in trial.commands)
-    return "\n\n".join(text for text in outputs if text and not text.startswith("running 0 tests"))
-
-
-def _equip(trial: Trial, kit: Kit) -> Access:
-    (trial.work / "Cargo.toml").write_text(cargo.manifest(trial.needs), encoding="utf-8")
-    cargo.lend_crates(kit.crates, trial.scratch, trial.work)
-    return Access({**kit.access.env, "PATH": str(kit.tools)}, kit.access.readable)
+def _unit_tests(trial: Trial) -> set[str]:
+    """Tests in a module of the library, which a solution could leave out by dropping its `mod` line."""
+    exercise = trial.needs.exercise
+    modules = [name for name in exercise.tests if name.startswith("src/") and name.endswith(".rs")]
+    return {test for name in modules for test in _DECLARED.findall(read_text(exercise.path / name))}
 
 
 TOOLCHAIN = Toolchain(
     language="rust",
     version=lambda: _installation()[1],
-    prepare=_prepare,
+    prepare=lambda needs: cargo.prepare(needs, *_installation()),
     probe=_probe,
     test=_test,
-    equip=_equip,
+    equip=cargo.equip,
+    dependencies=cargo.versions,
     clean=lambda text: substitute(_NOISE, text),
 )

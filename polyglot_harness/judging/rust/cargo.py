@@ -1,147 +1,115 @@
-"""Have cargo build an exercise's crates once, and learn from it how it would call rustc."""
+"""Fetch and build an exercise's crates once, and lend them to cargo."""
 
-import re
-import shlex
+import os
 import shutil
 import tomllib
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 
-from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.exercise import write_files
+from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging.cache import cached, run_tool
-from polyglot_harness.judging.toolchain import Needs
+from polyglot_harness.judging.output import one_line
+from polyglot_harness.judging.toolchain import Access, Needs, Trial
 from polyglot_harness.userfiles import read_text
 
 _PINS = Path(__file__).with_name("crates.txt")
-# The user's own flags and wrappers must not reach the verdict.
-_ENV = {"CARGO_ENCODED_RUSTFLAGS": "", "RUSTC_WRAPPER": "", "CARGO_TERM_COLOR": "never", "CARGO_TERM_QUIET": "false"}
-_KEPT_SWITCH = re.compile(r"--(?:test$|edition=|allow=|warn=|deny=|forbid=)")
-_KEPT_OPTIONS = ("--crate-name", "--crate-type", "--cfg", "--check-cfg", "--extern", "-L", "-C")
-_DROPPED_CODEGEN = ("debuginfo=", "metadata=", "extra-filename=", "incremental=", "split-debuginfo=")
+# None of these changes a verdict, and each saves time. They come before the exercise's own profile.
+_CONFIG = '[build]\ntarget-dir = "target"\nincremental = false\n[profile.dev]\ndebug = false\ncodegen-units = 1\n'
 
 
 @dataclass(frozen=True)
-class Unit:
-    """One call of rustc, less its outputs and the exercise's own library."""
-
-    source: str
-    flags: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Plan:
-    crate: str
-    env: dict[str, str]
-    library: Unit
-    tests: tuple[Unit, ...]  # in cargo's order: the library's own tests come first
+class RustKit:
+    tools: Path
+    manifest: str
+    options: tuple[str, ...]
+    crates: Path  # made from the manifests and empty sources alone, so an agent may read it
 
 
-@dataclass(frozen=True)
-class _Dependency:
-    source: str | None
-
-
-@dataclass(frozen=True)
-class _Target:
-    name: str
-    kind: list[str]
-    src_path: str
-
-
-@dataclass(frozen=True)
-class _Package:
-    name: str
-    version: str
-    dependencies: list[_Dependency]
-    targets: list[_Target]
-
-
-@dataclass(frozen=True)
-class _Metadata:
-    packages: list[_Package]
-
-
-def manifest(needs: Needs) -> str:
-    example = needs.exercise.path / ".meta" / "Cargo-example.toml"
-    return read_text(example if needs.reference and example.exists() else needs.exercise.path / "Cargo.toml")
-
-
-def prepare(needs: Needs, tools: Path, version: str) -> tuple[Path, Plan]:
-    """The directory that holds the built crates, and the plan that uses them."""
-    exercise, text = needs.exercise, manifest(needs)
+def prepare(needs: Needs, tools: Path, version: str) -> RustKit:
+    exercise = needs.exercise
+    own = [exercise.path / ".meta" / "Cargo-example.toml"] * needs.reference + [exercise.path / "Cargo.toml"]
+    default = f'[package]\nname = "{exercise.name.replace(" ", "-")}"\nversion = "0.1.0"\nedition = "2021"\n'
+    manifest = next((read_text(path) for path in own if path.exists()), default)
     try:
-        features = tomllib.loads(text).get("features")
+        options = ("--all-features",) if tomllib.loads(manifest).get("features") and needs.all_tests else ()
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"The Cargo.toml of {exercise.id} is not valid TOML: {error}.") from None
-    if not (exercise.path / "src" / "lib.rs").exists() or (exercise.path / "build.rs").exists():
-        raise BadInput(f"{exercise.id} is not a plain library crate. Judge it with --test-command rust=COMMAND.")
-    options = ["--all-features"] if needs.all_tests and features else []
-    sources = sorted(
-        path.relative_to(exercise.path).as_posix()
-        for folder in ("src", "tests", "benches", "examples")
-        for path in (exercise.path / folder).rglob("*.rs")
-    )
-
-    def build(directory: Path) -> None:
-        # Empty sources are enough for cargo to build the crates and show its commands.
-        write_files(directory, {"Cargo.toml": f"{text}\n[workspace]\n", **dict.fromkeys(sources, "fn main() {}")})
-        (directory / "plan.json").write_bytes(msgspec.json.encode(_build(directory, tools, options)))
-
-    directory = cached("rust", (version, tools, text, sources, options, _PINS.read_text()), build)
-    return directory, msgspec.json.decode((directory / "plan.json").read_bytes(), type=Plan)
+    key = (version, tools, _skeleton(exercise, manifest), options, _PINS.read_text(), _CONFIG)
+    crates = cached("rust", key, lambda path: _build(needs, RustKit(tools, manifest, options, path)))
+    return RustKit(tools, manifest, options, crates)
 
 
-def _build(directory: Path, tools: Path, options: Sequence[str]) -> Plan:
-    def cargo(*arguments: str, with_stderr: bool = False) -> str:
-        env = {**_ENV, "RUSTC": str(tools / "rustc"), "CARGO_TARGET_DIR": str(directory / "target")}
-        return run_tool([tools / "cargo", *arguments], cwd=directory, env=env, with_stderr=with_stderr)
-
-    package = msgspec.json.decode(cargo("metadata", "--no-deps", "--format-version=1"), type=_Metadata).packages[0]
-    if registry := next((entry.source for entry in package.dependencies if entry.source), None):
-        (directory / "Cargo.lock").write_text("version = 3\n" + "".join(_locked(registry)))
-        cargo("vendor", "--quiet", "--respect-source-config")  # for a --test-command, which has no network
-    cargo("test", "--no-run", "--quiet", *options)
-    cargo("clean", "--package", package.name)
-    log = cargo("test", "--no-run", "--verbose", *options, with_stderr=True)
-    cargo("clean", "--package", package.name)
-
-    crate = next(target.name for target in package.targets if "lib" in target.kind).replace("-", "_")
-    units = [_unit(shlex.split(line), crate) for line in re.findall(r"(?m)^ +Running `(.* --crate-name .*)`$", log)]
-    tests = [unit for unit in units if "--test" in unit.flags]
-    return Plan(
-        crate=crate,
-        env={"CARGO_PKG_NAME": package.name, "CARGO_PKG_VERSION": package.version},
-        library=next(unit for unit in units if unit.source == "src/lib.rs" and unit not in tests),
-        tests=tuple(sorted(tests, key=lambda unit: unit.source)),
-    )
+def _skeleton(exercise: Exercise, manifest: str) -> dict[str, str]:
+    """The exercise with empty sources, which are enough for cargo to build its dependencies."""
+    names = exercise.file_names()
+    files = {name: "fn main() {}" for name in names if name.endswith(".rs")}
+    files |= {name: read_text(exercise.path / name) for name in names if name.endswith(("Cargo.toml", "Cargo.lock"))}
+    return {**files, "Cargo.toml": manifest if "workspace" in tomllib.loads(manifest) else f"{manifest}\n[workspace]\n"}
 
 
-def _locked(registry: str) -> Iterator[str]:
+def _build(needs: Needs, kit: RustKit) -> None:
+    skeleton, exercise_id = _skeleton(needs.exercise, kit.manifest), needs.exercise.id
+    try:
+        with TemporaryDirectory() as temporary:
+            write_files(Path(temporary), skeleton)
+            own_packages = _fetch(Path(temporary), kit)
+    except RunStopped as error:
+        raise BadInput(f"The Cargo.toml of {exercise_id} does not work. {error}") from None
+    if not (kit.crates / "vendor").exists():
+        return
+    with needs.workbench() as trial:  # a crate's build script and macros are somebody's code
+        write_files(trial.work, skeleton)
+        run = partial(trial.run, **vars(equip(trial, kit)))
+        if (done := run(["cargo", "test", "-q", "--no-run", *kit.options])).status:
+            raise BadInput(f"The crates of {exercise_id} do not build: {one_line(done.output)}")
+        run(["cargo", "clean", *(f"--package={name}" for name in own_packages)])
+        shutil.copytree(trial.scratch / "target", kit.crates / "target", symlinks=True)
+
+
+def _fetch(project: Path, kit: RustKit) -> list[str]:
+    """Download the crates, which runs none of their code. Return the names of the exercise's own packages."""
+    env = {"RUSTC": str(kit.tools / "rustc"), "CARGO_TERM_COLOR": "never", "CARGO_TERM_QUIET": "false"}
+    metadata = run_tool([kit.tools / "cargo", "metadata", "--no-deps", "--format-version=1"], project, env)
+    packages, lock = msgspec.json.decode(metadata)["packages"], project / "Cargo.lock"
+    if sources := [entry["source"] for package in packages for entry in package["dependencies"] if entry["source"]]:
+        if not lock.exists():
+            registries = [source for source in sources if source.startswith("registry+")]
+            lock.write_text("version = 3\n" + "".join(map(_locked, registries[:1])))
+        config = run_tool(
+            [kit.tools / "cargo", "vendor", "--respect-source-config", kit.crates / "vendor"], project, env
+        )
+        write_files(kit.crates, {"config.toml": config, lock.name: read_text(lock)})
+    return [package["name"] for package in packages]
+
+
+def _locked(registry: str) -> str:
     """Entries for a lock file. Cargo keeps those that fit the manifest, and drops the rest."""
-    for line in _PINS.read_text().splitlines():
-        if not line.startswith("#"):
-            name, version, checksum = line.split()
-            yield f'[[package]]\nname = "{name}"\nversion = "{version}"\n'
-            yield f'source = "{registry}"\nchecksum = "{checksum}"\n'
+    pins = (line.split() for line in _PINS.read_text().splitlines() if not line.startswith("#"))
+    entry = '[[package]]\nname = "{}"\nversion = "{}"\nchecksum = "{}"\nsource = "{}"\n'
+    return "".join(entry.format(*pin, registry) for pin in pins)
 
 
-def _unit(argv: list[str], crate: str) -> Unit:
-    flags = [word for word in argv if _KEPT_SWITCH.match(word)]
-    for option, value in pairwise(argv):
-        if option in _KEPT_OPTIONS and not value.startswith((*_DROPPED_CODEGEN, f"{crate}=")):
-            flags += [option, value]
-    return Unit(next(word for word in argv if word.endswith(".rs")), tuple(flags))
+def versions(kit: RustKit) -> dict[str, str]:
+    found: dict[str, list[str]] = {}
+    for lock in kit.crates.glob("Cargo.lock"):
+        for package in tomllib.loads(read_text(lock))["package"]:
+            if "source" in package:
+                found.setdefault(package["name"], []).append(package["version"])
+    return {name: ", ".join(numbers) for name, numbers in found.items()}
 
 
-def lend_crates(directory: Path, scratch: Path, work: Path) -> None:
-    """Let cargo, run in `work`, find the exercise's crates without a network."""
-    if (directory / "vendor").exists():
-        shutil.copyfile(directory / "Cargo.lock", work / "Cargo.lock")
-        vendor = msgspec.json.encode(str(directory / "vendor")).decode()
-        config = f'[source.crates-io]\nreplace-with = "vendor"\n[source.vendor]\ndirectory = {vendor}\n'
-        write_files(scratch, {".cargo/config.toml": config})
+def equip(trial: Trial, kit: RustKit) -> Access:
+    """Let cargo, run in the trial's folder, find the crates already built and need no network."""
+    vendored = "".join(map(read_text, kit.crates.glob("config.toml")))
+    write_files(trial.scratch, {".cargo/config.toml": _CONFIG + vendored})
+    locks = {lock.name: read_text(lock) for lock in kit.crates.glob("Cargo.lock")}
+    write_files(trial.work, {"Cargo.toml": kit.manifest, **locks})
+    for built in kit.crates.glob("target"):
+        shutil.copytree(built, trial.scratch / "target", symlinks=True)
+    env = {"PATH": f"{kit.tools}{os.pathsep}{os.defpath}", "CARGO_NET_OFFLINE": "true"}
+    return Access(env, [kit.tools, kit.tools.parent / "lib", kit.crates])
