@@ -20,7 +20,7 @@ NESTED = {
         {
             "include/sum.h": "int sum();\n",
             "src/sum.cpp": "int sum() { return 0; }\n",
-            "tests/all.cpp": f'#define CATCH_CONFIG_MAIN\n{CATCH}#include "sum.h"\nTEST_CASE("one") {{ CHECK(sum()); }}',
+            "tests/all.cpp": f'#define CATCH_CONFIG_MAIN\n{CATCH}#include "sum.h"\nTEST_CASE("one") {{CHECK(sum());}}',
             "reference/src/sum.cpp": "int part();\nint sum() { return part(); }\n",
             "reference/src/part.cpp": "int part() { return 1; }\n",
         },

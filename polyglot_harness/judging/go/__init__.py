@@ -106,7 +106,8 @@ def _list_suites(needs: Needs, modules: Modules, saved: Path) -> None:
         foreign = sorted(name for name in imports - {"C"} if not f"{name}/".startswith(f"{module}/"))
         # This fails if a module is missing, or if this Go is too old for a package.
         imported = listing("-f={{if not .Standard}}{{.ImportPath}}{{end}}", *foreign).split() if foreign else []
-        packages, expected = {}, {}
+        packages: dict[str, str] = {}
+        expected: dict[str, bool] = {}
         for package in own:
             folder = Path(package.dir).relative_to(work)
             for name in (str(folder / name) for name in package.test_go_files + package.x_test_go_files):

@@ -64,7 +64,8 @@ def _build(needs: Needs, kit: RustKit) -> None:
         return
     with needs.workbench() as trial:  # a crate's build script and macros are somebody's code
         write_files(trial.work, skeleton)
-        run = partial(trial.run, **vars(equip(trial, kit)))
+        access = equip(trial, kit)
+        run = partial(trial.run, env=access.env, readable=access.readable)
         if (done := run(["cargo", "test", "-q", "--no-run", *kit.options])).status:
             raise BadInput(f"The crates of {exercise_id} do not build: {one_line(done.output)}")
         run(["cargo", "clean", *(f"--package={name}" for name in own_packages)])
