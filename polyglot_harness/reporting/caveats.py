@@ -13,6 +13,7 @@ def caveats_of(run: Run, row: Record) -> list[str]:
     caveats = [*_unfinished(run, row), *_gaps(run, row)]
     if run.manifest:
         caveats += _departures(run.manifest, row)
+        caveats += _agent_advantages(run, run.manifest)
         caveats += _changes_midway(run.manifest)
     return caveats
 
@@ -69,6 +70,16 @@ def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
         yield f"--test-command replaced the judge for {', '.join(sorted(settings.judge.test_commands))}."
     if not settings.lint:
         yield "Lint follow-ups were off; published scores have them."
+
+
+def _agent_advantages(run: Run, manifest: Manifest) -> Iterator[str]:
+    settings = manifest.settings
+    if settings.agent_workspace == "tests":
+        yield "The agent could read and run the real tests, so this score is of another kind."
+    if settings.agent and not settings.gateway:
+        yield "The agent had the network, where the answers to public exercises can be looked up."
+    for gap in sorted({result.details.get("agent_network", "") for result in run.results.values()} - {""}):
+        yield f"The agent could reach more than the gateway. {gap}"
 
 
 def _changes_midway(manifest: Manifest) -> Iterator[str]:

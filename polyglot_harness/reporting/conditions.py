@@ -19,7 +19,7 @@ def identity(run: Run) -> Record:
             row[key] = value
     if run.manifest:  # so that a run with no result yet still says what it is
         row["model"] = row["model"] or run.manifest.settings.solver_name
-        if run.manifest.settings.model:  # an agent without one has no edit format
+        if run.manifest.settings.model and not run.manifest.settings.gateway:  # agents edit in their own way
             row["edit_format"] = row["edit_format"] or run.manifest.settings.edit_format
     return row
 
@@ -36,6 +36,8 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
         "all_tests": settings.judge.all_tests,
         "test_commands": dict(settings.judge.test_commands),
         "agent": settings.agent,
+        "gateway": settings.gateway,
+        "agent_workspace": settings.agent and settings.agent_workspace,
         "agent_timeout": settings.agent_timeout != Settings.agent_timeout and settings.agent_timeout,
         "agent_version": joined(result.details.get("agent_version") for result in results),
         "replay": settings.replay,

@@ -65,6 +65,8 @@ def measurements(results: Sequence[Result]) -> Record:
     model_seconds = total(timed, "model_seconds")
     passed = [result for result in results if result.passed and result.tries]
     occasional = {
+        "agent_calls": total(results, "agent_calls"),
+        "tool_calls": total(results, "tool_calls"),
         "reused_calls": total(results, "reused_calls"),
         "reused_cost": round(total(results, "reused_cost"), 4),
         "rejudged_tries": sum(one.rejudged for result in results for one in result.tries),
