@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import last_line
@@ -17,7 +17,6 @@ from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.settings import ModelSettings
 
 _KINDS = {"system": Kind.SYSTEM, "user": Kind.MESSAGE, "tool": Kind.TOOL_RESULT}
-# Claude caches only what is marked, and each call repeats all that came before.
 _CACHE_MARKS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
 # Agents know an overflow, after which they shorten their conversation, by OpenAI's words or by Anthropic's.
 _OVERFLOW = "prompt is too long: it exceeds the model's maximum context length"
@@ -46,8 +45,7 @@ class Relay:
         self.last_reply: Reply | None = None
         self.unreadable: str | None = None  # what was wrong with the last call, if the model never saw it
         self._log = log
-        self._model = RecordingModel(model, Recorder(log, "main"), control)
-        self._caching = {"cache_control_injection_points": _CACHE_MARKS} if "claude" in model.name else {}
+        self._model = RecordingModel(_with_caching(model), Recorder(log, "main"), control)
         self._real_ids: dict[str, str] = {}
         self._logged: set[tuple[int, Message]] = set()
 
@@ -89,7 +87,7 @@ class Relay:
         started, earlier = time.monotonic(), self._log.usage.model_seconds
         try:
             if not self.failure:
-                reply, usage = self._model.answer(messages, **parameters, **self._caching)
+                reply, usage = self._model.answer(messages, **parameters)
                 # A saved reply brings the seconds that it once took, but is there at once.
                 self.excuses.answered(min(self._log.usage.model_seconds - earlier, time.monotonic() - started))
                 return reply, usage
@@ -117,3 +115,11 @@ class Relay:
             self._log.add(Kind.TOOL_CALL, f"{call.name} {call.arguments}")
         if reply.exhausted:
             self._log.add(Kind.NOTE, "The request overflowed the context, or the reply was cut at the token limit.")
+
+
+def _with_caching(model: ModelSettings) -> ModelSettings:
+    """Claude caches only what is marked, and each of an agent's calls repeats all that came before."""
+    if "claude" not in model.name:
+        return model
+    marks = {"cache_control_injection_points": _CACHE_MARKS}
+    return replace(model, cache_control=False, extra_params=marks | model.extra_params)

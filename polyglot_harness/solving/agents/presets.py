@@ -65,6 +65,7 @@ PRESETS = {
             "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(_PATIENCE_MS),
             "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",  # a line that differs in each request, and so defeats caching
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",  # such as tools that Anthropic's servers load on demand
             "CLAUDE_CODE_TMPDIR": "$TMPDIR",
             "IS_SANDBOX": "1",  # or it refuses to run unattended as root
         },
