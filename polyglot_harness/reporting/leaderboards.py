@@ -9,7 +9,7 @@ import yaml
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.reporting import inference
-from polyglot_harness.reporting.standings import MARKS, Standing
+from polyglot_harness.reporting.standings import Standing, marks_of
 from polyglot_harness.reporting.text import printable, warn
 from polyglot_harness.userfiles import read_text
 
@@ -85,7 +85,7 @@ class _PublishedRow:
             cost=cost / cases if cost else None,
             seconds=self._number("seconds_per_case", math.inf),
             prompts_digest=self.values.get("prompts_digest"),
-            marks=tuple(mark for key, mark in MARKS.items() if self.values.get(key, "false").lower() != "false"),
+            marks=marks_of(self.values),
         )
 
     def _number(self, key: str, most: float) -> float | None:

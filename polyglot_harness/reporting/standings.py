@@ -10,9 +10,6 @@ from polyglot_harness.reporting.stats import record
 from polyglot_harness.reporting.text import printable, warn
 from polyglot_harness.runs.rundir import Run
 
-MARKS = {"self_check": "self-check", "stopped_early_at": "stopped early"}
-"""By a record's key, the words that go wherever its score is shown, since that score is of another kind."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Standing:
@@ -48,6 +45,20 @@ class Standing:
         return self.rates[self.tries]
 
 
+def marks_of(row: Record) -> tuple[str, ...]:
+    """The words that go wherever a score of another kind is shown. In a leaderboard's row the values are text."""
+
+    def has(key: str) -> bool:
+        return str(row.get(key) or False).lower() != "false"
+
+    marks = {
+        "self-check": has("self_check"),
+        "stopped early": has("stopped_early_at"),
+        "saw the tests": row.get("agent_workspace") == "tests",
+    }
+    return tuple(mark for mark, holds in marks.items() if holds)
+
+
 def standings_of(runs: Sequence[Run], languages: Languages) -> list[Standing]:
     """One for each setting. A run that has no result to show is left out, with a warning."""
     narrowed = [narrow(run, languages) for run in {run.path: run for run in runs}.values()]
@@ -75,7 +86,7 @@ def _standing(label: str, runs: Sequence[Run]) -> Standing:
     folders = folders_of(runs[0])
     return Standing(
         label=label,
-        model=printable(without_paths(" + ".join(filter(None, (first["model"], first.get("editor_model")))), folders)),
+        model=printable(without_paths(_solver(first), folders)),
         edit_format=printable(first["edit_format"] or ""),
         cases=len(shared),
         rates={n: pooled[f"pass_rate_{n}"] for n in range(1, tries + 1)},
@@ -83,13 +94,20 @@ def _standing(label: str, runs: Sequence[Run]) -> Standing:
         cost=cost if price_known else None,
         seconds=total(results, "duration") / len(results),
         prompts_digest=first.get("prompts_digest"),
-        marks=tuple(mark for key, mark in MARKS.items() if any(row.get(key) for row in records)),
+        marks=tuple(dict.fromkeys(mark for row in records for mark in marks_of(row))),
         runs=tuple(runs),
         records=records,
         pooled=pooled,
         repeats=repeats,
         caveats=tuple(printable(without_paths(caveat, folders)) for caveat in _caveats(runs, records)),
     )
+
+
+def _solver(row: Record) -> str:
+    models = " + ".join(filter(None, (row["model"], row.get("editor_model"))))
+    if "agent" not in row:
+        return models
+    return str(row["agent"]) if models == "agent" else f"{row['agent']} with {models}"
 
 
 def _finished_by_all(runs: Sequence[Run]) -> list[str]:

@@ -95,9 +95,10 @@ def small(tmp_path_factory):
     traceback = f'  File "/srv/secret place/chat.py", line 3\nOSError: {root}/{DATE}--begun/x is full'
     begun = dict.fromkeys(IDS[:24]) | timed(0.49, 2)
     begun["go/e02"] = result_for("go/e02", "E", exception=traceback, usage=replace(USAGE, duration=0.49))
+    agent = settings_for(agent="/srv/secret/agent {files}", agent_workspace="tests")
     runs = [
         make_run(root, "trial", timed(0.44, 24), settings_for(replay="/srv/secret/old")),
-        make_run(root, "begun", begun, settings_for(agent="/srv/secret/agent {files}"), events=agents_events),
+        make_run(root, "begun", begun, agent, events=agents_events),
     ]
     return report_of(root, runs, leaderboard=True)
 
@@ -296,6 +297,8 @@ def test_an_agents_tool_calls_are_shown_and_no_local_path_is(visit, small):
     expect(page.locator("[data-kind='Tool result'] pre")).to_have_text("…/a.go:3: unused")
     expect(page.locator("[data-kind=Error] pre")).to_contain_text('File "…/chat.py", line 3')
     expect(page.locator("[data-kind=Reply] pre")).to_have_text("GET /api/v1/users")
+    expect(page.locator(".cards")).to_contain_text("…/agent {files} with openai/m")
+    expect(page.locator(".cards mark")).to_have_text(["saw the tests"])
     html = small.read_text()
     assert "secret" not in html
     assert small.parent.name not in html

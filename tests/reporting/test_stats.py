@@ -88,7 +88,7 @@ def test_an_ordinary_finished_run_has_no_caveat(tmp_path):
     [
         (settings_for("reference"), "self_check", True, "self-check"),
         (settings_for(lint=False), "lint", False, "Lint"),
-        (settings_for(agent="aider"), "agent", "aider", "agent"),
+        (settings_for(agent="codex", gateway=True), "agent", "codex", "agent"),
         (settings_for(replay="/runs/old"), "replay", "/runs/old", "replayed"),
         (settings_for(solve=False), "model", "none", "stubs"),
         (settings_for(judge=JudgeSettings(all_tests=True)), "all_tests", True, "--all-tests"),
@@ -217,3 +217,9 @@ def test_tries_that_were_judged_again_are_counted(tmp_path):
     result = result_for("go/a", "FP", tries=(Try(passed=False, rejudged=True), Try(passed=True, rejudged=True)))
     assert stats.record(make_run(tmp_path, "busy", {"go/a": result, "go/b": "P"}))["rejudged_tries"] == 2
     assert "rejudged_tries" not in stats.record(make_run(tmp_path, "calm", ["P"]))
+
+
+def test_an_agent_without_the_gateway_is_said_to_have_had_the_network(tmp_path):
+    not_alone, network = stats.record(make_run(tmp_path, "run", ["P"], settings_for(agent="aider")))["caveats"]
+    assert "not the model's alone" in not_alone
+    assert "had the network" in network
