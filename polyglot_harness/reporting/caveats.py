@@ -57,7 +57,13 @@ def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
         yield "The reference solutions were used: this is a self-check, not a model's score."
     if not settings.solve:
         yield "No model was asked: this scores the untouched stubs."
-    if settings.agent or settings.custom_solver:
+    if settings.leaderboard:
+        yield (
+            "aider was driven as its own harness drives it, but the test output is worded differently, the judge is "
+            "stricter, and aider saw only the editable files. A provider's errors are not scored or in error_outputs, "
+            "and tokens and cost include summaries, cut replies and an editor's calls."
+        )
+    elif settings.agent or settings.custom_solver:
         yield "An agent or custom solver made the edits, so the score is not the model's alone."
     if settings.replay:
         differed = counted(row.get("replay_mismatches", 0), "request")

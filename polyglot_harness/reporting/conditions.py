@@ -40,6 +40,7 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
         "agent_workspace": settings.agent and settings.agent_workspace,
         "agent_timeout": settings.agent_timeout != Settings.agent_timeout and settings.agent_timeout,
         "agent_version": joined(result.details.get("agent_version") for result in results),
+        "leaderboard": settings.leaderboard and f"polyglot-harness {manifest.harness_version}",
         "replay": settings.replay,
         "rejudge": settings.rejudge,
         "against": manifest.against and ", ".join(sorted(manifest.against.names)),

@@ -8,7 +8,7 @@ from typing import Any
 from polyglot_harness.records import Result
 from polyglot_harness.reporting import inference
 from polyglot_harness.reporting.outcomes import failure_reason, passed_within, tries_of
-from polyglot_harness.runs.rundir import Run
+from polyglot_harness.runs.rundir import Manifest, Run
 
 Record = dict[str, Any]
 
@@ -37,7 +37,7 @@ def leaderboard_figures(run: Run, tries: int) -> Record:
         "total_tests": sum(manifest.set_sizes.values()) if manifest else len(run.selection),
         "command": manifest.command if manifest else model and f"aider --model {model}",
         "date": _date(run.name),
-        "versions": f"polyglot-harness {manifest.harness_version}" if manifest else None,
+        "versions": _versions(manifest, results) if manifest else None,
         "seconds_per_case": round(total(results, "duration") / cases, 1) if cases else None,
         "total_cost": round(float(total(results, "cost")), 4),
     }
@@ -132,6 +132,12 @@ def _percent(part: int, whole: int) -> float | None:
 
 def _percents(interval: inference.Interval) -> list[float]:
     return [round(100 * end, 1) for end in interval]
+
+
+def _versions(manifest: Manifest, results: Sequence[Result]) -> object:
+    if manifest.settings.leaderboard:  # aider's file has its bare version here
+        return joined(result.details.get("agent_version", "").removeprefix("aider ") or None for result in results)
+    return f"polyglot-harness {manifest.harness_version}"
 
 
 def _date(run_name: str) -> datetime.date | None:
