@@ -3,6 +3,7 @@
 import re
 from posixpath import splitext
 
+from polyglot_harness.exercises.languages import LANGUAGES
 from polyglot_harness.solving.formats.draft import Draft
 from polyglot_harness.solving.formats.fences import Block
 
@@ -16,9 +17,10 @@ _LABEL = re.compile(
     rf"(?P<name>{_PATH})(?:[*`]*+\s\([\w ]*\))?[^\w(]*+",
     re.IGNORECASE,
 )
+_SOURCES = "|".join(suffix[1:] for language in LANGUAGES.values() for suffix in language.suffixes)
 # Without a list, `self.total` in a heading would be a file that the model may not write.
 _FILE_NAME = re.compile(
-    r".*\w\.(?:py|go|rs|[cm]?js|[jt]sx|ts|java|kt|[ch](?:pp|xx|c|h)?|txt|md|rst|toml|json|ya?ml|xml|ini|cfg|conf|sh|mod"
+    rf".*\w\.(?:{_SOURCES}|kt|[ch](?:xx|c|h)?|txt|md|rst|toml|json|ya?ml|xml|ini|cfg|conf|sh|mod"
     r"|sum|lock|gradle|kts|cmake|properties|html|csv|pth)|(?:.*/)?(?:Makefile|Dockerfile|gradlew|\.env|\.\w+(?:rc|ignore))"
     r"|(?:\.\.)?/\w.*",
     re.IGNORECASE,
