@@ -53,8 +53,9 @@ class Evidence:
 
     @property
     def slowdown(self) -> float:
-        seconds = sum(done.seconds for done in self.commands)
-        return seconds / max(seconds - self.lost, 0.01)
+        """Of the command that lost the most, so that an undisturbed build does not hide starved tests."""
+        worst = max(self.commands, key=lambda done: done.lost)
+        return worst.seconds / max(worst.seconds - worst.lost, 0.01)
 
 
 @dataclass(frozen=True, kw_only=True)
