@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +15,14 @@ from polyglot_harness.records import Files, Turn, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.agents.access import readable_paths
-from polyglot_harness.solving.agents.workspace import BUILD, TESTS, Workspace
+from polyglot_harness.solving.agents.workspace import BUILD, FILES, TESTS, Workspace
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, paragraphs
 
 __all__ = ["Briefing", "ShellAgent", "Workspace", "shell_line"]
 
 _PLACEHOLDER = re.compile(r"""(["']?)\{(prompt_file|files)\}\1""")
+_FIRST_WORD = re.compile(r"\A[\w.+-]+(?=\s|\Z)")
 _WORKSPACE_TEMPLATES = {BUILD: "agent_can_build", TESTS: "agent_sees_tests"}
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -46,6 +48,9 @@ def shell_line(command: str, prompt_file: Path, files: Files, settings: Settings
     words = {"prompt_file": [str(prompt_file)], "files": list(files)}
     # Quotes that the user put around a placeholder give way to ours.
     filled = _PLACEHOLDER.sub(lambda match: shlex.join(words[match[2]]), command)
+    if settings.agent_workspace != FILES:
+        # The exercise's toolchain comes first on the agent's PATH, but `python agent.py` means the user's Python.
+        filled = _FIRST_WORD.sub(lambda word: shlex.quote(shutil.which(word[0]) or word[0]), filled)
     return ["/bin/sh", "-c", filled], readable_paths(settings, _words(command))
 
 

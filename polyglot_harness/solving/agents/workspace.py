@@ -29,6 +29,7 @@ SHOWN: dict[str, Callable[[Exercise], Sequence[str]]] = {
 
 _ROLE = "agent"
 _CANNOT_START = (126, 127)  # the shell's statuses for "not executable" and "not found"
+_SYSTEM_PATH = ("", "/bin", "/usr/bin", "/usr/local/bin")
 _LAST_OUTPUT = 400  # characters
 _ESCAPES = re.compile(r"\x1b\[[\d;?]*\w|[\x00-\x08\x0e-\x1f\x7f-\x9f]")  # that a terminal would obey
 _DEEPEST = 32  # folders; an agent can make a tree of any depth
@@ -66,7 +67,9 @@ class Workspace:
         settings = self.job.settings
         env = {**environment(settings), **env}
         if toolchain := self._toolchain:
-            path = os.pathsep.join(filter(None, [toolchain.env.get("PATH"), env.get("PATH")]))
+            # The system's folders stay where the user has them, or an old Node there would run the agent.
+            own = [folder for folder in toolchain.env.get("PATH", "").split(os.pathsep) if folder not in _SYSTEM_PATH]
+            path = os.pathsep.join([*own, env.get("PATH", os.defpath)])
             env, readable = {**toolchain.env, **env, "PATH": path}, [*readable, *toolchain.readable]
         return Command(
             argv=argv,
