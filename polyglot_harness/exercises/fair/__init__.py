@@ -99,7 +99,7 @@ def _lacking(exercise: Exercise) -> dict[str, list[Declaration]]:
 def _reached(outline: Sequence[Declaration], used: set[str], mentioned: set[str]) -> Iterator[Declaration]:
     for each in outline:
         is_wanted = not each.name or each.name in used or (each.is_type and each.name.rstrip("(") in mentioned)
-        if is_wanted and (not each.owner or each.owner in used or each.owner in mentioned):
+        if is_wanted and (not each.owner or each.owner in used or each.owner.rstrip("(") in mentioned):
             members = tuple(_reached(each.members, used, mentioned))
             if not each.is_group or not all(member.incidental for member in members):
                 yield replace(each, members=members)

@@ -28,7 +28,7 @@ def _function(node: Node) -> Iterator[Declaration]:
     line = head(node, lambda part: is_field(part, "body"))
     if name[0].isupper() or not owner:
         use = f".{name}" if owner else _use(name)
-        yield Declaration(use, f"{owner}.{name}{types}", line, owner=owner)
+        yield Declaration(use, f"{owner}.{name}{types}", line, owner=owner and _use(owner))
 
 
 def _use(name: str) -> str:
