@@ -90,8 +90,7 @@ def test_damage_before_or_during_a_run_changes_no_verdict(new_process):
     assert make_judge().judge(exercise, exercise.reference()).passed
 
 
-def test_a_judge_that_passes_no_reference_stops_the_run(tmp_path, monkeypatch):
-    monkeypatch.delenv("POLYGLOT_CACHE_DIR")
+def test_a_judge_that_passes_no_reference_stops_the_run(tmp_path):
     folders = sorted(make_set(tmp_path / "set", "abc").glob("python/exercises/practice/*"))
     for folder in folders:
         (folder / ".meta" / "example.py").write_text("def answer():\n    return 41\n")

@@ -122,6 +122,22 @@ def test_real_exercises_pass_in_the_image(real_set, enter, cli, benchmark_dir):
     assert_all_passed(cli, benchmark_dir, "real", 30)
 
 
+IN_THE_IMAGE = """
+set -e
+apt-get update -qq && apt-get install -qq -y --no-install-recommends less procps >/dev/null
+pip install -q uv
+uv pip install -q --python /usr/local/venv -c .ci/constraints.txt -r pyproject.toml --group dev
+unset AIDER_DOCKER AIDER_BENCHMARK_DIR
+python -m pytest -q --numprocesses=auto --dist=worksteal "$@"
+"""
+
+
+def test_the_test_suite_passes_in_the_image(checkout, benchmark_dir):
+    """POLYGLOT_IMAGE_TESTS holds further arguments for pytest, to run a part of the suite."""
+    argv = ["bash", "-c", IN_THE_IMAGE, "bash", *shlex.split(os.environ.get("POLYGLOT_IMAGE_TESTS", ""))]
+    subprocess.run([checkout / "docker.sh", *argv], stdin=subprocess.DEVNULL, check=True)
+
+
 def test_keys_and_a_server_on_the_hosts_loopback_are_reached(enter, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     with decoys() as decoy:
