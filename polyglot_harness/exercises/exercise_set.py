@@ -5,13 +5,15 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import repositories
+from polyglot_harness.exercises.declarations import TOOLCHAIN_FILE, read_toolchains
 from polyglot_harness.exercises.discovery import find_exercises
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.settings import JudgeSettings
 from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
 
 DEFAULT_SET = "polyglot-benchmark"
@@ -37,6 +39,15 @@ class ExerciseSet:
             if not any(map((exercise.path / name).resolve().is_relative_to, homes)):
                 raise BadInput(f"{exercise.path / name} is a link that leads out of the set. Copy the file instead.")
         return exercise
+
+    def with_toolchains(self, judge: JudgeSettings) -> JudgeSettings:
+        """Add those that the set declares. One that the settings already have is kept."""
+        file = self.path / TOOLCHAIN_FILE
+        toolchains = (read_toolchains(file) if file.exists() else {}) | judge.toolchains
+        for language in toolchains.keys() - self.sizes.keys():
+            hint = did_you_mean(language, self.sizes) or f" It has: {', '.join(self.sizes)}."
+            raise BadInput(f"A toolchain is declared for {language}, but {self.path} has no such task.{hint}")
+        return replace(judge, toolchains=toolchains)
 
     @property
     def sizes(self) -> dict[str, int]:

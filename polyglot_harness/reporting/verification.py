@@ -1,5 +1,6 @@
 """What --verify found."""
 
+import math
 from collections.abc import Sequence
 
 import yaml
@@ -13,12 +14,15 @@ def show_checks(checks: Sequence[Check], time_limit: float, isolation: str) -> i
     """Print the findings as YAML, and return the exit status."""
     checks = sorted(checks, key=lambda check: check.id)
     broken = {check.id: check.fault for check in checks if check.fault}
+    flaky = {check.id: check.flaky for check in checks if check.flaky}
     findings = {
         "isolation": isolation,
         "exercises": len(checks),
-        "references_passed": len(checks) - len(broken),
+        "references_passed": len(checks) - len(broken) - len(flaky),
         "broken": broken,
+        "flaky": flaky,
         "free_points": [check.id for check in checks if check.stub_passes],
+        "names_never_shown": {check.id: ", ".join(check.unshown_names) for check in checks if check.unshown_names},
         "tests_skipped_by_default": {
             check.id: check.skipped_by_default for check in checks if check.skipped_by_default
         },
@@ -26,5 +30,5 @@ def show_checks(checks: Sequence[Check], time_limit: float, isolation: str) -> i
             check.id: round(check.seconds, 1) for check in checks if check.seconds > NEAR_THE_LIMIT * time_limit
         },
     }
-    print(yaml.safe_dump(findings, sort_keys=False, width=120), end="")
-    return 1 if broken else 0
+    print(yaml.safe_dump(findings, sort_keys=False, width=math.inf, allow_unicode=True), end="")
+    return 1 if broken or flaky else 0

@@ -1,0 +1,1 @@
+"""Toolchains that a set or a user declares as data."""
