@@ -30,7 +30,8 @@ def chat_error(body: Json) -> str:
 
 
 def responses_events(response: Json) -> Iterator[str]:
-    steps = [("created", {"response": response | {"status": "in_progress", "output": [], "usage": None}})]
+    start: Json = response | {"status": "in_progress", "output": [], "usage": None}
+    steps: list[tuple[str, Json]] = [("created", {"response": start})]
     for index, item in enumerate(response["output"]):
         steps += ((name, {"output_index": index, **fields}) for name, fields in _item_steps(item))
     steps.append((response["status"], {"response": response}))
@@ -65,7 +66,7 @@ def responses_error(body: Json) -> str:
 
 def messages_events(response: Json) -> Iterator[str]:
     usage = response["usage"]
-    start = response | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
+    start: Json = response | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
     yield _event("message_start", message=start)
     for index, block in enumerate(response["content"]):
         empty: Json

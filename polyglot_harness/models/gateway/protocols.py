@@ -43,8 +43,25 @@ def _responses(request: Json, complete: Complete) -> Json:
 def _messages(request: Json, complete: Complete) -> Json:
     arguments = _only(request, "messages", "system", "tool_choice", "stop_sequences", "output_config", "output_format")
     tools = [tool for tool in request.get("tools") or () if "input_schema" in tool]
-    # litellm requires a limit, but the run's own decides.
-    return dict(_translated(load_litellm().anthropic.messages.create, complete, **arguments, tools=tools, max_tokens=1))
+    arguments |= {"tools": tools, "max_tokens": 1}  # litellm requires a limit, but the run's own decides
+    create = load_litellm().anthropic.messages.create
+    return dict(_translated(create, lambda chat_request: _with_objects(complete(chat_request)), **arguments))
+
+
+def _with_objects(response: Json) -> Json:
+    """In Anthropic's protocol a tool's input is an object. A broken one goes empty, so that the agent refuses it."""
+    for call in response["choices"][0]["message"].get("tool_calls", ()):
+        if json_object(call["function"]["arguments"]) is None:
+            call["function"]["arguments"] = "{}"
+    return response
+
+
+def json_object(text: str | bytes) -> Json | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def _only(request: Json, *names: str) -> Json:

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from aiohttp import web
 
 from polyglot_harness.models.gateway.events import Json
-from polyglot_harness.models.gateway.protocols import PROTOCOLS, WireProtocol
+from polyglot_harness.models.gateway.protocols import PROTOCOLS, WireProtocol, json_object
 from polyglot_harness.models.gateway.relay import Declined, Relay
 
 HEARTBEAT_SECONDS = 10.0  # a client takes a long silence for a dead connection
@@ -107,7 +107,9 @@ class Gateway:
             raise Declined(401, "invalid_api_key", "This is not the gateway's token for this exercise.")
 
     async def _serve(self, request: web.Request, path: str, body: bytes) -> web.StreamResponse:
-        protocol, asked = PROTOCOLS[path], _parsed(body)
+        protocol, asked = PROTOCOLS[path], json_object(body)
+        if asked is None:
+            raise Declined(400, "invalid_request", "The request's body is not a JSON object.")
         call, earlier = self._undelivered.get((path, body), (None, request))
         # An agent that lost patience and asks again gets the reply that is already being paid for.
         if call is None or earlier.transport:
@@ -128,13 +130,6 @@ class Gateway:
             return self.relay.answer(protocol, asked)
         except Declined as error:
             return error
-
-
-def _parsed(body: bytes) -> Json:
-    with suppress(ValueError, RecursionError):
-        if isinstance(asked := json.loads(body), dict):
-            return asked
-    raise Declined(400, "invalid_request", "The request's body is not a JSON object.")
 
 
 async def _respond(

@@ -27,7 +27,7 @@ def messages_in(request: Json, real_ids: Mapping[str, str]) -> list[Message]:
 
 
 def _message(worded: Json, real_ids: Mapping[str, str]) -> Message:
-    role = "system" if worded["role"] == "developer" else worded["role"]
+    role: Any = "system" if worded["role"] == "developer" else worded["role"]
     if role not in _ROLES:
         raise ValueError(f"there is no role {role!r}")
     calls = tuple(

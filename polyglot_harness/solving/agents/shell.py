@@ -19,8 +19,6 @@ from polyglot_harness.solving.agents.workspace import BUILD, FILES, TESTS, Works
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, paragraphs
 
-__all__ = ["Briefing", "ShellAgent", "Workspace", "shell_line"]
-
 _PLACEHOLDER = re.compile(r"""(["']?)\{(prompt_file|files)\}\1""")
 _FIRST_WORD = re.compile(r"\A[\w.+-]+(?=\s|\Z)")
 _WORKSPACE_TEMPLATES = {BUILD: "agent_can_build", TESTS: "agent_sees_tests"}
@@ -40,7 +38,8 @@ class Briefing:
         if self._task is None:
             self._task = paragraphs(message, self._template and self._wording(self._template))
             return self._task
-        return message if remembers else self._wording("agent_retry", task=self._task, failures=message)
+        # Never the bare test output: agents take a leading /, as in /usr/bin/ld, for one of their own commands.
+        return self._wording("agent_retry", task="" if remembers else self._task, failures=message).lstrip()
 
 
 def shell_line(command: str, prompt_file: Path, files: Files, settings: Settings) -> tuple[list[str], Sequence[Path]]:
