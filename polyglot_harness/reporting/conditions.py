@@ -35,6 +35,7 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
     unusual = {
         "all_tests": settings.judge.all_tests,
         "test_commands": dict(settings.judge.test_commands),
+        "declared_toolchains": {language: each.test for language, each in settings.judge.toolchains.items()},
         "agent": settings.agent,
         "gateway": settings.gateway,
         "agent_workspace": settings.agent and settings.agent_workspace,
