@@ -12,8 +12,7 @@ import pytest
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.exercise import Exercise, write_files
-from polyglot_harness.judging import java
-from polyglot_harness.judging.java import compiler
+from polyglot_harness.judging import java, resident
 from polyglot_harness.judging.java import jars as java_jars
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
@@ -231,7 +230,7 @@ def compilers(owner=None):
 
 def judge_cold(body, monkeypatch, **options):
     with monkeypatch.context() as patch:
-        patch.setattr(compiler, "_compile_warm", lambda *_: None)
+        patch.setattr(resident.Resident, "compile", lambda *_: None)
         return judge(body, **options)
 
 
@@ -240,7 +239,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 @linux_only
 def test_one_compiler_serves_many_solutions_and_keeps_nothing_of_them(monkeypatch):
-    compiler.end_idle()
+    resident.end_idle()
     more = {"src/main/java/Rule.java": f"class Rule {{ static boolean holds(int year) {{ {RULE} }} }}"}
     assert judge("return Rule.holds(year);", more=more).passed
     (pid,) = compilers()
@@ -265,7 +264,7 @@ def test_a_solution_that_crashes_javac_is_judged_as_by_a_cold_one(monkeypatch):
 
 @linux_only
 def test_a_solution_that_hangs_javac_times_out():
-    compiler.end_idle()
+    resident.end_idle()
     nested = "java.util.List.of(" * 120 + ")" * 120  # inferring its type keeps javac busy far past the limit
     more = {"src/main/java/Slow.java": f"class Slow {{ Object slow = {nested}; }}"}
     assert judge(RULE, more=more, test_timeout=2).failure == Failure.TIMED_OUT

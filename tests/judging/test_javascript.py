@@ -8,6 +8,7 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging.judge import Judge
+from polyglot_harness.judging.resident import Resident
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import Command, detect
 from polyglot_harness.settings import JudgeSettings
@@ -153,15 +154,37 @@ def test_an_agent_runs_tests_of_its_own():
     assert not any(b"a century is common" in path.read_bytes() for path in (modules / ".jest-runner").iterdir())
 
 
-def test_the_script_enables_tests_with_a_strictly_posix_sed(tmp_path):
-    if subprocess.run(["sed", "--posix", "-n", ""], input=b"", capture_output=True).returncode:
-        pytest.skip("this sed is not GNU's, so the other tests show it")
-    spec = "xtest(1); maxtest(2); xit(3); xdescribe.each(4); it.skip(5); it.skipped(6); test.skip\n"
-    programs = {"bin/sed": f'#!/bin/sh\nexec {shutil.which("sed")} --posix "$@"', "bin/node": "#!/bin/sh"}
-    write_files(tmp_path, {**programs, "a.spec.js": spec})
-    for name in programs:
-        (tmp_path / name).chmod(0o755)
-    argv, env = ["sh", ROOT / "npm-test.sh", "none", "report", "--all-tests"], {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
-    subprocess.run(argv, cwd=tmp_path, env=env, check=True)
-    enabled = "test(1); maxtest(2); it(3); describe.each(4); it(5); it.skipped(6); test\n"
-    assert (tmp_path / "a.spec.js").read_text() == enabled
+@pytest.mark.parametrize(
+    "source",
+    [
+        "export const isLeap = (year) => {\n  if (new Set([year]).union(new Set())) throw new Error('é');\n};",
+        "export const isLeap = (year: number) => true;",
+        f"export const isLeap = () => {'[' * 20_000}{']' * 20_000};",
+    ],
+    ids=["failure", "syntax error", "too deep"],
+)
+def test_the_warm_babel_changes_no_verdict_and_no_word(source, monkeypatch):
+    assert judge(RIGHT).passed
+    warm = judge(source)
+    monkeypatch.setattr(Resident, "compile", lambda *_: None)
+    cold = judge(source)
+    assert not warm.passed
+    assert (warm.failure, warm.output) == (cold.failure, cold.output)
+
+
+def test_babel_is_loaded_beside_the_tests_only_for_a_configuration_of_the_tasks_own(tmp_path):
+    loaded = "Object.keys(Object.getPrototypeOf(require('module'))._cache)"
+    source = f"{RIGHT} console.log('babel:', {loaded}.some((name) => name.includes('@babel/core')));"
+    assert "babel: false" in judge(source).output
+    path = shutil.copytree(LEAP, tmp_path / "leap")
+    (path / ".babelrc").write_text('{"plugins": ["@babel/plugin-syntax-jsx"]}')
+    assert "babel: true" in judge(source, path=path).output
+
+
+def test_inline_snapshots_work(tmp_path):
+    path = shutil.copytree(LEAP, tmp_path / "leap")
+    with (path / "leap.spec.js").open("a") as spec:
+        spec.write("test('a', () => expect(1).toMatchInlineSnapshot(`1`));\n")
+        spec.write("test('b', () => expect(2).toMatchInlineSnapshot());\n")
+    verdict = judge(RIGHT, path=path)
+    assert (verdict.failure, counts(verdict)) == (None, (6, 0, 0)), verdict.output

@@ -13,8 +13,8 @@ from pathlib import Path
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
 from polyglot_harness.judging.cache import cached, require_program, run_tool
 from polyglot_harness.judging.java import jars as java_jars
-from polyglot_harness.judging.java.compiler import REJECTED, Javac
 from polyglot_harness.judging.output import one_line, substitute
+from polyglot_harness.judging.resident import BUILT, JOB, Resident
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
@@ -23,6 +23,7 @@ _INSTALL = "sudo apt-get install default-jdk-headless (JDK 17 or later)"
 _OLDEST_JDK = 17
 _RUNNER = Path(__file__).with_name("junit_runner")
 _LEAST_ADDRESS_SPACE = 8 * 2**30  # a JVM reserves 2 GB at once, and more for each thread
+_REJECTED = 10  # the exit status of polyglot.Compile
 _STARTED = "Running the tests.\n"
 _COUNTS = re.compile(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) (\d{1,9})\n")
 
@@ -41,6 +42,9 @@ _LIBRARIES_LATER = [
 _FOR_TESTS = ("-ea", "-XX:CompileCommand=quiet", *_LIBRARIES_LATER)
 # The optimising compiler would cost javac more than it saves in a whole run.
 _FOR_JAVAC = ("-XX:TieredStopAtLevel=1", "-Xms128m")
+# Compiled frames are smaller than interpreted ones. With less stack, it accepts nothing that a cold javac cannot.
+_WARM = ("-Xss512k", "polyglot.Compile", "warm")
+_OPTIONS = ("-g", "-proc:none", "-encoding", "UTF-8", "-sourcepath", "", "-processorpath", "/nonexistent")
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,6 @@ class JavaKit:
 
     def readable(self) -> list[Path]:
         return [self.jdk.readable(), self.jars, self.runner]
-
-    def javac(self) -> Javac:
-        jvm = (self.jdk.home / "bin/java", *_JVM, *_FOR_JAVAC, "-cp", self.runner / "runner.jar")
-        return Javac(jvm, self.jars, self.readable())
 
     def test_jvm(self, *more_classes: Path) -> list[str | Path]:
         """The archive holds only while the class path starts as it did when the archive was made."""
@@ -127,7 +127,7 @@ def _build(needs: Needs, kit: JavaKit) -> None:
     with needs.workbench() as trial:
         _copy_warm_up(kit, trial.work)
         loaded = trial.scratch / "loaded"
-        built = kit.javac().compile_cold(trial, ())
+        built = _compile(trial, kit, warm=False)
         done = built if built.status else _run_tests(trial, kit, f"-XX:DumpLoadedClassList={loaded}")
         if not trial.read(trial.scratch / "report"):
             raise RunStopped(f"The Java toolchain does not work here: {one_line(done.output)}")
@@ -144,10 +144,24 @@ def _copy_warm_up(kit: JavaKit, work: Path) -> Path:
     return work
 
 
+def _compile(trial: Trial, kit: JavaKit, warm: bool = True) -> Completed:
+    """Two compilations, so that the solution sees neither the tests nor their libraries."""
+    names = sorted(path.relative_to(trial.work).as_posix() for path in trial.work.rglob("*.java"))
+    tests = [name for name in names if name.startswith("src/test/java/") or name in trial.needs.exercise.tests]
+    others = sorted(set(names) - set(tests))
+    main = [name for name in others if name.startswith("src/main/java/")] or others
+    lines = [[*_OPTIONS, "-cp", f"{kit.jars}/main", "-d", f"{BUILT}/main"], main]
+    lines += [[*_OPTIONS, "-cp", f"{BUILT}/main{os.pathsep}{kit.jars}/test", "-d", f"{BUILT}/test"], tests]
+    (trial.work / JOB).write_text("\n".join(map("\0".join, lines)), encoding="utf-8")
+    jvm = (kit.jdk.home / "bin/java", *_JVM, *_FOR_JAVAC, "-cp", kit.runner / "runner.jar")
+    done = Resident((*jvm, *_WARM), kit.readable()).compile(trial, [*main, *tests]) if warm else None
+    return done or trial.run([*jvm, "polyglot.Compile"], readable=kit.readable())
+
+
 def _run_tests(trial: Trial, kit: JavaKit, sharing: str) -> Completed:
-    scratch = trial.scratch
-    jvm = kit.test_jvm(scratch / "test", scratch / "main", *sorted(trial.work.glob("src/*/resources")))
-    argv = [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", scratch / "test", scratch / "report"]
+    built, scratch = (trial.work / BUILT).resolve(), trial.scratch
+    jvm = kit.test_jvm(built / "test", built / "main", *sorted(trial.work.glob("src/*/resources")))
+    argv = [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", built / "test", scratch / "report"]
     return trial.run(argv, readable=kit.readable())
 
 
@@ -167,9 +181,9 @@ def _enable_tests(needs: Needs, work: Path) -> None:
 
 
 def _compile_and_run(trial: Trial, kit: JavaKit) -> Report:
-    built = kit.javac().compile(trial, trial.needs.exercise.tests)
+    built = _compile(trial, kit)
     if built.status or built.timed_out:
-        _require_started(built, built.status == REJECTED)
+        _require_started(built, built.status == _REJECTED)
         return Report(output=built.output, compiled=False)
     ran = _run_tests(trial, kit, kit.archive())
     _require_started(ran, _STARTED in ran.output)

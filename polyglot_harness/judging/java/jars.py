@@ -49,7 +49,7 @@ def declared(build_file: Path) -> list[Dependency]:
     if not versions:
         raise BadInput(
             f"{build_file} does not take JUnit 5, with a version, from org.junit:junit-bom or org.junit.jupiter. "
-            "For another build use --test-command java=COMMAND."
+            "For another build, declare a toolchain: see docs/tasks.md."
         )
     found.add(Dependency("org.junit", "junit-bom", versions[0], "import"))
     if not any(each.artifact == "junit-platform-launcher" for each in found):

@@ -11,6 +11,7 @@ from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
 from polyglot_harness.judging.cache import cached
 from polyglot_harness.judging.javascript import npm
 from polyglot_harness.judging.output import one_line, substitute
+from polyglot_harness.judging.resident import JOB, Resident
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.sandbox.installation import installation
@@ -21,7 +22,12 @@ _STARTED = "Running the tests.\n"
 _PLAYS_NO_PART_IN_TESTS = re.compile(r"eslint|prettier|^@types/")
 _OTHER_RUNNERS = {"ava", "jasmine", "mocha", "tap", "tape", "vitest"}
 _FOUND_BY_JEST = re.compile(r"((^|[./])(spec|test)|(^|/)__tests__/.*)\.[jt]sx?$")
+_SOURCE = re.compile(r"\.[cm]?jsx?$")
+# The optimiser would cost more than it saves. With less stack, it accepts nothing that babel under jest cannot.
+_WARM = ("--no-opt", "--min-semi-space-size=32", "--stack-size=400")
 _PRESET = "@exercism/babel-preset-javascript"
+_SETS_UP_BABEL = re.compile(r"\.babel|babel\.config\.|\.?browserslist|package\.json$")
+_DEFAULT_CONFIG = re.compile(rf"module\.exports=\{{presets:\[.{_PRESET}.,?\],?(plugins:\[\],?)?\}};?".encode())
 _DEFAULT_PACKAGES = {"@babel/core": "^7.25.2", _PRESET: "^0.2.1", "core-js": "~3.37.1", "jest": "^29.7.0"}
 
 
@@ -48,6 +54,7 @@ def _prepare(needs: Needs) -> NodeKit:
         runner.mkdir()
         for path in scripts:
             shutil.copyfile(path, runner / path.name)
+        _defer_inline_snapshots(runner.parent / "jest-snapshot/build/InlineSnapshots.js")
         with needs.workbench() as trial:
             recording = trial.scratch / "code-cache.bin"
             if (done := _probe(trial, NodeKit(node, runner.parent, ()), RECORD_TO=str(recording))).status:
@@ -58,12 +65,21 @@ def _prepare(needs: Needs) -> NodeKit:
     return NodeKit(node, cached("javascript", key, build) / "node_modules", tuple(dependencies))
 
 
+def _defer_inline_snapshots(module: Path) -> None:
+    """This module of jest 29 loads all of babel at every start, in case a snapshot is to be written into a test."""
+    if module.exists():
+        module.rename(module.with_stem("Deferred"))
+        module.write_text(
+            "exports.saveInlineSnapshots = (...all) => require('./Deferred').saveInlineSnapshots(...all);"
+        )
+
+
 def _dependencies(path: Path) -> dict[str, str]:
     package = npm.read_package(path) if path.exists() else npm.PackageJson()
     declared = package.dev_dependencies | package.dependencies
     if "jest" not in declared and (others := _OTHER_RUNNERS & declared.keys()):
         raise BadInput(
-            f"{path} lists {min(others)}, not jest. For another runner use --test-command javascript=COMMAND."
+            f"{path} lists {min(others)}, not jest. For another runner, declare a toolchain: see docs/tasks.md."
         )
     wanted = sorted((_DEFAULT_PACKAGES | {"babel-jest": declared.get("jest", "^29.6.4")} | declared).items())
     return {name: versions for name, versions in wanted if not _PLAYS_NO_PART_IN_TESTS.search(name)}
@@ -102,9 +118,29 @@ def _run(trial: Trial, kit: NodeKit, *arguments: str, **env: str) -> tuple[Compl
     return done, npm.read_counts(trial.read(report))
 
 
+def _has_default_babel(work: Path) -> bool:
+    """A task's own plugins might run the code that they transform, so the warm babel takes no configuration."""
+    for path in work.rglob("*"):
+        if _SETS_UP_BABEL.match(path.name) and path.is_file():
+            text = b"".join(path.read_bytes().split())
+            is_package = path.name == "package.json" and not re.search(rb'"(babel|browserslist)":', text)
+            if not (is_package or _DEFAULT_CONFIG.fullmatch(text)):
+                return False
+    return True
+
+
 def _test(trial: Trial, kit: NodeKit) -> Report:
-    specs = [f"./{name}" for name in trial.needs.exercise.tests if re.search(r"\.[cm]?jsx?$", name)]
-    done, counts = _run(trial, kit, *["--all-tests"] * trial.needs.all_tests, *specs)
+    exercise, all_tests = trial.needs.exercise, trial.needs.all_tests
+    solution, tests = (
+        [name for name in names if _SOURCE.search(name)] for names in (exercise.editable, exercise.tests)
+    )
+    if _has_default_babel(trial.work):
+        (trial.work / JOB).write_bytes(
+            msgspec.json.encode({"solution": solution, "tests": tests, "allTests": all_tests})
+        )
+        warm = Resident([kit.node, *_WARM, kit.modules / ".jest-runner/warm-babel.js"], _access(kit).readable)
+        warm.compile(trial, [*solution, *tests])
+    done, counts = _run(trial, kit, *["--all-tests"] * all_tests, *tests)
     if not (_STARTED in done.output or done.timed_out or done.exceeded):
         raise ExerciseError(f"jest did not start (status {done.status}): {one_line(done.output)}")
     return Report(output=done.output.replace(_STARTED, ""), **msgspec.structs.asdict(counts))

@@ -13,8 +13,8 @@ import javax.tools.JavaCompiler;
 import javax.tools.ToolProvider;
 
 /**
- * Compile JOB does the compilations in the file JOB, until one fails. Each is two lines: options, and then sources,
- * with NUL between words. Compile JOB REQUESTS REPLIES OUTPUT does so again for each byte that comes from REQUESTS.
+ * Does the compilations in ../.job, until one fails. Each is two lines: options, and then sources, with NUL between
+ * words. With the argument "warm" it does one job after another, as judging/resident.py describes.
  */
 public final class Compile {
     /** Differs from the 1 of a JVM that cannot start, which is no fault of the solution. */
@@ -22,32 +22,31 @@ public final class Compile {
     private static final Pattern ERROR_COUNT = Pattern.compile("(?m)^\\d+ errors?$");
 
     public static void main(String[] arguments) throws IOException {
-        Path job = Path.of(arguments[0]);
-        if (arguments.length == 1) {
+        if (arguments.length == 0) {
             try {
-                System.exit(compile(job, new PrintWriter(System.err, true)));
+                System.exit(compile(new PrintWriter(System.err, true)));
             } catch (RuntimeException crash) { // as on code that is nested too deeply
                 System.err.println("javac failed: " + crash.getMessage());
                 System.exit(REJECTED);
             }
         }
         // A crash ends the process here, since it may have left javac's shared state damaged.
-        try (var requests = new FileInputStream(arguments[1]); var replies = new FileOutputStream(arguments[2])) {
+        try (var requests = new FileInputStream("../.requests"); var replies = new FileOutputStream("../.replies")) {
             while (requests.read() != -1) {
                 var output = new StringWriter();
-                int status = compile(job, new PrintWriter(output));
+                int status = compile(new PrintWriter(output));
                 if (status == REJECTED && !ERROR_COUNT.matcher(output.toString()).find()) {
                     return; // javac has caught its own crash
                 }
-                Files.write(Path.of(arguments[3]), output.toString().getBytes());
+                Files.write(Path.of("../.built/output"), output.toString().getBytes());
                 replies.write(status);
             }
         }
     }
 
-    private static int compile(Path job, PrintWriter output) throws IOException {
+    private static int compile(PrintWriter output) throws IOException {
         JavaCompiler javac = ToolProvider.getSystemJavaCompiler();
-        List<List<String>> lines = Files.readAllLines(job).stream().map(line -> List.of(line.split("\0"))).toList();
+        var lines = Files.readAllLines(Path.of("../.job")).stream().map(line -> List.of(line.split("\0"))).toList();
         for (int line = 0; line < lines.size(); line += 2) {
             // A file manager remembers what it has read, so none is used twice.
             try (var files = javac.getStandardFileManager(null, null, null)) {

@@ -1,4 +1,4 @@
-// Runs jest on the working directory, and writes the test counts to the file that the argument names.
+// Runs jest on the working directory. npm-test.sh describes the arguments.
 'use strict';
 
 // Optimising jest's start-up code costs more than it saves. A hot loop is still optimised within milliseconds.
@@ -9,6 +9,12 @@ require('./code-cache');
 const fs = require('fs');
 const { runCLI } = require('@jest/core');
 const Environment = require('./environment');
+const { enable } = require('./transform');
+
+const [reportFile, ...specs] = process.argv.slice(2);
+for (const spec of specs.filter(fs.existsSync)) {
+  fs.writeFileSync(spec, enable(fs.readFileSync(spec, 'latin1'), specs[0] === '--all-tests'), 'latin1');
+}
 
 const options = {
   cacheDirectory: fs.mkdtempSync(`${require('os').tmpdir()}/jest-`),
@@ -35,7 +41,7 @@ function report(results) {
 
 // Like jest's own command, this does not force an exit: a timer or worker left running is a time-out.
 runCLI(options, [process.cwd()]).then(({ results }) => {
-  fs.writeFileSync(process.argv[2], JSON.stringify(report(results)));
+  fs.writeFileSync(reportFile, JSON.stringify(report(results)));
   if (!results.success) {
     process.on('exit', () => (process.exitCode = 1));
   }

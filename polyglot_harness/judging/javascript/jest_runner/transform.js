@@ -2,7 +2,13 @@
 // so a solution that replaces `test` or `expect` changes nothing.
 'use strict';
 
-const babel = require('babel-jest').createTransformer();
+const fs = require('fs');
+
+// What the warm babel has done already. Loading babel here would take a third of the run.
+const BUILT = '../.built/transformed.json';
+const ready = fs.existsSync(BUILT) ? JSON.parse(fs.readFileSync(BUILT, 'utf8')) : [];
+let babel;
+const transformer = () => (babel ??= require('babel-jest').createTransformer());
 
 const GLOBALS = 'describe, test, it, expect, beforeAll, beforeEach, afterEach, afterAll';
 // On one line, so that the source map still holds. The inner function lets a spec declare these names itself.
@@ -24,8 +30,14 @@ function withoutStackTraces(work) {
 }
 
 module.exports = {
+  // Exercism ships all tests but the first switched off.
+  enable: (spec, all) =>
+    spec.replace(all ? /\bx(test|it|describe)(?=[(.])|\b(test|it|describe)\.skip\b/g : /\bx(test)(?=\()()/g, '$1$2'),
+
   process(source, path, options) {
-    const { code, map } = withoutStackTraces(() => babel.process(source, path, options));
+    const { code, map } =
+      ready.find((file) => path === `${options.config.cwd}/${file.name}` && source === file.source) ??
+      withoutStackTraces(() => transformer().process(source, path, options));
     return { code: /\.(spec|test)\.js$/.test(path) ? `${OPENING}${code}\n})())(${GLOBALS});` : code, map };
   },
 };
