@@ -1,6 +1,7 @@
 """Time the sandboxed judge against the exercises' own commands: python perf/judging.py SET"""
 
 import os
+import statistics
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -9,17 +10,18 @@ from typing import Annotated
 
 import typer
 
-from cpu import Cost
+from cpu import Cost, sandboxed_seconds
 from own_commands import COMMANDS, Workshop, parse_languages, shuffled, workshop
 from polyglot_harness.control import Control
 from polyglot_harness.errors import HarnessError, RunStopped
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.exercise_set import ExerciseSet, open_set
 from polyglot_harness.judging.judge import Judge
+from polyglot_harness.judging.resident import end_idle
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import JudgeSettings
 
-# Gradle's daemon gets faster over its first builds, as it does early in a real run.
+# Gradle's daemon and our warm javac get faster over their first builds, as they do early in a real run.
 _WARM_UPS = {"java": 10}
 _ROW = "{:<11}{:>7}{:>10}{:>10}{:>8}{:>10}{:>10}{:>10}{:>11}"
 
@@ -48,11 +50,16 @@ def time_language(judge: Judge, shop: Workshop, exercises: list[Exercise], count
             judge.prepare(exercise)
     for exercise in (exercises[count:] or chosen)[: _WARM_UPS.get(language, 1)]:
         shop.warm_up(exercise)
+        judge.judge(exercise, exercise.reference())
     for exercise in chosen:
         project = shop.project(exercise)
         for files in (exercise.stub(), exercise.reference()):
+            before = sandboxed_seconds()
             with timing.own.counting(daemons=True):
                 outcome = project.test(files)
+            meanwhile = max(sandboxed_seconds() - before, 0)  # our warm compiler's, while it waited
+            timing.own.cpu -= meanwhile
+            timing.ours.cpu += meanwhile
             with timing.ours.counting(daemons=False):
                 verdict = judge.judge(exercise, files)
             if verdict.passed != outcome.passed:
@@ -60,33 +67,43 @@ def time_language(judge: Judge, shop: Workshop, exercises: list[Exercise], count
     return timing
 
 
+def time_seed(judge: Judge, exercise_set: ExerciseSet, languages: list[str], count: int, seed: int) -> dict[str, float]:
+    """The ratio for each language, and for all of them by their shares of the set."""
+    header = ("in set", "own CPU", "our CPU", "ratio", "own wall", "our wall", "prep CPU", "prep wall")
+    print(f"\n{_ROW.format(f'seed {seed}', *header)}")
+    own, ours = {}, {}
+    for language in languages:
+        sample = shuffled(exercise_set, language, seed)
+        with workshop() as shop:
+            timing = time_language(judge, shop, sample, count, exercise_set.sizes[language])
+            end_idle()
+        print(timing.row(), flush=True)
+        own[language] = timing.own.cpu / timing.timed * timing.in_set
+        ours[language] = timing.ours.cpu / timing.timed * timing.in_set
+    own["all"], ours["all"] = sum(own.values()), sum(ours.values())
+    print(
+        f"Projected to the set: {own['all']:.0f} CPU s against {ours['all']:.0f}, {own['all'] / ours['all']:.2f} to 1."
+    )
+    return {name: own[name] / ours[name] for name in own}
+
+
 def main(
     exercises_dir: Annotated[str, typer.Argument(metavar="SET")],
     languages: Annotated[str, typer.Option(help="A comma list.")] = ",".join(COMMANDS),
     exercises: Annotated[int, typer.Option(min=1, help="Exercises per language.")] = 5,
-    seed: int = 0,
+    seed: Annotated[list[int] | None, typer.Option(help="May be repeated.", show_default="0, 1 and 2")] = None,
 ) -> None:
     """Time the stub and then the reference of seeded exercises, by their own commands and by the judge, in turn."""
-    exercise_set = open_set(exercises_dir)
-    samples = [shuffled(exercise_set, language, seed) for language in parse_languages(languages)]
+    exercise_set, chosen = open_set(exercises_dir), parse_languages(languages)
     judge = Judge(JudgeSettings(), detect(), Control(), reference=True)
-    print(
-        f"Seconds per exercise, for two tries. Preparation is once, from an empty cache. Sandbox: {judge.sandbox.kind}."
-    )
-    header = ("in set", "own CPU", "our CPU", "ratio", "own wall", "our wall", "prep CPU", "prep wall")
-    print(_ROW.format("language", *header))
-    timings = []
+    print(f"Seconds per exercise, for two tries. The first seed prepares from nothing. Sandbox: {judge.sandbox.kind}.")
     with tempfile.TemporaryDirectory(prefix="judging-cache-") as cache:
         Path(cache).chmod(0o755)  # the sandbox may run tests as another user
         os.environ["POLYGLOT_CACHE_DIR"] = cache
-        for sample in samples:
-            with workshop() as shop:
-                timings.append(time_language(judge, shop, sample, exercises, exercise_set.sizes[sample[0].language]))
-            print(timings[-1].row(), flush=True)
-    own = sum(timing.own.cpu / timing.timed * timing.in_set for timing in timings)
-    ours = sum(timing.ours.cpu / timing.timed * timing.in_set for timing in timings)
-    print(f"Projected to {sum(timing.in_set for timing in timings)} exercises: {own:.0f} CPU s against {ours:.0f}.")
-    print(f"ratio: {own / ours:.1f}")
+        ratios = [time_seed(judge, exercise_set, chosen, exercises, each) for each in seed or (0, 1, 2)]
+    medians = {name: statistics.median(each[name] for each in ratios) for name in ratios[0]}
+    print(f"\nMedians: {', '.join(f'{name} {medians[name]:.1f}' for name in chosen)}.")
+    print(f"ratio: {medians['all']:.2f}")
 
 
 if __name__ == "__main__":

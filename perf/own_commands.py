@@ -1,4 +1,4 @@
-"""The exercises' own test commands, run as the original harness runs them: unsandboxed, with warm shared caches."""
+"""The exercises' own test commands, run as aider's harness runs them: unsandboxed, with warm shared caches."""
 
 import os
 import random
