@@ -8,7 +8,7 @@ from chat_rig import LEAP, Script, make_job
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopback import Answer, LoopbackModel, Refusal, in_turn
+from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
 from polyglot_harness.records import Failure, Reply, ToolCall
 from polyglot_harness.solving.chat import MAX_SINGLE_CALLS, ChatSolver
 from polyglot_harness.solving.formats import FORMATS, tools
@@ -141,3 +141,20 @@ def test_a_run_continues_replays_and_keeps_a_history(cli, benchmark_dir):
     assert history.count("## Tool call") == history.count("## Tool result") == 3
     again = record_of(cli("again", "--replay", "run"))
     assert (again["pass_num_2"], again.get("replay_mismatches", 0)) == (1, 0)
+
+
+@pytest.mark.parametrize("model", ["anthropic/claude-sonnet-4-5", "openai/responses/local", "ollama_chat/local"])
+def test_other_protocols_carry_the_calls_and_nothing_is_taken_for_a_fault(cli, benchmark_dir, monkeypatch, model):
+    make_set(benchmark_dir / "polyglot-benchmark", "abcdef")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "a-key-for-the-loopback-model")
+
+    def respond(request):
+        if "Your call was applied" in text_of(request):
+            return "Done."
+        arguments = {"path": "answer.py", "old_string": "pass", "new_string": "return 42"}
+        return Answer(tool_calls=(("replace_string", arguments),))
+
+    with LoopbackModel(respond) as server:
+        record = record_of(cli("run", "--model", model, "--api-base", server.url, "-e", "tools"))
+    assert (record["pass_num_1"], len(server.requests), record["provider_errors"]) == (6, 12, 0)
+    assert [caveat for caveat in record.get("caveats", ()) if "price" not in caveat] == []
