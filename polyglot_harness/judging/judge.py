@@ -168,10 +168,13 @@ class Judge:
             native = import_module(f"{__package__}.{language}").TOOLCHAIN
         if command := self.settings.test_commands.get(language):
             return custom.toolchain(language, command, native)
+        if declared := self.settings.toolchains.get(language):
+            runner = import_module(f"{__package__}.declared.runner")  # the readers of reports are slow to import
+            native = runner.toolchain(language, declared, self.sandbox, self.settings.test_timeout)
         if native is None:
             raise BadInput(
                 f"There is no toolchain for {language}.{did_you_mean(language, LANGUAGES)} "
-                f"Give one with --test-command {language}=COMMAND."
+                f"Declare one in a toolchain.toml (see docs/tasks.md), or give --test-command {language}=COMMAND."
             )
         return native
 
