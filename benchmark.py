@@ -37,7 +37,7 @@ from polyglot_harness.reporting.progress import Progress, tell
 from polyglot_harness.reporting.referee import Referees
 from polyglot_harness.reporting.terminal import tolerate_any_text
 from polyglot_harness.reporting.text import printable
-from polyglot_harness.runs import catalog, planning, rundir, scoring
+from polyglot_harness.runs import catalog, planning, rundir, scoring, symptoms
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.runs.planning import Plan, Task
 from polyglot_harness.runs.rundir import Run, load_run
@@ -217,14 +217,16 @@ def work_through(
             result = do_task(task)
             rundir.write_result(task.run_dir, result)
             referees.add(task.run_dir, result)
+            watches[task.run_dir](result.id, result.details)
             progress.add(result, labels[task.run_dir])
             if referees.have_all_answered():
                 raise Answered
             control.sleep(options.sleep if task is not tasks[-1] else 0)
 
+    watching = symptoms.watching(labels, control, may_stop=not (options.cont or options.replay))
     control.start_clock()
     try:
-        with progress.shown(), fan_out(do_and_save, tasks, workers, control) as done:
+        with watching as watches, progress.shown(), fan_out(do_and_save, tasks, workers, control) as done:
             list(done)
     except KeyboardInterrupt:
         control.interrupt()
@@ -234,11 +236,9 @@ def work_through(
 
 
 def paid_so_far(runs: Sequence[Run]) -> float:
-    from polyglot_harness.models.calls import paid_for
-
     finished = (result for run in runs for result in run.results.values() if not result.errored)
     unfinished = (run.folder(id_) for run in runs for id_ in run.selection if not run.is_finished(id_))
-    return sum(result.usage.paid for result in finished) + sum(map(paid_for, unfinished))
+    return sum(result.usage.paid for result in finished) + sum(map(rundir.paid_for, unfinished))
 
 
 def why_stopped(plans: Sequence[Plan], reason: RunStopped, spent: float) -> RunStopped:

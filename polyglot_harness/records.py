@@ -31,6 +31,7 @@ class Usage:
 
     cost: float = 0.0
     unpriced_calls: int = 0  # calls whose cost is unknown, so missing from `cost`
+    estimated_calls: int = 0  # streams that ended with no token counts, so that their tokens and cost are estimates
     discarded_cost: float = 0.0  # paid before an interruption, for replies that could not be used again
     reused_calls: int = 0  # answered with the baseline's reply
     reused_cost: float = 0.0  # the part of `cost` that an earlier run paid
@@ -40,6 +41,8 @@ class Usage:
     reasoning_tokens: int = 0
     duration: float = 0.0  # seconds in the solver, less queue_seconds
     model_seconds: float = 0.0  # in calls that were answered
+    streamed_calls: int = 0  # of those that were answered
+    first_token_seconds: float = 0.0  # in those calls, before the first token
     retry_seconds: float = 0.0  # in failed calls and the waits after them
     queue_seconds: float = 0.0  # waiting for one of the --threads
     provider_errors: int = 0

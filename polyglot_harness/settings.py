@@ -34,6 +34,7 @@ class ModelSettings:
     editor_edit_format: str | None = field(default=None, compare=False)
     settings_file: str | None = field(default=None, compare=False)
     api_base: str | None = field(default=None, compare=False)
+    streaming: bool = field(default=True, compare=False)
     request_timeout: float = field(default=600.0, compare=False)
     input_price: float | None = field(default=None, compare=False)  # dollars per million tokens
     output_price: float | None = field(default=None, compare=False)

@@ -6,7 +6,7 @@ from polyglot_harness import credentials
 from polyglot_harness.config.options import Options, given
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.selection import language_list
-from polyglot_harness.models import resolve_model
+from polyglot_harness.models import full_name, new_model, resolve_model
 from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
 from polyglot_harness.solving import formats
 from polyglot_harness.solving.agents import aider
@@ -17,7 +17,7 @@ from polyglot_harness.userfiles import user_path
 _MODEL_OPTIONS = {field.name for field in fields(ModelSettings)} & {field.name for field in fields(Options)}
 _MODEL_OPTIONS -= {"edit_format", "editor_edit_format"}  # there they are only what a settings file suggests
 _SHARED_WITH_EDITOR = ("temperature", "max_tokens")
-_KEPT_FOR_ANOTHER_MODEL = (*_SHARED_WITH_EDITOR, "reasoning_effort", "thinking_tokens", "request_timeout")
+_KEPT_FOR_ANOTHER_MODEL = (*_SHARED_WITH_EDITOR, "reasoning_effort", "thinking_tokens", "request_timeout", "streaming")
 
 
 def configure(options: Options, base: Settings) -> Settings:
@@ -67,10 +67,11 @@ def judge_settings(options: Options, base: JudgeSettings | None = None) -> Judge
 
 def _main_model(options: Options, earlier: ModelSettings | None) -> ModelSettings | None:
     model, name = earlier, options.value("model")
-    if name and not (earlier and earlier.name == name):
-        shares_server = earlier and _provider(earlier.name) == _provider(name)
+    if name and not (earlier and earlier.name in (name, full_name(name))):
+        shares_server = earlier and _provider(earlier.name) == _provider(full_name(name))
         kept = (*_KEPT_FOR_ANOTHER_MODEL, *(("api_base", "num_ctx") if shares_server else ())) if earlier else ()
-        model = ModelSettings(name=name, **{key: getattr(earlier, key) for key in kept})
+        chosen = [key for key in kept if earlier and getattr(earlier, key) != getattr(new_model(earlier.name), key)]
+        model = replace(new_model(name), **{key: getattr(earlier, key) for key in chosen})
     flags = {name: options.value(name) for name in sorted(_MODEL_OPTIONS)}
     return model and resolve_model(model, options.read_model_settings, **flags)
 
@@ -81,6 +82,7 @@ def _with_editor(options: Options, settings: Settings, base: Settings) -> Settin
         return replace(settings, editor=None, editor_edit_format=None)
     was_apart = editor and base.model and editor.name != base.model.name
     name = (options.editor_model or (editor.name if editor and was_apart else model.editor_model_name) or "").strip()
+    name = name if editor and editor.name == name else full_name(name)
     if name in ("", model.name):
         editor = model
     else:
@@ -92,11 +94,12 @@ def _with_editor(options: Options, settings: Settings, base: Settings) -> Settin
             if options.value(key) is not None and not (earlier and getattr(earlier, key) == getattr(model, key))
         }
         editor = resolve_model(
-            replace(editor if editor and earlier else ModelSettings(name=name), **shared),
+            replace(editor if editor and earlier else new_model(name), **shared),
             options.read_model_settings,
             # A local server is shared only with a model of the same provider.
             api_base=options.value("api_base") if _provider(name) == _provider(model.name) else None,
             request_timeout=options.request_timeout,
+            streaming=options.streaming,
         )
     chosen = (options.editor_edit_format or "").strip().lower() or settings.editor_edit_format
     chosen = chosen or model.editor_edit_format or default_editor_format(editor.edit_format)

@@ -102,6 +102,7 @@ class Options:
     max_cost: Annotated[float | None, _limits("--max-cost", help="Start no call once the run has cost this many dollars.")] = None
     max_time: Annotated[str | None, _limits("--max-time", metavar="TIME", help="Start no call after this long, such as 2h or 90m.")] = None
     request_timeout: Annotated[float | None, _limits("--request-timeout", help="Seconds for one model call (600).")] = None
+    streaming: Annotated[bool | None, _limits("--stream/--no-stream", help="Have replies streamed (yes).", show_default=False)] = None
     outage_limit: Annotated[float, _limits("--outage-limit", help="Seconds to wait out a provider's outage (3600).")] = Limits.outage_limit
 
     stats: Annotated[bool, _reports("--stats", "-s", help="Print the runs' records (with no NAME, the latest).")] = False

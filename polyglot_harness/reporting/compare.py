@@ -18,6 +18,8 @@ from polyglot_harness.runs.rundir import Run
 
 Conclusion = Literal["worse", "better", "no_large_drop", "no_clear_difference", "too_few_pairs"]
 
+_WHO_ANSWERED = ("served_model", "upstream_host", "system_fingerprint", "api_base", "prices")
+_AS_CALLED = ("temperature", "max_tokens", *_WHO_ANSWERED, *(f"editor_{key}" for key in _WHO_ANSWERED))
 _RECORDED_BY_BOTH = (
     "model",
     "edit_format",
@@ -244,4 +246,7 @@ def _differences(old: Side, new: Side) -> dict[str, BothSides]:
     else:
         differences, keys = {}, _RECORDED_BY_BOTH + keys
     differences |= {key: (old.record.get(key), new.record.get(key)) for key in keys}
+    if "api_base" in old.record and "api_base" in new.record:  # older runs do not say who answered
+        called = [key for key in _AS_CALLED if f"model.{key}" not in differences]
+        differences |= {key: (old.record.get(key), new.record.get(key)) for key in called}
     return {name: BothSides(*values) for name, values in differences.items() if values[0] != values[1]}

@@ -12,6 +12,7 @@ from polyglot_harness.records import Result
 from polyglot_harness.reporting.outcomes import Languages, is_scored, narrow, tries_of, why_unscored
 from polyglot_harness.reporting.stats import record
 from polyglot_harness.reporting.text import counted
+from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.rundir import Run
 
 
@@ -91,6 +92,8 @@ def design_warnings(old: Side, new: Side) -> Iterator[str]:
             yield f"The {name}'s runs are taken as repeats, but their settings differ."
         if side.record.get("self_check"):
             yield f"The {name} is the reference solutions: a self-check, not a model's score."
+        for finding in dict.fromkeys(each for run in side.runs for each in symptoms.findings(run.results.values())):
+            yield f"In the {name}: {finding}"
 
 
 def sample_warnings(old: Side, new: Side, pairs: Sequence[str]) -> Iterator[str]:

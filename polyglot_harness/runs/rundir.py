@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,7 @@ import msgspec
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise, relative_path
 from polyglot_harness.exercises.selection import Selector
-from polyglot_harness.records import FORMAT_VERSION, Result
+from polyglot_harness.records import FORMAT_VERSION, Result, Usage
 from polyglot_harness.settings import Settings
 
 MANIFEST = "manifest.json"
@@ -95,6 +95,15 @@ class Run:
         folder, early = exercise_folder(self.path, exercise_id), self.path / exercise_id.partition("/")[2]
         return early if not (self.manifest or folder.exists()) and early.is_dir() else folder
 
+    def unfinished_cost(self) -> float:
+        """What was paid for unfinished exercises, beyond what an errored result holds."""
+        cost = 0.0
+        for exercise_id in self.selection:
+            if not self.is_finished(exercise_id):
+                usage = self.results[exercise_id].usage if exercise_id in self.results else Usage()
+                cost += max(0.0, paid_for(self.folder(exercise_id)) - usage.paid)
+        return cost
+
     def is_finished(self, exercise_id: str) -> bool:
         return exercise_id in self.results and not self.results[exercise_id].errored
 
@@ -125,6 +134,23 @@ def load_run(path: Path | str) -> Run:
 
 def read_result(folder: Path, exercise_id: str) -> Result:
     return Result.from_json(_read_json(folder / RESULTS), exercise_id)
+
+
+class _Charge(msgspec.Struct):
+    """As much of a saved call as its cost needs."""
+
+    usage: Usage = Usage()
+    copied: bool = False
+
+
+def paid_for(folder: Path) -> float:
+    """What all attempts at an exercise have cost."""
+    path, paid = folder / CALLS, 0.0
+    for line in path.read_bytes().splitlines() if path.is_file() else []:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a line torn by a crash
+            charge = msgspec.json.decode(line, type=_Charge)
+            paid += 0 if charge.copied else charge.usage.cost
+    return paid
 
 
 def result_files(run_dir: Path) -> Iterator[Path]:
