@@ -284,7 +284,8 @@ def run_exercise(
     from polyglot_harness.solving.stored import StoredSolver
 
     log = Logbook(rundir.fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
-    job = Job(exercise, settings, log, control or Control(), sandbox or detect([exercise.path, run_dir]))
+    control, sandbox = control or Control(), sandbox or detect([exercise.path, run_dir])
+    job = Job(exercise, settings, log, control, sandbox, equip=judge_for(settings, control, sandbox).equip)
     tries: list[tuple[Try, Verdict]] = []
     try:
         if settings.runs_untrusted_code:

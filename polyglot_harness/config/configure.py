@@ -3,6 +3,7 @@
 from dataclasses import fields, replace
 
 from polyglot_harness import credentials
+from polyglot_harness.config.agents import with_agent
 from polyglot_harness.config.options import Options, given
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.selection import language_list
@@ -29,7 +30,6 @@ def configure(options: Options, base: Settings) -> Settings:
     is_new = model and not (base.model and base.model.name == model.name)
     suggested = model.edit_format if model and is_new else None
     changes = given(
-        agent=options.agent and options.agent.strip(),
         agent_timeout=options.agent_timeout,
         agent_env=tuple(options.agent_env or ()) or None,
         agent_read=tuple(str(user_path(path).resolve()) for path in options.agent_read or ()) or None,
@@ -46,7 +46,7 @@ def configure(options: Options, base: Settings) -> Settings:
         judge=judge_settings(options, base.judge),
         **changes,
     )
-    settings = _with_editor(options, settings, base)
+    settings = _with_editor(options, with_agent(options, settings), base)
     _check(settings)
     if settings.agent != aider.AIDER or settings.rejudge:
         return settings

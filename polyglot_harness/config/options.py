@@ -82,7 +82,9 @@ class Options:
     input_price: Annotated[float | None, _model("--input-price", help="Dollars per million prompt tokens.")] = None
     output_price: Annotated[float | None, _model("--output-price", help="Dollars per million completion tokens.")] = None
 
-    agent: Annotated[str | None, _agent("--agent", metavar="COMMAND", help="Solve with aider, or a shell command that takes {prompt_file} and {files}.")] = None
+    agent: Annotated[str | None, _agent("--agent", metavar="COMMAND", help="claude, codex, mini, opencode, qwen, aider, or a shell command that takes {prompt_file} and {files}.")] = None
+    gateway: Annotated[bool, _agent("--gateway", help="Send the command's calls to --model through the harness, as for a preset.")] = False
+    agent_workspace: Annotated[str | None, _agent("--agent-workspace", metavar="KIND", help="What the agent sees: files, build or tests (files; build for a preset).")] = None
     agent_timeout: Annotated[float | None, _agent("--agent-timeout", help="Seconds per try (1800).")] = None
     agent_env: Annotated[list[str] | None, _agent("--agent-env", metavar="NAME", help="A further variable to pass on. Repeatable.")] = None
     agent_read: Annotated[list[Path] | None, _agent("--agent-read", metavar="PATH", help="A further path that it may read. Repeatable.")] = None

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from polyglot_harness.config import grid
+from polyglot_harness.config.agents import agent_warnings
 from polyglot_harness.config.configure import configure
 from polyglot_harness.config.options import Options
 from polyglot_harness.config.sources import find_source, own_manifest, require_same_solver
@@ -59,6 +60,8 @@ class Planner:
         cells = self._settings(source.settings)
         for settings in cells.values():
             require_same_solver(source, settings)
+        for warning in agent_warnings(options, next(iter(cells.values()))):
+            self.notify(f"Warning: {warning}")
         if (options.editor_model or options.editor_edit_format) and not any(each.editor for each in cells.values()):
             raise BadInput("--editor-model and --editor-edit-format go with --edit-format architect.")
         exercise_set = open_set(options.exercises_dir or source.exercises_dir or DEFAULT_SET, self.notify)
