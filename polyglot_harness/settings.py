@@ -122,6 +122,10 @@ class Settings:
     @property
     def command(self) -> str:
         """The heart of the command line. The real one is not kept, as it may hold a key."""
+        if self.leaderboard and self.model:  # there, it is what a user of aider would type
+            editor = ["--editor-model", self.editor.name] if self.editor else []
+            chosen = ["--edit-format", self.edit_format] if self.edit_format != self.model.edit_format else []
+            return shlex.join(["aider", "--model", self.model.name, *chosen, *editor])
         words = ["polyglot-harness"]
         if self.agent:
             words += ["--agent", self.agent]

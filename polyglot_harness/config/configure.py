@@ -28,7 +28,6 @@ def configure(options: Options, base: Settings) -> Settings:
             raise BadInput("A command holds a key, and commands are saved. Put it in single quotes, as '$NAME'.")
     model = _main_model(options, base.model)
     is_new = model and not (base.model and base.model.name == model.name)
-    suggested = model.edit_format if model and is_new else None
     changes = given(
         agent_timeout=options.agent_timeout,
         agent_env=tuple(options.agent_env or ()) or None,
@@ -39,18 +38,34 @@ def configure(options: Options, base: Settings) -> Settings:
     settings = replace(
         base,
         model=model,
-        edit_format=options.value("edit_format") or suggested or base.edit_format,
+        leaderboard=base.leaderboard or options.leaderboard,
         lint=base.lint and not options.no_lint,
         solve=base.solve and not options.no_aider,
         test=base.test and not options.no_unit_tests,
         judge=judge_settings(options, base.judge),
         **changes,
     )
-    settings = _with_editor(options, with_agent(options, settings), base)
+    settings = with_agent(options, settings)
+    settings = _for_leaderboard(options, settings, base) if settings.leaderboard and not settings.rejudge else settings
+    if not settings.gateway:
+        suggested = settings.model.edit_format if settings.model and is_new else None
+        settings = replace(settings, edit_format=options.value("edit_format") or suggested or base.edit_format)
+    settings = _with_editor(options, settings, base)
     _check(settings)
     if settings.agent != aider.AIDER or settings.rejudge:
         return settings
     return replace(settings, aider_inputs=aider.aider_inputs(settings))
+
+
+def _for_leaderboard(options: Options, settings: Settings, base: Settings) -> Settings:
+    if settings.agent != aider.AIDER:
+        raise BadInput("--leaderboard goes with --agent aider.")
+    if options.prompts:
+        raise BadInput("--leaderboard uses the checkout's own prompts, so it cannot go with --prompts.")
+    settings, model = aider.for_leaderboard(settings), settings.model
+    if not model or (base.model and base.model.name == model.name):
+        return settings
+    return replace(settings, model=aider.with_aiders_defaults(model, options.editor_model, settings))
 
 
 def judge_settings(options: Options, base: JudgeSettings | None = None) -> JudgeSettings:

@@ -89,6 +89,7 @@ class Options:
     agent_env: Annotated[list[str] | None, _agent("--agent-env", metavar="NAME", help="A further variable to pass on. Repeatable.")] = None
     agent_read: Annotated[list[Path] | None, _agent("--agent-read", metavar="PATH", help="A further path that it may read. Repeatable.")] = None
     aider_path: Annotated[Path | None, _agent("--aider-path", metavar="PATH", help="aider's executable, or a checkout (aider on PATH).")] = None
+    leaderboard: Annotated[bool, _agent("--leaderboard", help="With --agent aider: send the requests of aider's harness, for its leaderboard.")] = False
 
     all_tests: Annotated[bool, _tests("--all-tests", help="Also run the tests that aider's benchmark skips.")] = False
     test_timeout: Annotated[float | None, _tests("--test-timeout", help="Seconds to compile and test one try (180).")] = None
