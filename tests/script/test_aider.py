@@ -1,25 +1,39 @@
-"""The real aider against a loopback model. Opt in with POLYGLOT_AIDER, the path of its executable."""
+"""aider as the solver, against a loopback model.
 
+Opt in with POLYGLOT_AIDER, the path of its executable. To compare with aider's harness, also set
+POLYGLOT_AIDER_CHECKOUT to a checkout, and install that harness's requirements in the executable's environment.
+"""
+
+import json
 import os
+import re
+import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
 from netns import loopback_only
+from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.solving.formats import FORMATS
 from support import answering, local, record_of
 
-pytestmark = pytest.mark.skipif(not os.environ.get("POLYGLOT_AIDER"), reason="set POLYGLOT_AIDER to aider's path")
-AIDER = ("--agent", "aider", "--aider-path", os.environ.get("POLYGLOT_AIDER"))
+PROGRAM, CHECKOUT = os.environ.get("POLYGLOT_AIDER"), os.environ.get("POLYGLOT_AIDER_CHECKOUT")
+needs_aider = pytest.mark.skipif(not PROGRAM, reason="set POLYGLOT_AIDER to aider's path")
+needs_checkout = pytest.mark.skipif(not (PROGRAM and CHECKOUT), reason="set POLYGLOT_AIDER and POLYGLOT_AIDER_CHECKOUT")
+AIDER = ("--agent", "aider", "--aider-path", PROGRAM)
+LEADERBOARD = ("--agent", "aider", "--aider-path", CHECKOUT, "--leaderboard")
 
 
 def block(old, new):
     return f"answer.py\n```\n<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n```\n"
 
 
+@needs_aider
 @loopback_only
 def test_settings_conversation_and_counts_carry_over(cli, tiny_set, results, tmp_path):
     tiny_set("one")
@@ -30,13 +44,16 @@ def test_settings_conversation_and_counts_carry_over(cli, tiny_set, results, tmp
         record = record_of(cli("run", *AIDER, *local(server), *options, "--input-price", 1, "--output-price", 1))
     assert results("run")["one"]["tests_outcomes"] == [False, True]
     assert [server.requests[0][key] for key in ("top_p", "max_tokens", "reasoning_effort")] == [0.5, 999, "high"]
-    assert "Exercise one" in text_of(server.requests[-1])
+    said = [(message["role"], message["content"]) for message in server.requests[-1]["messages"]]
+    assert ("assistant", block("absent", "").strip()) in said
+    assert [role for role, text in said if "Exercise one" in text or "failed to match" in text] == ["user", "user"]
     assert (record["prompt_tokens"], record["completion_tokens"]) == (server.prompt_tokens, server.completion_tokens)
     assert record["total_cost"] == round((server.prompt_tokens + server.completion_tokens) / 1e6, 4)
     assert record["num_malformed_responses"] == 1
     assert record["agent_version"].startswith("aider 0.")
 
 
+@needs_aider
 @loopback_only
 def test_only_the_models_own_failures_are_scored(cli, tiny_set, results):
     tiny_set("one")
@@ -44,19 +61,139 @@ def test_only_the_models_own_failures_are_scored(cli, tiny_set, results):
         assert (cli("run", *AIDER, *local(server), "--tries", 1).exit_code, results("run")) == (1, {})
         assert cli("run", "--cont").exit_code == 1
         assert "exception" in results("run")["one"]
-        assert record_of(cli("run", "--cont"))["failure_reasons"] == {"context_exhausted": 1}
+        record = record_of(cli("run", "--cont"))
+    assert record["failure_reasons"] == {"context_exhausted": 1}
+    assert record["completion_tokens"] == server.completion_tokens > 0
 
 
-@loopback_only
-def test_a_checkout_is_the_code_that_runs(cli, tiny_set, tmp_path, monkeypatch):
+@pytest.fixture
+def broken_checkout(tmp_path):
+    files = {
+        "aider/__init__.py": "raise SystemExit('this is the checkout')",
+        ".venv/bin/aider": f"#!{sys.executable}\n",
+    }
+    write_files(tmp_path / "checkout", files)
+    (tmp_path / "checkout/.venv/bin/aider").chmod(0o755)
+    return ("--agent", "aider", "--aider-path", "checkout", "--model", "openai/local")
+
+
+def test_a_checkout_is_the_code_that_runs(cli, tiny_set, results, broken_checkout):
     tiny_set("one")
-    (tmp_path / "checkout" / "aider").mkdir(parents=True)
-    (tmp_path / "checkout" / "aider" / "__init__.py").write_text("raise SystemExit('this is the checkout')")
-    monkeypatch.setenv("PATH", f"{Path(AIDER[-1]).parent}:{os.environ['PATH']}")
-    outcome = cli("run", *AIDER[:-1], "checkout", "--model", "openai/local")
-    assert (outcome.exit_code, "this is the checkout" in outcome.stderr) == (1, True)
+    outcome = cli("run", *broken_checkout)
+    assert (outcome.exit_code, results("run")) == (1, {})
+    assert "aider cannot start: this is the checkout" in outcome.stderr
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--leaderboard",), "benchmark/prompts.py"),
+        (("--leaderboard", "--prompts", "mine.py"), "cannot go with --prompts"),
+        (("-e", "tools"), "aider has no edit format tools"),
+    ],
+)
+def test_what_aider_cannot_do_is_refused(cli, tiny_set, broken_checkout, options, message):
+    tiny_set("one")
+    Path("mine.py").write_text("test_failures = 'Again.'")
+    outcome = cli("run", *broken_checkout, *options)
+    assert (outcome.exit_code, message in outcome.stderr) == (2, True)
+
+
+@needs_aider
+@loopback_only
+def test_a_provider_that_hangs_is_not_scored(cli, tiny_set, results):
+    tiny_set("one")
+    with LoopbackModel(in_turn(answering(41), Answer(answering(42), seconds=600))) as server:
+        assert cli("run", *AIDER, *local(server), "--agent-timeout", 20).exit_code == 1
+    assert "--agent-timeout" in results("run")["one"]["exception"]
+    assert len(server.requests) == 2
+
+
+def run_aiders_harness(options):
+    subprocess.run(
+        "git init -q && git -c user.name=a -c user.email=a@a commit -q --allow-empty -m a", shell=True, check=True
+    )
+    env = os.environ | {"PYTHONPATH": CHECKOUT, "PYTHONDONTWRITEBYTECODE": "1", "HOME": str(Path.cwd())}
+    env |= {"PATH": f"{Path(sys.executable).parent}:{env['PATH']}", "LANG": "C.UTF-8"}
+    for name in ("SHELL", "LANGUAGE", "LC_ALL"):  # its container has none of these
+        env.pop(name, None)
+    argv = [Path(PROGRAM).with_name("python"), f"{CHECKOUT}/benchmark/benchmark.py", "theirs", *options]
+    subprocess.run(argv, env=env, check=True, capture_output=True)
+
+
+def comparable(request):
+    """Less the test output, the exercise's directory, and the order of its two files, which aider keeps in a set."""
+    after = runpy.run_path(f"{CHECKOUT}/benchmark/prompts.py")["test_failures"].format(file_list="answer.py notes.py")
+    notes = "\nnotes.py\n```\n# Notes\n```\n"
+
+    def plain(text):
+        text = re.sub(r'"/[^"\n]*/one/', '"DIRECTORY/', text).replace("notes.py answer.py", "answer.py notes.py")
+        text = text.replace(notes, "") + notes * text.count(notes)
+        output, found, rest = text.partition(after)
+        return ["TEST OUTPUT", output.endswith("\n"), rest] if found else text
+
+    def visit(part):
+        return {key: plain(value) if isinstance(value, str) else value for key, value in part.items()}
+
+    return json.loads(json.dumps(request), object_hook=visit)
+
+
+# aider takes a fence with no name for the only file, so it takes two files to make a reply in `whole` malformed.
+WHOLE = ("```\nno name\n```\n", answering("undefined +"), answering(41), answering(42))
+DIFF = (block("absent", ""), block("    pass", "    return 41"), block("    return 41", "    return 42"))
+
+
+@needs_checkout
+@pytest.mark.parametrize(
+    ("options", "edit_format", "replies"),
+    [
+        (("-m", "openai/local", "--reasoning-effort", "high"), "whole", WHOLE),
+        (("-m", "gpt-4o"), "diff", DIFF),
+        (("-m", "sonnet", "--thinking-tokens", "2048"), "diff", DIFF),
+        (("-m", "gpt-4o", "-e", "architect"), "architect", ("Plan.", *DIFF[:2], "Plan again.", DIFF[2])),
+    ],
+    ids=["whole", "diff", "anthropic", "architect"],
+)
+@loopback_only
+def test_the_requests_equal_those_of_aiders_harness(cli, tiny_set, monkeypatch, options, edit_format, replies):
+    exercise = tiny_set("one") / "python/exercises/practice/one"
+    config = (exercise / ".meta/config.json").read_text().replace('"answer.py"', '"answer.py", "notes.py"')
+    write_files(exercise, {".meta/config.json": config, "notes.py": "# Notes\n"})
+    write_files(exercise / ".docs", {"introduction.md": "# No line break", "instructions.append.md": "\nMore.\n\n"})
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(PROGRAM).parent}")
+    with LoopbackModel(in_turn(*replies, *replies)) as server:
+        for provider, url in (("OPENAI", server.url), ("ANTHROPIC", server.url.removesuffix("/v1"))):
+            monkeypatch.setenv(f"{provider}_API_BASE", url)
+            monkeypatch.setenv(f"{provider}_API_KEY", "a-key-for-the-loopback-model")
+        run_aiders_harness(options)
+        assert len(server.requests) == len(replies)
+        record = record_of(cli("ours", *LEADERBOARD, *options))
+    requests = list(map(comparable, server.requests))
+    assert requests[len(replies) :] == requests[: len(replies)]
+    assert "TEST OUTPUT" in str(requests)
+    assert (record["edit_format"], record["pass_num_1"], record["pass_num_2"]) == (edit_format, 0, 1)
+    assert record["num_malformed_responses"] == 1
+    assert record["command"].startswith("aider --model ")
+    assert record["versions"] == record["agent_version"].removeprefix("aider ")
+    head = subprocess.run(["git", "-C", CHECKOUT, "rev-parse", "HEAD"], capture_output=True, text=True).stdout
+    assert record["commit_hash"].removesuffix("-dirty") == head[:7]
+    assert any("test output" in caveat for caveat in record["caveats"])
+    assert record_of(cli("ours", "--cont")) == record
+    print(record)
+
+
+@needs_checkout
+@loopback_only
+def test_a_summary_is_made_only_for_the_leaderboard_and_is_counted(cli, tiny_set, monkeypatch):
+    write_files(tiny_set("one") / "python/exercises/practice/one/.docs", {"introduction.md": "A long story. " * 500})
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(PROGRAM).parent}")
+    for name, agent, calls in (("plain", AIDER, 1), ("listed", LEADERBOARD, 2)):
+        with LoopbackModel(lambda request: answering(42)) as server:
+            record = record_of(cli(name, *agent, *local(server)))
+        assert (len(server.requests), record["prompt_tokens"]) == (calls, server.prompt_tokens)
+
+
+@needs_aider
 def test_real_exercises_in_six_languages(real_set, cli):
     """Preparation may need the network, so it comes first."""
     exercise_set = open_set(str(real_set))
@@ -75,7 +212,6 @@ def run_on_loopback(cli, exercises, selection):
     asked = []
 
     def marks(exercise):
-        # Single lines, because aider's history file changes line ends.
         return [max(exercise.instructions().splitlines(), key=len).strip(), *exercise.editable]
 
     def respond(request):
