@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,16 @@ def no_real_keys(monkeypatch):
     for name in list(os.environ):
         if is_secret_name(name) or name.endswith(("_API_BASE", "_BASE_URL")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """In the image, commands run under other uids, which must be able to reach a cache or a program in here."""
+    if os.geteuid() == 0:
+        for folder in (tmp_path, *tmp_path.parents):
+            if folder.is_relative_to(tempfile.gettempdir()) and folder != Path(tempfile.gettempdir()):
+                folder.chmod(0o755)
+    return tmp_path
 
 
 @pytest.fixture
