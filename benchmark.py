@@ -361,7 +361,8 @@ def check_set(options: Options) -> int:
     exercise_set = open_set(options.exercises_dir or DEFAULT_SET, tell)
     ids = Selector(**options.selector).select(exercise_set.folders)
     control = Control(options.limits, tell)
-    judge = Judge(judge_settings(options), detect([exercise_set.path, benchmark_dir()]), control)
+    settings = exercise_set.with_toolchains(judge_settings(options))
+    judge = Judge(settings, detect([exercise_set.path, benchmark_dir()]), control)
     for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
         tell(f"{language}: {version}")
     if not options.verify:
@@ -369,11 +370,13 @@ def check_set(options: Options) -> int:
             await_preparation(done, len(ids), tell)
         tell(f"Prepared {len(ids)} exercises.")
         return 0
-    checks = []
-    with fan_out(partial(check_exercise, judge, exercise_set), ids, control.limits.test_slots, control) as done:
+    checks, check_one = [], partial(check_exercise, judge, exercise_set, repeats=options.repeat)
+    with fan_out(check_one, ids, control.limits.test_slots, control) as done:
         for check in done:
             checks.append(check)
-            tell(f"{len(checks)}/{len(ids)} {check.id}: {'broken' if check.fault else 'ok'}")
+            tell(
+                f"{len(checks)}/{len(ids)} {check.id}: {check.finding}"
+            )
     return show_checks(checks, judge.settings.test_timeout, judge.sandbox.kind)
 
 

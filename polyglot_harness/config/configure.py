@@ -6,6 +6,7 @@ from polyglot_harness import credentials
 from polyglot_harness.config.agents import with_agent
 from polyglot_harness.config.options import Options, given
 from polyglot_harness.errors import BadInput, did_you_mean
+from polyglot_harness.exercises.declarations import read_toolchains
 from polyglot_harness.exercises.selection import language_list
 from polyglot_harness.models import full_name, new_model, resolve_model
 from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
@@ -77,7 +78,8 @@ def judge_settings(options: Options, base: JudgeSettings | None = None) -> Judge
             raise BadInput(f"--test-command takes LANG=COMMAND, not {text}.")
         commands |= dict.fromkeys(language_list(language), command.strip())
     changes = given(all_tests=options.all_tests or None, test_timeout=options.test_timeout)
-    return replace(base, test_commands=commands, **changes)
+    toolchains = base.toolchains | (read_toolchains(user_path(options.toolchain)) if options.toolchain else {})
+    return replace(base, test_commands=commands, toolchains=toolchains, **changes)
 
 
 def _main_model(options: Options, earlier: ModelSettings | None) -> ModelSettings | None:

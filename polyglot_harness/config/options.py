@@ -49,7 +49,7 @@ class Options:
     cont: Annotated[bool, _run("--cont", help="Continue the run, with its own settings.")] = False
     clean: Annotated[bool, _run("--clean", "-c", help="Move the run to OLD/ and start again.")] = False
     tries: Annotated[int | None, _run("--tries", "-r", help="Tries per exercise (2).")] = None
-    repeat: Annotated[int | None, _run("--repeat", help="Runs of each setting (1).")] = None
+    repeat: Annotated[int | None, _run("--repeat", help="Runs of each setting (1), or of each reference under --verify (3).")] = None
     replay: Annotated[str | None, _run("--replay", metavar="RUN", help="Use RUN's recorded replies, and call no model.")] = None
     rejudge: Annotated[str | None, _run("--rejudge", metavar="RUN", help="Judge RUN's stored files again. With no NAME, test the folders that -k selects.")] = None
     no_aider: Annotated[bool, _run("--no-aider", help="Call no model: judge the stubs.")] = False
@@ -93,6 +93,7 @@ class Options:
 
     all_tests: Annotated[bool, _tests("--all-tests", help="Also run the tests that aider's benchmark skips.")] = False
     test_timeout: Annotated[float | None, _tests("--test-timeout", help="Seconds to compile and test one try (180).")] = None
+    toolchain: Annotated[str | None, _tests("--toolchain", metavar="FILE", help="Judge languages as this TOML file declares (the set's toolchain.toml).")] = None
     test_command: Annotated[list[str] | None, _tests("--test-command", metavar="LANG=COMMAND", help="Judge a language by this command's exit status. Repeatable.")] = None
     no_unit_tests: Annotated[bool, _tests("--no-unit-tests", help="Run no tests.")] = False
     prepare: Annotated[bool, _tests("--prepare", help="Only prepare the toolchains.")] = False

@@ -65,6 +65,7 @@ class Planner:
         if (options.editor_model or options.editor_edit_format) and not any(each.editor for each in cells.values()):
             raise BadInput("--editor-model and --editor-edit-format go with --edit-format architect.")
         exercise_set = open_set(options.exercises_dir or source.exercises_dir or DEFAULT_SET, self.notify)
+        cells = {label: replace(cell, judge=exercise_set.with_toolchains(cell.judge)) for label, cell in cells.items()}
         selector = replace(source.selector, **options.selector)
         ids = [id_ for id_ in selector.select(source.pool or exercise_set.folders) if id_ not in source.unusable]
         if not ids:
