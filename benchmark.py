@@ -128,6 +128,8 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
     plans, replaced = Planner(options, PROMPTS, solver, tell).plan()
     require_open_files(control.limits, len(plans), agents=bool(plans[0].manifest.settings.agent))
     hidden = [benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
+    if plans[0].manifest.settings.fair:
+        plans = without_passing_stubs(plans, control, detect(hidden))
     one_exercise = partial(run_exercise, solver=solver)
     with ExitStack() as stack:
         if options.ray:
@@ -152,6 +154,24 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
             stack.enter_context(planning.open_run(plan, toolchains, isolation, tell))
         work_through(plans, do_task, workers, control, options)
     return [load_run(plan.path) for plan in plans]
+
+
+def without_passing_stubs(plans: Sequence[Plan], control: Control, sandbox: Sandbox) -> list[Plan]:
+    """--fair leaves out what a model would pass by doing nothing."""
+    judge = replace(judge_for(plans[0].manifest.settings, control, sandbox), reference=False)
+    judged = {id_ for plan in plans if plan.path.exists() for id_ in load_run(plan.path).selection}
+    exercises = [exercise for exercise in plans[0].exercises if exercise.id not in judged]
+
+    def passes(exercise: Exercise) -> str | None:
+        judge.prepare(exercise)
+        return exercise.id if judge.judge(exercise, exercise.stub()).passed else None
+
+    if exercises:
+        tell(f"Judging {len(exercises)} untouched stubs for --fair")
+    with fan_out(passes, exercises, control.limits.test_slots, control) as outcomes:
+        if ids := sorted(filter(None, outcomes)):
+            tell(f"Left out, because the stub already passes: {', '.join(ids)}")
+    return [planning.without(plan, ids) for plan in plans]
 
 
 def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict[str, str]:
@@ -191,7 +211,13 @@ def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict
     for_models = [task for task in judged if not task.settings.is_reference]
     with fan_out(prove, {task.exercise.language for task in for_models}, control.limits.test_slots, control) as proven:
         list(proven)
-    return versions
+    return versions | library_versions(judged, control, sandbox)
+
+
+def library_versions(tasks: Iterable[Task], control: Control, sandbox: Sandbox) -> dict[str, str]:
+    """By exercise, what preparation fetched for it."""
+    found = {task.exercise.id: judge_for(task.settings, control, sandbox).dependencies(task.exercise) for task in tasks}
+    return {id_: ", ".join(map(" ".join, versions.items())) for id_, versions in found.items() if versions}
 
 
 def work_through(
@@ -283,6 +309,7 @@ def run_exercise(
     from polyglot_harness.solving.factory import make_solver
     from polyglot_harness.solving.stored import StoredSolver
 
+    exercise = planning.as_shown(exercise, settings)
     log = Logbook(rundir.fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
     control, sandbox = control or Control(), sandbox or detect([exercise.path, run_dir])
     job = Job(exercise, settings, log, control, sandbox, equip=judge_for(settings, control, sandbox).equip)

@@ -82,6 +82,7 @@ class Settings:
     rejudge: str | None = None  # the path of the run whose stored files are judged
     tries: int = 2
     lint: bool = True
+    fair: bool = False
     solve: bool = True
     test: bool = True
     judge: JudgeSettings = field(default_factory=JudgeSettings)

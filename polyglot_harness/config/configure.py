@@ -41,6 +41,7 @@ def configure(options: Options, base: Settings) -> Settings:
         model=model,
         leaderboard=base.leaderboard or options.leaderboard,
         lint=base.lint and not options.no_lint,
+        fair=base.fair or options.fair,
         solve=base.solve and not options.no_aider,
         test=base.test and not options.no_unit_tests,
         judge=judge_settings(options, base.judge),
@@ -77,7 +78,7 @@ def judge_settings(options: Options, base: JudgeSettings | None = None) -> Judge
         if not (language.strip() and command.strip()):
             raise BadInput(f"--test-command takes LANG=COMMAND, not {text}.")
         commands |= dict.fromkeys(language_list(language), command.strip())
-    changes = given(all_tests=options.all_tests or None, test_timeout=options.test_timeout)
+    changes = given(all_tests=options.all_tests or options.fair or None, test_timeout=options.test_timeout)
     toolchains = base.toolchains | (read_toolchains(user_path(options.toolchain)) if options.toolchain else {})
     return replace(base, test_commands=commands, toolchains=toolchains, **changes)
 

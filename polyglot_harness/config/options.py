@@ -64,6 +64,7 @@ class Options:
     languages: Annotated[str | None, _exercises("--languages", "-l", metavar="A,B", help="Only these languages.")] = None
     keywords: Annotated[str | None, _exercises("--keywords", "-k", metavar="A,B", help="Only exercises whose path holds one of these.")] = None
     num_tests: Annotated[int | None, _exercises("--num-tests", "-n", help="Only this many exercises (-1: all).")] = None
+    fair: Annotated[bool, _exercises("--fair", help="Show the helper files and declarations that the tests rely on, run all tests, and leave out solved stubs.")] = False
     seed: Annotated[int | None, _exercises("--seed", help="Decides the order, and which ones -n takes (0).")] = None
 
     model: Annotated[list[str] | None, _model("--model", "-m", help="A litellm model name, or reference. Repeat it for a grid.")] = None

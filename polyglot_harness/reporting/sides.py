@@ -87,6 +87,8 @@ def design_warnings(old: Side, new: Side) -> Iterator[str]:
         yield f"The sides have {len(old.runs)} and {len(new.runs)} repeats, so p is approximate."
     if bool(old.manifest) != bool(new.manifest):
         yield "One side was made by aider's harness, with its own prompts and judge."
+    if bool(old.record.get("fair")) != bool(new.record.get("fair")):
+        yield "Only one side ran with --fair, which shows the model more. The two scores are of different kinds."
     for name, side in (("baseline", old), ("candidate", new)):
         if len({run.manifest and run.manifest.settings.fingerprint for run in side.runs}) > 1:
             yield f"The {name}'s runs are taken as repeats, but their settings differ."
@@ -126,6 +128,8 @@ def set_warnings(old: Side, new: Side, pairs: Sequence[str]) -> Iterator[str]:
         yield "The sides were judged differently: --all-tests, --test-command or --test-timeout differs."
     if tools := [name for name, version in ours.toolchains.items() if theirs.toolchains.get(name, version) != version]:
         yield f"The toolchains differ for {', '.join(tools)}."
+    if ids := [id for id, versions in ours.dependencies.items() if theirs.dependencies.get(id, versions) != versions]:
+        yield f"The libraries' versions differ in {counted(len(ids), 'exercise')}, such as {ids[0]}."
 
 
 def _picked_by_outcome(side: Side, pairs: Sequence[str]) -> str | None:

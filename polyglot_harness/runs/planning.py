@@ -76,12 +76,13 @@ def plan_new(
         settings=first,
         against=against,
     )
+    shown = [as_shown(exercise, first) for exercise in exercises]
     plans: list[Plan] = []
     for (label, settings), repeat in product(cells.items(), range(1, repeats + 1)):
         path = experiment.with_name("-".join(filter(None, (experiment.name, label, f"r{repeat}" * (repeats > 1)))))
         place: dict[str, Any] = {"cell": label, "repeat": repeat, "position": len(plans)}
         manifest = replace(shared, settings=settings, command=settings.command, **place)
-        plans.append(Plan(path, manifest, exercise_set, exercises))
+        plans.append(Plan(path, manifest, exercise_set, shown))
     return plans
 
 
@@ -97,6 +98,26 @@ def plan_continued(
     if grid and len(grid[0]) < first.grid_size:
         notify(f"Warning: only {len(grid[0])} of the grid's {first.grid_size} runs exist.")
     return [_widened(path, manifest, exercise_set, selector) for path, manifest in manifests.items()]
+
+
+def as_shown(exercise: Exercise, settings: Settings) -> Exercise:
+    """The exercise as its solver sees it."""
+    if not settings.fair:
+        return exercise
+    from polyglot_harness.exercises.fair import made_fair
+
+    return made_fair(exercise)
+
+
+def without(plan: Plan, ids: Collection[str]) -> Plan:
+    """The plan less these exercises, whose stubs already pass."""
+    manifest = plan.manifest
+    selection = {id_: digest for id_, digest in manifest.selection.items() if id_ not in ids}
+    if not selection:
+        raise BadInput("--fair leaves out every selected exercise, because their stubs already pass.")
+    matching = manifest.matching and manifest.matching - (len(manifest.selection) - len(selection))
+    manifest = replace(manifest, selection=selection, matching=matching, left_out=(*manifest.left_out, *ids))
+    return replace(plan, manifest=manifest, exercises=[each for each in plan.exercises if each.id not in ids])
 
 
 def unfinished(plans: Sequence[Plan]) -> list[Task]:
@@ -139,13 +160,20 @@ def set_aside(run_dir: Path) -> Path:
 def open_run(
     plan: Plan, toolchains: Mapping[str, str], isolation: str, notify: Callable[[str], None]
 ) -> Iterator[None]:
-    """Create the run or update its manifest, and hold its lock."""
-    earlier = plan.manifest.toolchains
+    """Create the run or update its manifest, and hold its lock. `toolchains` is by language and by exercise."""
+    earlier = plan.manifest.toolchains | plan.manifest.dependencies
     versions = {language: _joined(earlier.get(language), version) for language, version in toolchains.items()}
     isolation = _joined(plan.manifest.isolation if plan.path.exists() else None, isolation)
-    manifest = replace(plan.manifest, format_version=FORMAT_VERSION, toolchains=earlier | versions, isolation=isolation)
+    versions = earlier | versions
+    manifest = replace(
+        plan.manifest,
+        format_version=FORMAT_VERSION,
+        toolchains={name: version for name, version in versions.items() if "/" not in name},
+        dependencies={name: version for name, version in sorted(versions.items()) if "/" in name},
+        isolation=isolation,
+    )
     for language in earlier:
-        if manifest.toolchains[language] != earlier[language]:
+        if versions[language] != earlier[language]:
             notify(f"Warning: {language} was judged with {earlier[language]}, and now with {toolchains[language]}.")
     if not plan.path.exists():
         rundir.create(plan.path, manifest)
@@ -164,7 +192,9 @@ def _widened(path: Path, manifest: Manifest, exercise_set: ExerciseSet, given: M
     # A sample stays the same sample unless -n asks for another size.
     may_widen = ("count" in given or asked.count < 0) and not (manifest.settings.replay or manifest.settings.rejudge)
     added, selector = chosen if may_widen else [], replace(manifest.selector, count=asked.count)
-    exercises = [exercise_set.read(id_) for id_ in selector.shuffled({*manifest.selection, *added})]
+    exercises = [
+        exercise_set.read(id_) for id_ in selector.shuffled({*manifest.selection, *added} - {*manifest.left_out})
+    ]
     digests = {exercise.id: exercise.digest() for exercise in exercises}
     if changed := [id_ for id_, digest in manifest.selection.items() if digests[id_] != digest]:
         raise BadInput(f"--cont cannot go on: {changed[0]} has changed in {exercise_set.path} since the run began.")
@@ -175,7 +205,7 @@ def _widened(path: Path, manifest: Manifest, exercise_set: ExerciseSet, given: M
         stopped_at = against.stopped_at if len(digests) == len(manifest.selection) else None
         manifest = replace(manifest, against=replace(against, stopped_at=stopped_at, completing=bool(stopped_at)))
     manifest = replace(manifest, selector=selector, selection=digests, exercises_dir=exercise_set.address)
-    return Plan(path, manifest, exercise_set, exercises)
+    return Plan(path, manifest, exercise_set, [as_shown(exercise, manifest.settings) for exercise in exercises])
 
 
 def without_date(name: str) -> str:

@@ -58,6 +58,8 @@ class Manifest:
     selection: dict[str, str]  # each selected exercise's digest, by id
     matching: int | None = None  # how many exercises the selector would take without -n
     toolchains: dict[str, str] = field(default_factory=dict)  # versions by language
+    dependencies: dict[str, str] = field(default_factory=dict)  # the libraries' versions, by exercise
+    left_out: tuple[str, ...] = ()  # by --fair, because their stubs already pass
     isolation: str = "none"
     settings: Settings
     against: Against | None = None
