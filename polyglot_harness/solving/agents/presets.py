@@ -51,6 +51,8 @@ _OPENCODE_CONFIG = {
     "permission": {"*": "allow", "webfetch": "deny", "websearch": "deny"},
     "share": "disabled",
 }
+# After each try it would pay the model for notes that no later exercise can read.
+_QWEN_MEMORY = {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False}
 _CLAUDE = "claude --print --dangerously-skip-permissions --disallowed-tools=WebSearch,WebFetch"
 _QWEN = 'qwen --yolo --auth-type openai --model "$GATEWAY_MODEL" --exclude-tools web_fetch,web_search'
 
@@ -111,5 +113,6 @@ PRESETS = {
             "QWEN_CODE_SUPPRESS_YOLO_WARNING": "1",
             "QWEN_USAGE_STATISTICS_ENABLED": "false",
         },
+        home={".qwen/settings.json": json.dumps({"memory": _QWEN_MEMORY})},
     ),
 }

@@ -1,0 +1,166 @@
+"""Whole runs of a stand-in agent behind the gateway."""
+
+import shlex
+import sys
+import time
+
+import pytest
+from agent_rig import GATEWAY, SOLVE, STAND_IN, running, shell, tool_results
+
+from loopback import LoopbackModel, Refusal, in_turn, text_of
+from polyglot_harness.models import retries
+from polyglot_harness.runs.logbook import Kind, read_events
+from support import local, record_of
+
+PRICES = ("--input-price", 1e6, "--output-price", 0)  # a dollar for each prompt token
+KEY = "sk-the-real-key-0123456789"
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.05)
+
+
+def events(benchmark_dir):
+    (path,) = benchmark_dir.rglob(".aider.events.jsonl")
+    return read_events(path.parent)
+
+
+def test_an_agent_is_metered_exactly_and_one_thread_is_enough(cli, tiny_set):
+    tiny_set("one", "two", "three")
+    with LoopbackModel(running("ls", SOLVE)) as server:
+        record = record_of(cli("run", *GATEWAY, *local(server), *PRICES, "--threads", 1, "--max-tokens", 77))
+    assert (record["pass_num_1"], record["agent_calls"], record["tool_calls"]) == (3, 9, 6)
+    assert (record["prompt_tokens"], record["completion_tokens"]) == (server.prompt_tokens, server.completion_tokens)
+    assert record["total_cost"] == server.prompt_tokens
+    assert (record["gateway"], record["agent_workspace"], record["edit_format"]) == (True, "files", None)
+    assert {(request["model"], request["max_tokens"]) for request in server.requests} == {("local", 77)}
+    # One agent at a time, so that a stop leaves no more exercises half done than there are threads.
+    assert [len(tool_results(request)) for request in server.requests] == [0, 1, 2] * 3
+
+
+def test_the_history_shows_calls_and_tool_use_once_each(cli, tiny_set, benchmark_dir):
+    tiny_set("one")
+    with LoopbackModel(running("echo first", SOLVE, reasoning="Hm.")) as server:
+        record_of(cli("run", *GATEWAY, *local(server)))
+    shown = events(benchmark_dir)
+    step = [Kind.REASONING, Kind.TOOL_CALL, Kind.TOOL_RESULT]
+    kinds = [Kind.MESSAGE, *step, *step, Kind.REASONING, Kind.REPLY, Kind.AGENT, Kind.EDIT, Kind.TESTS]
+    assert [event.kind for event in shown] == kinds
+    assert [event.text for event in shown[2:4]] == ['shell {"command": "echo first"}', "first"]
+
+
+def test_an_agent_holds_no_real_key(cli, tiny_set, monkeypatch):
+    tiny_set("one")
+    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.setenv(name, KEY)
+    with LoopbackModel(running("env", SOLVE)) as server:
+        record_of(cli("run", *GATEWAY, *local(server)))
+    environment = tool_results(server.requests[-1])[0]
+    assert "OPENAI_API_KEY=sk-gateway-" in environment
+    assert KEY not in environment
+    assert server.url not in environment
+    assert {headers["authorization"] for headers in server.headers} == {f"Bearer {KEY}"}
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock", "none"])
+def test_no_other_listener_can_be_reached_or_the_record_says_so(cli, tiny_set, monkeypatch, kind):
+    tiny_set("one")
+    monkeypatch.setenv("POLYGLOT_SANDBOX", kind)
+    with LoopbackModel(in_turn("unused")) as other:
+        port = other.url.rpartition(":")[2]
+        connect = f"import socket; socket.create_connection(('127.0.0.1', {port}), 30); print('connected')"
+        with LoopbackModel(running(shlex.join([sys.executable, "-Sc", connect]), SOLVE)) as server:
+            outcome = cli("run", *GATEWAY, *local(server))
+    if f"{kind} does not work here" in outcome.stderr:
+        pytest.skip(f"{kind} does not work here")
+    caveats, said = " ".join(record_of(outcome)["caveats"]), tool_results(server.requests[-1])[0]
+    assert ("could reach more than the gateway" in caveats) == (kind != "bubblewrap")
+    if kind == "none" or "cannot limit TCP" in caveats:
+        assert said == "connected"
+    else:
+        assert said.endswith(("Connection refused", "Permission denied"))
+
+
+def test_a_budget_stops_an_agent_midway_and_what_it_paid_for_is_used_again(cli, tiny_set, results):
+    tiny_set("one")
+    with LoopbackModel(running("true", "true", "true", SOLVE, prompt_tokens=1)) as server:
+        # The loop stands for an agent that would retry for ever.
+        stubborn = f"until {STAND_IN}; do sleep 0.1; done"
+        outcome = cli("run", "--agent", stubborn, "--gateway", *local(server), *PRICES, "--max-cost", 2)
+        assert (outcome.exit_code, results(), len(server.requests)) == (1, {}, 2)
+        assert "--max-cost" in outcome.stderr
+        record = record_of(cli("run", "--cont"))
+    assert (record["pass_num_1"], record["total_cost"], record["discarded_cost"]) == (1, 5, 0)
+    assert len(server.requests) == 5
+
+
+def test_a_bad_key_stops_the_run_and_is_not_scored(cli, tiny_set, results):
+    tiny_set("one", "two")
+    with LoopbackModel(in_turn(Refusal(401, "Incorrect API key"))) as server:
+        outcome = cli("run", "--agent", f"{STAND_IN}; true", "--gateway", *local(server))
+    assert (outcome.exit_code, results(), len(server.requests)) == (1, {}, 1)
+    assert "the key is refused" in outcome.stderr
+
+
+def test_an_outage_is_waited_out_on_the_harnesss_time(cli, tiny_set):
+    tiny_set("one")
+    down = Refusal(503, headers={"Retry-After": "7"})
+    with LoopbackModel(in_turn(down, shell(SOLVE), "Done.")) as server:
+        record = record_of(cli("run", *GATEWAY, *local(server), "--agent-timeout", 6, "--tries", 1))
+    assert (record["pass_num_1"], record["provider_errors"], record["agent_calls"]) == (1, 1, 2)
+
+
+def test_an_outage_that_lasts_is_not_scored(cli, tiny_set, results):
+    tiny_set("one")
+    with LoopbackModel(in_turn(shell("echo wrong > answer.py"), Refusal(503))) as server:
+        outcome = cli("run", "--agent", f"{STAND_IN}; true", "--gateway", *local(server), "--outage-limit", 1)
+    assert (outcome.exit_code, results()) == (1, {})
+    assert "--outage-limit" in outcome.stderr
+
+
+def test_an_agent_that_gives_up_in_an_outage_is_not_scored_and_its_last_call_is_counted(cli, tiny_set, results):
+    tiny_set("one")
+    down = Refusal(503, headers={"Retry-After": "3"})
+    with LoopbackModel(in_turn(down, "Too late.")) as server:
+        impatient = f"echo wrong > answer.py; {STAND_IN} 0.5; true"
+        assert cli("run", "--agent", impatient, "--gateway", *local(server)).exit_code == 1
+    assert "gave up" in results()["one"]["exception"]
+    assert results()["one"]["prompt_tokens"] == server.prompt_tokens > 0
+
+
+def test_an_agent_that_loops_runs_out_of_time(cli, tiny_set, results):
+    tiny_set("one")
+
+    def slowly(request):
+        time.sleep(1)
+        return shell("true")
+
+    with LoopbackModel(slowly) as server:
+        record_of(cli("run", *GATEWAY, *local(server), "--agent-timeout", 4, "--tries", 1))
+    assert results()["one"]["tries"][0]["failure"] == "timed_out"
+    assert len(server.requests) <= 6
+
+
+def test_an_overflow_is_the_models_failure(cli, tiny_set, results):
+    tiny_set("one")
+    full = Refusal(400, "This model's maximum context length is 8192 tokens.", "context_length_exceeded")
+    with LoopbackModel(in_turn(shell("true"), full)) as server:
+        record = record_of(cli("run", *GATEWAY, *local(server), "--tries", 1))
+    assert (record["failure_reasons"], record["exhausted_context_windows"]) == ({"context_exhausted": 1}, 1)
+
+
+def test_an_agent_that_makes_no_call_is_not_scored(cli, tiny_set, results):
+    tiny_set("one")
+    with LoopbackModel(in_turn("unused")) as server:
+        assert cli("run", "--agent", "echo Please log in.", "--gateway", *local(server)).exit_code == 1
+    assert results()["one"]["exception"] == "The agent made no call to the model, and no edit: Please log in."
+
+
+def test_a_later_try_holds_the_task_and_the_test_output(cli, tiny_set):
+    tiny_set("one")
+    with LoopbackModel(in_turn("No.", shell(SOLVE), "Done.")) as server:
+        record = record_of(cli("run", *GATEWAY, *local(server)))
+    assert (record["pass_num_1"], record["pass_num_2"]) == (0, 1)
+    assert text_of(server.requests[1]).startswith(text_of(server.requests[0]))
+    assert "None == 42" in text_of(server.requests[1])
