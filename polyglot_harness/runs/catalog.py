@@ -16,7 +16,7 @@ _DATE = re.compile(r"^\d{4}(-\d\d){5}--")
 
 
 @dataclass(frozen=True)
-class _Listed:
+class _FoundRun:
     path: Path
     manifest: Manifest | None
 
@@ -60,7 +60,7 @@ def load_experiment(name: str) -> list[Run]:
     """One run, or the runs of one grid."""
     experiments = _require(name)
     if len(experiments) > 1:
-        dated = ", ".join(_Listed(paths[0], read_manifest(paths[0])).experiment for paths in experiments)
+        dated = ", ".join(_FoundRun(paths[0], read_manifest(paths[0])).experiment for paths in experiments)
         raise BadInput(f"{name} matches {len(experiments)} runs. Name one of them: {dated}")
     return [load_run(path) for path in experiments[0]]
 
@@ -94,7 +94,7 @@ def latest() -> str:
     if not (paths := _runs_in(benchmark_dir())):
         raise BadInput(f"There are no runs in {benchmark_dir()}.")
     path = max(paths, key=_updated)
-    return _Listed(path, read_manifest(path)).experiment
+    return _FoundRun(path, read_manifest(path)).experiment
 
 
 def newest_first() -> Iterator[Run]:
@@ -116,7 +116,7 @@ def _require(name: str) -> list[list[Path]]:
 def _named(name: str, directory: Path) -> list[list[Path]]:
     # Only likely runs are opened, so a damaged one does not get in the way of the others.
     likely = (path for path in _runs_in(directory) if undated(path.name).startswith(undated(name)))
-    entries = [entry for entry in (_Listed(path, read_manifest(path)) for path in likely) if entry.answers_to(name)]
+    entries = [entry for entry in (_FoundRun(path, read_manifest(path)) for path in likely) if entry.answers_to(name)]
     experiments: dict[str, list[Path]] = {}
     for entry in sorted(
         entries, key=lambda entry: (entry.experiment, entry.manifest.position if entry.manifest else 0)

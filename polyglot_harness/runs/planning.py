@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from polyglot_harness import __version__
-from polyglot_harness.errors import BadInput, did_you_mean
+from polyglot_harness.errors import BadInput, RunStopped, did_you_mean
 from polyglot_harness.exercises import repositories
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet
@@ -147,6 +147,20 @@ def name_of(plans: Sequence[Plan]) -> str:
         one_cell = all(plan.manifest.cell == manifest.cell for plan in plans)
         path = path.with_name(manifest.cell_name if one_cell else manifest.experiment)
     return shlex.quote(catalog.address_of(path))
+
+
+def paid_so_far(runs: Sequence[Run]) -> float:
+    finished = (result for run in runs for result in run.results.values() if not result.errored)
+    unfinished = (run.folder(id_) for run in runs for id_ in run.selection if not run.is_finished(id_))
+    return sum(result.usage.paid for result in finished) + sum(map(rundir.paid_for, unfinished))
+
+
+def why_stopped(plans: Sequence[Plan], reason: RunStopped, spent: float) -> RunStopped:
+    unsaved = spent - paid_so_far([rundir.load_run(plan.path) for plan in plans])
+    loss = f" Replies that cost ${unsaved:.4f} could not be saved, and are not in the record." if unsaved > 5e-5 else ""
+    stopped = type(reason)(f"{reason}{loss} To go on: --cont {name_of(plans)}")
+    stopped.run_dirs = [plan.path for plan in plans]
+    return stopped
 
 
 def set_aside(run_dir: Path) -> Path:

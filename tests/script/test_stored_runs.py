@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from loopback import LoopbackModel
+import prompts
+from loopback import LoopbackModel, in_turn, text_of
 from polyglot_harness.records import FORMAT_VERSION
 from polyglot_harness.runs.rundir import load_run
 from support import ROOT, answering, make_set, record_of
@@ -52,3 +53,31 @@ def test_a_newer_format_is_refused(cli, stored):
     (stored / "manifest.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     outcome = cli("--stats", "stored")
     assert (outcome.exit_code, "Upgrade" in outcome.stderr) == (2, True)
+
+
+def test_a_template_that_is_newer_than_the_run_has_its_default(cli, stored):
+    manifest = json.loads((stored / "manifest.json").read_text())
+    del manifest["settings"]["prompts"]["edits_failed"]
+    (stored / "manifest.json").write_text(json.dumps(manifest))
+    with LoopbackModel(in_turn("answer.py\n```python\nunclosed", answering(42))) as server:
+        assert record_of(cli("stored", "--cont", "--api-base", server.url))["pass_num_2"] == 2
+    assert prompts.edits_failed.partition("{")[0].strip() in text_of(server.requests[1])
+
+
+def test_it_is_a_baseline_whose_replies_are_reused(cli, stored):
+    outcome = cli("change", "--against", "stored", "--json", "--outage-limit", 0)
+    assert (json.loads(outcome.stdout)[0]["pairs"], "Nothing was bought" in outcome.stderr) == (2, True)
+    assert cli("--diffs", "stored", "change").exit_code == 0
+
+
+def test_an_early_run_by_aiders_harness_is_read_as_python(cli, benchmark_dir):
+    run = benchmark_dir / "2024-05-01-10-00-00--early"
+    for name, outcomes in (("leap", [True]), ("bob", [False, False]), ("unfinished", None)):
+        (run / name / ".docs").mkdir(parents=True)
+        result = {"testcase": name, "model": "gpt-4", "edit_format": "diff", "tests_outcomes": outcomes, "cost": 0.5}
+        if outcomes:
+            (run / name / ".aider.results.json").write_text(json.dumps(result))
+    record = record_of(cli("--stats", "early"))
+    assert (record["languages"]["python"]["pass_rate_2"], record["total_tests"], record["total_cost"]) == (50, 3, 1)
+    assert (record["prompt_tokens"], record["completion_tokens"]) == (None, None)
+    assert load_run(run).folder("python/leap") == run / "leap"
