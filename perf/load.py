@@ -1,4 +1,4 @@
-"""The real set on 100 threads, with a loopback model that takes 5 s a reply. Usage: perf/load.py SET
+"""The real set on 100 threads, with a loopback model that streams 2,000 chunks over 5 s. Usage: perf/load.py SET
 
 The model leaves the stub alone on try 1 and gives the reference on try 2, so that both are judged.
 """
@@ -6,7 +6,6 @@ The model leaves the stub alone on try 1 and gives the reference on try 2, so th
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,15 @@ from whole_runs import ROOT, measure
 sys.path.append(str(ROOT / "tests"))
 import loopback
 
-THREADS, REPLY_SECONDS = 100, 5
+THREADS, REPLY_SECONDS, CHUNKS, CHUNK_SIZE = 100, 5, 2000, 4
+THOUGHTS = " ".join(f"step {number}" for number in range(CHUNKS))
 NO_EDIT = "Let me see the tests fail first."
+
+
+def streamed(text: str) -> loopback.Answer:
+    """Reasoning makes up the number of chunks. A long answer has a few more."""
+    reasoning = THOUGHTS[: max(0, CHUNKS * CHUNK_SIZE - len(text))]
+    return loopback.Answer(text, reasoning, chunk_size=CHUNK_SIZE, seconds=REPLY_SECONDS)
 
 
 def main(set_path: str) -> None:
@@ -34,12 +40,11 @@ def main(set_path: str) -> None:
         for one in exercises
     ]
 
-    def respond(request: dict[str, Any]) -> str:
-        time.sleep(REPLY_SECONDS)
+    def respond(request: dict[str, Any]) -> loopback.Answer:
         text = loopback.text_of(request)
         if NO_EDIT not in text:
-            return NO_EDIT
-        return next(answer for marks, answer in answers if all(mark.strip() in text for mark in marks))
+            return streamed(NO_EDIT)
+        return streamed(next(answer for marks, answer in answers if all(mark.strip() in text for mark in marks)))
 
     with tempfile.TemporaryDirectory() as directory, loopback.LoopbackModel(respond) as server:
         os.environ["AIDER_BENCHMARK_DIR"] = directory
@@ -54,6 +59,7 @@ def main(set_path: str) -> None:
             needs_crates = (exercise_set.folders[result.id] / ".meta" / "Cargo-example.toml").exists()
             print(f"{result.id}: {result.tries[-1].failure}{' (a model does not get its crates)' * needs_crates}")
     print(f"{sum(result.passed for result in results)} of {len(results)} passed")
+    print(f"streamed replies: {sum(result.usage.streamed_calls for result in results)} of {len(server.requests)}")
     print(f"time-outs: {sum(result.test_timeouts for result in results)}; most calls at once: {server.most_at_once}")
     print(f"model time / threads: {model_bound:.0f} s; judging time / slots: {judge_bound:.0f} s")
     print(f"start-up: {measured.startup:.1f} s; wall: {measured.wall:.0f} s; memory: {measured.megabytes:.0f} MB")

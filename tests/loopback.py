@@ -1,4 +1,4 @@
-"""A model server on loopback that speaks OpenAI's chat and Responses, Anthropic's messages and Ollama's chat.
+"""A model server on loopback that speaks OpenAI's chat and Responses, Anthropic, Ollama, Gemini and Bedrock.
 
     with LoopbackModel(lambda request: "the reply") as server:
         cli("run", "--model", "openai/local", "--api-base", server.url)
@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from loopback_protocols import PROTOCOLS
+
+_TICK = 0.05  # seconds; the events that fall due within one are written together, each as its own HTTP chunk
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,12 @@ class Drip:
 
 def text_of(request):
     """All the text of a request's conversation, on any route, the results of tools included."""
-    return "\n".join(_texts([request.get(key) for key in ("system", "instructions", "messages", "input")]))
+    return "\n".join(_texts([request.get(key) for key in ("system", "instructions", "messages", "input", "contents")]))
 
 
 def _texts(part):
     if isinstance(part, dict):
-        part = [part.get(key) for key in ("content", "text", "output")]
+        part = [part.get(key) for key in ("content", "parts", "text", "output")]
     if isinstance(part, list):
         return [text for each in part for text in _texts(each)]
     return [part] if part else []
@@ -182,10 +184,10 @@ class _Handler(BaseHTTPRequestHandler):
         match response:
             case Answer():
                 wording = protocol(request, response, *model._count(request, response))
-                if request.get("stream") and response.streams:
+                if (request.get("stream") or "stream" in self.path) and response.streams:
                     self._stream(wording, response)
                 else:
-                    time.sleep(response.seconds)
+                    self.server.model.closed.wait(response.seconds)
                     self._send(200, json.dumps(wording.body()))
             case Refusal(status, message, code, headers):
                 error = {"message": message, "type": code or "error", "code": code}
@@ -211,12 +213,18 @@ class _Handler(BaseHTTPRequestHandler):
         if answer.breaks and answer.break_by == "error":
             events.append(wording.error_event())
         self._begin(200, wording.content_type, {"Transfer-Encoding": "chunked"})
-        started = time.monotonic()
+        started, due = time.monotonic(), []
         for number, event in enumerate(events):
-            if (early := started + answer.seconds * number / len(events) - time.monotonic()) > 0:
-                time.sleep(early)
-            data = wording.frame(event).encode()
-            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+            early = started + answer.seconds * number / len(events) - time.monotonic()
+            if early > _TICK:
+                self.wfile.write(b"".join(due))
+                due.clear()
+                if self.server.model.closed.wait(early):
+                    break
+            data = wording.frame(event)
+            data = data.encode() if isinstance(data, str) else data
+            due.append(b"%x\r\n%b\r\n" % (len(data), data))
+        self.wfile.write(b"".join(due))
         if answer.breaks and answer.break_by == "drop":
             self.close_connection = True
         else:

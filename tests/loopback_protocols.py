@@ -5,6 +5,8 @@
 
 import itertools
 import json
+import struct
+import zlib
 
 _numbers = itertools.count(1)
 
@@ -223,4 +225,73 @@ class Ollama(Protocol):
         return {"tool_calls": calls} if calls else {}
 
 
-PROTOCOLS = {"/chat/completions": Chat, "/responses": Responses, "/messages": Messages, "/api/chat": Ollama}
+class Gemini(Protocol):
+    """Text and reasoning only."""
+
+    def body(self):
+        return self._last([{"text": self.answer.reasoning, "thought": True}] * bool(self.answer.reasoning), whole=True)
+
+    def events(self):
+        parts = [{"text": piece, "thought": True} for piece in self.pieces(self.answer.reasoning)]
+        parts += [{"text": piece} for piece in self.pieces(self.answer.text)]
+        middle = [{"candidates": [{"content": {"role": "model", "parts": [part]}}]} for part in parts]
+        return [], middle, [], [self._last([], whole=False)]
+
+    def frame(self, event):
+        return f"data: {json.dumps(event)}\r\n\r\n"
+
+    def _last(self, parts, whole):
+        content = {"role": "model", "parts": [*parts, {"text": self.answer.text if whole else ""}]}
+        finish = {"stop": "STOP", "length": "MAX_TOKENS"}[self.answer.finish]
+        counts = {"promptTokenCount": self.prompt, "candidatesTokenCount": self.completion}
+        counts["totalTokenCount"] = self.prompt + self.completion
+        return {"candidates": [{"content": content, "finishReason": finish}], "usageMetadata": counts}
+
+
+class Bedrock(Protocol):
+    """Text only."""
+
+    content_type = "application/vnd.amazon.eventstream"
+
+    def body(self):
+        message = {"role": "assistant", "content": [{"text": self.answer.text}]}
+        return {"output": {"message": message}} | self._stop() | self._usage()
+
+    def events(self):
+        deltas = [{"contentBlockIndex": 0, "delta": {"text": piece}} for piece in self.pieces(self.answer.text)]
+        middle = [("contentBlockDelta", delta) for delta in deltas]
+        opening = [("messageStart", {"role": "assistant"})]
+        return (
+            opening,
+            middle,
+            [("messageStop", self._stop())],
+            [("metadata", self._usage() | {"metrics": {"latencyMs": 1}})],
+        )
+
+    def frame(self, event):
+        named = {":event-type": event[0], ":content-type": "application/json", ":message-type": "event"}
+        headers = b"".join(
+            struct.pack(f">B{len(name)}sBH", len(name), name.encode(), 7, len(value)) + value.encode()
+            for name, value in named.items()
+        )
+        payload = json.dumps(event[1]).encode()
+        prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+        message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+        return message + struct.pack(">I", zlib.crc32(message))
+
+    def _stop(self):
+        return {"stopReason": {"stop": "end_turn", "length": "max_tokens"}[self.answer.finish]}
+
+    def _usage(self):
+        total = self.prompt + self.completion
+        return {"usage": {"inputTokens": self.prompt, "outputTokens": self.completion, "totalTokens": total}}
+
+
+PROTOCOLS = {
+    "/chat/completions": Chat,
+    "/responses": Responses,
+    "/messages": Messages,
+    "/api/chat": Ollama,
+    (":generateContent", ":streamGenerateContent"): Gemini,
+    ("/converse", "/converse-stream"): Bedrock,
+}

@@ -15,8 +15,11 @@ from msgspec.structs import asdict
 from polyglot_harness.credentials import mask
 from polyglot_harness.models.query import Carried, Query, encodable
 from polyglot_harness.records import Message, Reply, ToolCall, Usage
+from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.logbook import Logbook
-from polyglot_harness.runs.rundir import CALLS
+from polyglot_harness.runs.rundir import CALLS, paid_for
+
+__all__ = ["Call", "Masker", "Recorder", "masked_reply", "paid_for", "read_attempts"]
 
 
 class Start(msgspec.Struct, tag="start"):
@@ -35,6 +38,8 @@ class Call(msgspec.Struct, tag="call", kw_only=True, omit_defaults=True):
     parameters_digest: str = ""  # of the caller's own parameters, such as its tools
     address: str | None = None  # of the server; None for the provider's own, or if an older release saved the call
     carried: Carried = {}
+    facts: dict[str, Any] = {}  # who answered and at what prices, under the keys of the record
+    symptoms: tuple[str, ...] = ()
 
     def answers(self, query: Query) -> bool:
         """Whether this is a reply to the same request, given the same model. `query` must be masked."""
@@ -88,11 +93,6 @@ def read_attempts(folder: Path, role: str) -> list[list[Call]]:
     return attempts
 
 
-def paid_for(folder: Path) -> float:
-    """What all attempts at an exercise have cost."""
-    return sum(entry.usage.cost for entry in _entries(folder) if isinstance(entry, Call) and not entry.copied)
-
-
 def _entries(folder: Path) -> Iterator[Start | _Line]:
     path = folder / CALLS
     decoder = msgspec.json.Decoder(Start | _Line)
@@ -128,7 +128,17 @@ class Recorder:
                     self._saved += 1
         self.log.count(call.usage)
         if call.reply:
-            self.log.details["parameters" if call.role == "main" else f"{call.role}_parameters"] = call.parameters
+            with self._lock:
+                self._describe(call)
+
+    def _describe(self, call: Call) -> None:
+        prefix = "" if call.role == "main" else f"{call.role}_"
+        self.log.details[f"{prefix}parameters"] = call.parameters
+        if call.facts:  # older releases kept neither facts nor symptoms
+            known = self.log.details.setdefault("calls", {})
+            for key, value in call.facts.items():
+                known[prefix + key] = list(dict.fromkeys([*known.get(prefix + key, ()), value]))
+            symptoms.note(self.log, symptoms.REPLIES, call.symptoms)
 
     def add_copy(self, call: Call) -> None:
         self.add(msgspec.structs.replace(call, copied=True))

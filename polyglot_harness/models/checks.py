@@ -6,7 +6,7 @@ from pathlib import Path
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.models.cost import is_priced
-from polyglot_harness.models.route import OLLAMA, Route, plan_route
+from polyglot_harness.models.route import LOW_DEFAULT_LIMIT, OLLAMA, Route, plan_route
 from polyglot_harness.models.settings_file import read_settings
 from polyglot_harness.settings import REFERENCE, ModelSettings
 
@@ -43,6 +43,10 @@ def _route_warnings(model: ModelSettings, route: Route) -> Iterator[str]:
         yield f"The price of {model.name} is unknown. {_GIVE_PRICES}"
     if model.temperature is not None and "temperature" not in route.arguments:
         yield f"{model.name} takes no temperature of 0 with these settings, so none is sent."
+    if route.other_effort:
+        yield f"{model.name} has no effort of {model.reasoning_effort}, so {route.other_effort} is sent."
+    if route.provider in LOW_DEFAULT_LIMIT and not route.arguments.keys() & {"max_tokens", "max_completion_tokens"}:
+        yield f"The token limit of {model.name} is unknown, and the provider's default is low. Give --max-tokens."
     if route.provider in OLLAMA and not model.num_ctx:
         yield "Ollama silently drops input beyond its context size, which is small by default. Give --num-ctx."
     if route.provider == "ollama":

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import os
 import warnings
 from typing import Any
@@ -18,6 +19,14 @@ def load_litellm() -> Any:
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info = True  # it prints advice on stdout at every error
     litellm.drop_params = False
+    litellm.disable_streaming_logging = True
+    litellm.disable_hf_tokenizer_download = True
+    litellm.REPEATED_STREAMING_CHUNK_LIMIT = math.inf  # it takes 100 equal tokens, as in a table, for a server's error
+    # OpenAI's library takes the client, and litellm's own routes take the transport.
+    litellm.sync_transport = importlib.import_module("polyglot_harness.models.wire").Transport()
+    litellm.client_session = importlib.import_module("httpx").Client(
+        transport=litellm.sync_transport, follow_redirects=True
+    )
     # The first calls would import this on many threads at once.
     importlib.import_module("openai.resources.chat")
     return litellm

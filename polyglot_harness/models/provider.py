@@ -15,12 +15,42 @@ NOTICE_SECONDS = 30.0  # between two lines about waiting
 
 class Provider:
     def __init__(self, model: ModelSettings) -> None:
-        self.route = plan_route(model)
+        self.model, self.route = model, plan_route(model)
+        self.streams = model.streaming
+        self.streams_lack_counts = False
+        self.turns_served = 0  # calls on which the model has worked, and that have ended
         self.ever_heard = False  # whether anything has shown that a model server is there
-        self.last_answer = -math.inf  # these three are on the monotonic clock
+        self.last_answer = -math.inf  # these four are on the monotonic clock
+        self.last_token = -math.inf
         self.resume_at = -math.inf
         self._next_notice = -math.inf
+        self._warned_of_queue = False
         self._lock = threading.Lock()
+
+    @property
+    def answered(self) -> bool:
+        """Whether a call with these settings has been answered."""
+        return self.last_answer > -math.inf
+
+    def note_turn_served(self) -> None:
+        with self._lock:
+            self.turns_served += 1
+            self.last_token = time.monotonic()
+
+    def warn_of_queue(self, control: Control) -> None:
+        with self._lock:
+            warned, self._warned_of_queue = self._warned_of_queue, True
+        if not warned:
+            control.notify(
+                f"Warning: a call to {self.model.name} has waited longer than --request-timeout while others were "
+                "answered. If the server works on fewer calls at once, lower --threads."
+            )
+
+    def stop_streaming(self, control: Control, reason: str) -> None:
+        with self._lock:
+            streamed, self.streams = self.streams, False
+        if streamed:
+            control.notify(f"Calls to {self.model.name} are no longer streamed: {reason}.")
 
     def pause(self, seconds: float) -> None:
         """Hold back every thread's next call."""

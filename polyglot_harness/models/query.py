@@ -26,6 +26,12 @@ class Query:
         text = json.dumps(dict(self.parameters), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16] if self.parameters else ""
 
+    @property
+    def size(self) -> int:
+        """In characters."""
+        texts = (len(each.content) + sum(len(call.arguments) for call in each.tool_calls) for each in self.messages)
+        return sum(texts) + len(json.dumps(self.parameters.get("tools", "")))
+
     def for_litellm(self) -> list[dict[str, Any]]:
         return [self._worded(message) for message in self.messages]
 

@@ -11,7 +11,7 @@ import msgspec
 from polyglot_harness.errors import ExerciseError
 from polyglot_harness.models.calls import Masker, Recorder, read_attempts
 from polyglot_harness.models.query import Query
-from polyglot_harness.records import Message, Reply, Usage
+from polyglot_harness.records import RAN_OUT, Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind
 
 _LINES_COMPARED = 20
@@ -43,7 +43,7 @@ class ReplayModel:
             asked = {"messages": query.messages, "parameters_digest": query.parameters_digest}
             self._recorder.add_copy(msgspec.structs.replace(call, **asked))
             return call.reply, call.usage
-        raise ExerciseError(f"{self._run_name} has no recorded reply for {label}.")
+        raise ExerciseError(f"{self._run_name} {RAN_OUT} reply for {label}.")
 
 
 def _first_difference(recorded: Sequence[Message], request: Sequence[Message]) -> str:

@@ -24,7 +24,7 @@ _LIFTED = {
 }
 _PRICES = {"input_cost_per_token": "input_price", "output_cost_per_token": "output_price"}
 # The harness does these itself.
-_OVERRULED = ("stream", "num_retries", "max_retries", "drop_params")
+_OVERRULED = ("stream", "stream_options", "num_retries", "max_retries", "drop_params")
 _NUMERIC = ("top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty", "repetition_penalty")
 _EFFORTS = ("none", "disable", "default", "minimal", "low", "medium", "high", "xhigh", "max")
 _TOKEN_COUNT = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([km]?)")
@@ -51,6 +51,8 @@ def _from_file(path: Path, model_name: str) -> dict[str, Any]:
     found = read_settings(path, model_name)
     changes = dict(found.values)
     extra = {key: value for key, value in found.extra_params.items() if key not in _OVERRULED}
+    if isinstance(found.extra_params.get("stream"), bool):
+        changes.setdefault("streaming", found.extra_params["stream"])
     match changes.pop("use_temperature", None):
         case bool(wanted):
             changes["temperature"] = 0.0 if wanted else None
@@ -60,17 +62,28 @@ def _from_file(path: Path, model_name: str) -> dict[str, Any]:
         if (value := extra.pop(key, None)) is not None:
             value = _parsed(name, value, f"{path}: {key}")
             changes[name] = round(value * 1e6, 9) if key in _PRICES else value
-    for key in _NUMERIC:
-        if isinstance(extra.get(key), str):  # quoted, or written as 5e-2, which YAML reads as text
-            number = _number(extra[key], f"{path}: {key}", least=-2, most=2**53)
-            extra[key] = int(number) if number.is_integer() else number
+    extra = _with_numbers(extra, path)
     return changes | {"extra_params": split_secrets(extra)[0], "settings_file": str(path.resolve())}
+
+
+def _with_numbers(parameters: dict[str, Any], path: Path) -> dict[str, Any]:
+    """YAML reads a number as text if it is quoted, or written as 5e-2."""
+    parameters = dict(parameters)
+    for key, value in parameters.items():
+        if key in _NUMERIC and isinstance(value, str):
+            number = _number(value, f"{path}: {key}", least=-2, most=2**53)
+            parameters[key] = int(number) if number.is_integer() else number
+        elif key in ("extra_body", "options") and isinstance(value, dict):
+            parameters[key] = _with_numbers(value, path)
+    return parameters
 
 
 def _parsed(name: str, value: object, source: str) -> Any:
     """`source` is the option or the key, as an error names it."""
     text = str(value).strip()
     match name:
+        case "streaming":
+            return value
         case "api_base":
             return _url(text, source)
         case "reasoning_effort":

@@ -46,6 +46,7 @@ class Retrier:
         since = time.monotonic()
         while True:
             had_temperature = self._provider.route.arguments.get("temperature") == 0
+            streamed = self._provider.streams
             outcome = self._call(self._query)
             result = outcome.result
             if isinstance(result, Reply):
@@ -54,25 +55,35 @@ class Retrier:
                 if self._provider.omit_temperature():
                     self._control.notify(f"{self._model.name} refuses a temperature of 0, so none is sent.")
                 continue
+            if result.remedy is Remedy.OMIT_STREAM and streamed:
+                self._provider.stop_streaming(self._control, result.message)
+                continue
             self._give_up_if_hopeless(result, since)
             since = time.monotonic()
             self._back_off(result)
 
     def _call(self, query: Query) -> CallOutcome:
         queued = time.monotonic()
+        self._log.activity.wait_for("a thread")
         with self._control.model_slot():
             self._log.count(Usage(queue_seconds=time.monotonic() - queued))
             while (pause := self._provider.resume_at - time.monotonic()) > 0:
                 self._sleep(pause)
                 self._control.permit_call()
             started = time.monotonic()
-            outcome = call(self._model, self._provider.route, query, self._control)
+            outcome = call(self._provider, query, self._control, self._log.activity)
             # Inside the slot, so that the next call sees this one's cost and Retry-After.
             self._account(outcome, time.monotonic() - started, is_probe=query is PROBE)
         return outcome
 
     def _account(self, outcome: CallOutcome, seconds: float, is_probe: bool) -> None:
         result = outcome.result
+        if isinstance(result, CallFault) and result.remedy is Remedy.ABANDON:
+            if outcome.usage != Usage():
+                self._keep(outcome, None)
+            self._control.raise_if_interrupted()
+        if self._provider.streams_lack_counts:
+            self._provider.stop_streaming(self._control, "its streams hold no token counts")
         if isinstance(result, CallFault):
             self._provider.ever_heard |= result.from_server
             self._provider.pause(result.retry_after)
@@ -81,6 +92,9 @@ class Retrier:
         else:
             self._provider.ever_heard = True
             self._provider.last_answer = time.monotonic()
+            if outcome.overflow or outcome.endless:
+                cause = outcome.overflow or "it repeated itself without end"
+                self._log.add(Kind.NOTE, f"The reply was ended: {cause}.")
         if isinstance(result, Reply) and not is_probe:
             self._keep(replace(outcome, usage=outcome.usage + Usage(model_seconds=seconds)), result)
         else:
@@ -139,6 +153,7 @@ class Retrier:
         self._sleep(seconds)
 
     def _sleep(self, seconds: float) -> None:
+        self._log.activity.wait_for("a retry")
         self._control.sleep(seconds)
         self._log.count(Usage(retry_seconds=seconds))
 

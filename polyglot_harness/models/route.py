@@ -3,8 +3,10 @@
 import ipaddress
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,6 +22,7 @@ OLLAMA = ("ollama", "ollama_chat")
 _SELF_HOSTED = (*OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
 # These have many ways to sign in, and litellm's check knows only some.
 _OWN_SIGN_IN = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
+LOW_DEFAULT_LIMIT = ("bedrock", "together_ai", "fireworks_ai")
 _LIMITS = {"max_tokens", "max_completion_tokens"}
 _NO_THINKING = {"type": "disabled"}
 
@@ -31,6 +34,13 @@ class Route:
     arguments: dict[str, Any]  # for litellm.completion; may hold credentials
     listing: dict[str, Any]  # litellm's facts about the model; empty if it has none that apply
     takes: frozenset[str]  # the parameters that litellm can word for this provider
+    other_effort: str | None  # the effort that is sent, if it is not the one that was asked for
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The parameters that the user chose, which a server may refuse."""
+        chosen = self.arguments | self.arguments.get("extra_body", {})
+        return {name: value for name, value in chosen.items() if name not in ("model", "api_base", "api_key")}
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """The user's settings win over a caller's parameters, and those that the model cannot take are left out."""
@@ -50,18 +60,57 @@ def plan_route(model: ModelSettings) -> Route:
     if model.api_base:
         arguments.setdefault("api_base", model.api_base)
     name, provider = _find_provider(arguments)
+    _require_package(provider)
+    _introduce(name, provider)
     address = model.api_base or _address_in_environment(provider)
     _require_key(arguments, provider, address)
     # A local server may answer to a hosted model's name, and has neither its prices nor its limits.
     listing = {} if provider in _SELF_HOSTED or (address and is_local(address)) else _listing(name, provider)
     arguments = merged(arguments, _options(model, name, provider, address))
-    if "max_output_tokens" in listing and _claude_thinks(name, provider, arguments):
-        arguments.setdefault("max_tokens", listing["max_output_tokens"])  # litellm would leave 4,096 for the answer
+    if limit := _default_limit(name, provider, arguments, listing):
+        arguments["max_tokens"] = limit
     if model.temperature is not None and (model.temperature or _takes_zero_temperature(name, provider, arguments)):
         arguments["temperature"] = model.temperature
     _require_delivery(model, name, provider, arguments)
     takes = frozenset(load_litellm().get_supported_openai_params(name, provider) or ()) - {"stream", "stream_options"}
-    return Route(provider=provider, address=address, arguments=arguments, listing=listing, takes=takes)
+    return Route(
+        provider=provider,
+        address=address,
+        arguments=arguments,
+        listing=listing,
+        takes=takes,
+        other_effort=_other_effort(model, _translate(name, provider, arguments)),
+    )
+
+
+def _introduce(name: str, provider: str) -> None:
+    """Of a model that it does not list, litellm asks Ollama with every call, and only pretends to stream Responses."""
+    model = name.removeprefix("responses/")
+    if provider in OLLAMA or (model != name and not _listing(model, provider)):
+        facts = {"litellm_provider": provider, "mode": "chat", "supports_native_streaming": True}
+        load_litellm().model_cost.setdefault(f"{provider}/{model}", facts)
+
+
+def _default_limit(name: str, provider: str, arguments: dict[str, Any], listing: dict[str, Any]) -> int | None:
+    """The model's own limit, where sending none would mean a far lower one."""
+    limit: int | None = listing.get("max_output_tokens")
+    if not limit or arguments.keys() & _LIMITS:
+        return None
+    if _claude_thinks(name, provider, arguments):  # litellm would leave 4,096 for the answer
+        return limit
+    # Many are listed with their whole context as the limit, and the prompt needs a part of that.
+    return min(limit, listing.get("max_input_tokens", 2 * limit) // 2) if provider in LOW_DEFAULT_LIMIT else None
+
+
+def _require_package(provider: str) -> None:
+    if provider.startswith("vertex_ai") and not (find_spec("google") and find_spec("google.auth")):
+        raise BadInput("Vertex AI needs Google's libraries. Install them with: uv sync --extra vertex")
+
+
+def _other_effort(model: ModelSettings, translated: dict[str, Any]) -> str | None:
+    """litellm gives some models the nearest effort that they have."""
+    sent = re.search(r'(?:effort|thinkingLevel)": "(\w+)"', json.dumps(translated, default=str))
+    return sent[1] if model.reasoning_effort and sent and sent[1] != model.reasoning_effort else None
 
 
 def is_local(url: str) -> bool:
@@ -72,11 +121,14 @@ def is_local(url: str) -> bool:
         return "." not in host or host.endswith((".local", ".localhost", ".internal", ".lan"))
 
 
+def _extra_params(model: ModelSettings) -> dict[str, Any]:
+    path = Path(model.settings_file or "")
+    return read_settings(path, model.name).extra_params if path.is_file() else {}
+
+
 def _credentials(model: ModelSettings) -> dict[str, Any]:
     """They are in no manifest, so they come from the settings file each time."""
-    if not (model.settings_file and Path(model.settings_file).is_file()):
-        return {}
-    extra_params = read_settings(Path(model.settings_file), model.name).extra_params
+    extra_params = _extra_params(model)
     secrets = split_secrets(extra_params)[1]
     url = str(extra_params.get("api_base") or extra_params.get("base_url") or "").strip()
     return secrets | ({"api_base": url} if public_url(url) == model.api_base else {})
@@ -126,23 +178,29 @@ def _listing(name: str, provider: str) -> dict[str, Any]:
 
 def _options(model: ModelSettings, name: str, provider: str, address: str | None) -> dict[str, Any]:
     if model.num_ctx and provider not in OLLAMA:
-        raise BadInput(f"--num-ctx reaches only Ollama. For {model.name}, set the context size on the server.")
+        source = f"num_ctx in {model.settings_file}" if "num_ctx" in _extra_params(model) else "--num-ctx"
+        raise BadInput(f"{source} reaches only Ollama. For {model.name}, set the context size on the server.")
     options: dict[str, Any] = {
         key: value for key in ("max_tokens", "num_ctx", "reasoning_effort") if (value := getattr(model, key))
     }
-    if model.reasoning_effort and address and provider == "openai":
+    if model.reasoning_effort and (
+        provider in ("azure", "lm_studio", "llamafile") or (address and provider == "openai")
+    ):
         options["allowed_openai_params"] = ["reasoning_effort"]  # only that server knows what it takes
     if model.thinking_tokens is not None:
-        options |= _thinking(model.thinking_tokens, provider)
+        options |= _thinking(model.thinking_tokens, name, provider)
     if model.cache_control and "claude" in name:
         options["cache_control_injection_points"] = [{"location": "message", "role": "system"}]
     return options
 
 
-def _thinking(tokens: int, provider: str) -> dict[str, Any]:
+def _thinking(tokens: int, name: str, provider: str) -> dict[str, Any]:
     if provider == "openrouter":
         return {"extra_body": {"reasoning": {"max_tokens": tokens} if tokens else {"enabled": False}}}
-    return {"thinking": {"type": "enabled", "budget_tokens": tokens} if tokens else _NO_THINKING}
+    if provider == "hosted_vllm" and not tokens:  # chat templates know the switch by one of these names
+        return {"extra_body": {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}}
+    as_budget = tokens or "gemini" in name  # Gemini is turned off by a budget of 0
+    return {"thinking": {"type": "enabled", "budget_tokens": tokens} if as_budget else _NO_THINKING}
 
 
 def _claude_thinks(name: str, provider: str, arguments: dict[str, Any]) -> bool:

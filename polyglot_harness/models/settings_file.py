@@ -28,6 +28,7 @@ class _ModelEntry(msgspec.Struct):
     lazy: bool = False
     overeager: bool = False
     cache_control: bool = False
+    streaming: bool = True
     reasoning_tag: str | None = None
     extra_params: dict[str, Any] = {}
 
@@ -35,7 +36,7 @@ class _ModelEntry(msgspec.Struct):
 _RENAMED = {"remove_reasoning": "reasoning_tag"}
 _KEYWORDS = ("edit_format", "editor_edit_format", "reminder")
 _MISPLACED = ("max_tokens", "num_ctx", "top_p", "top_k", "api_base", "api_key", "reasoning_effort", "extra_body")
-_IGNORED = ("weak_model_name", "use_repo_map", "streaming", "send_undo_reply", "caches_by_default", "accepts_settings")
+_IGNORED = ("weak_model_name", "use_repo_map", "send_undo_reply", "caches_by_default", "accepts_settings")
 
 
 @dataclass(frozen=True)

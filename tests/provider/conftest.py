@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from polyglot_harness.models import retries
+from polyglot_harness.models import retries, route
 
 
 @pytest.fixture(autouse=True)
@@ -32,3 +32,13 @@ def only_own_servers(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", guarded_look_up)
     yield
     assert not strays
+
+
+@pytest.fixture
+def hosted(monkeypatch):
+    """The loopback server stands for a provider, so list prices apply."""
+    monkeypatch.setattr(route, "is_local", lambda url: False)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AZURE_API_KEY"):
+        monkeypatch.setenv(name, "made-up")
+    monkeypatch.setenv("AWS_REGION_NAME", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")

@@ -1,21 +1,31 @@
 """Open a model as a solver does, without a whole run."""
 
+import time
+
 from polyglot_harness.control import Control, Limits
-from polyglot_harness.models import Recorder, open_model, resolve_model
+from polyglot_harness.models import Recorder, new_model, open_model, resolve_model
 from polyglot_harness.records import Message
 from polyglot_harness.runs.logbook import Kind, Logbook, read_events
 from polyglot_harness.runs.rundir import exercise_folder
-from polyglot_harness.settings import ModelSettings
 
 OPENAI = "openai/local"
 ANTHROPIC = "anthropic/claude-sonnet-4-5"
 RESPONSES = "openai/responses/local"
 OLLAMA = "ollama_chat/local"
+GEMINI = "gemini/gemini-2.5-flash"
+BEDROCK = "bedrock/us.amazon.nova-pro-v1:0"
 ROUTES = [OPENAI, RESPONSES, ANTHROPIC, OLLAMA]
 
 
 def configured(name, settings_file=None, **flags):
-    return resolve_model(ModelSettings(name=name), settings_file, **flags)
+    return resolve_model(new_model(name), settings_file, **flags)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 class Invocation:

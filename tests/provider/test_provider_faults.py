@@ -2,7 +2,6 @@
 
 import json
 import socket
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
@@ -10,16 +9,21 @@ from email.utils import formatdate
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from model_rig import ANTHROPIC, OPENAI, Invocation, configured
+from model_rig import ANTHROPIC, OPENAI, Invocation, configured, eventually
 
 from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
 from polyglot_harness.errors import ExerciseError, Interrupted, RunStopped
 from polyglot_harness.models import faults, retries
-from polyglot_harness.records import Reply
+from polyglot_harness.records import Message, Reply, ToolCall
 
 on_both_routes = pytest.mark.parametrize("name", [OPENAI, ANTHROPIC])
 PROBE = retries.PROBE.messages[0].content
 GEMINI_LIMIT = "You exceeded your current quota, please check your plan. Please retry in 3.5s."
+DASHSCOPE_LIMIT = "You exceeded your current quota. For details, see: https://example.com/error-code#token-limit"
+VLLM_OVERFLOW = (
+    "This model's maximum context length is {} tokens. "
+    "However, you requested {} tokens ({} in the messages, {} in the completion)."
+)
 
 
 def invocation(tmp_path, server, name=OPENAI, flags=None, **limits):
@@ -32,6 +36,8 @@ def invocation(tmp_path, server, name=OPENAI, flags=None, **limits):
     [
         *(Refusal(status) for status in (408, 429, 500, 502, 503, 504, 529)),
         Refusal(429, GEMINI_LIMIT),
+        Refusal(429, DASHSCOPE_LIMIT, "insufficient_quota"),
+        Refusal(429, "Allocated quota exceeded, please increase your quota limit.", "insufficient_quota"),
         Refusal(503, "invalid_request_error: prompt is too long to schedule"),
         Drop(),
         Raw("<html>Sign in</html>", content_type="text/html"),
@@ -40,6 +46,7 @@ def invocation(tmp_path, server, name=OPENAI, flags=None, **limits):
         Raw('{"error": {"message": "Upstream failed"}}'),
         Raw('{"choices": [{"message": '),
         Answer(None, usage=False),
+        Answer("", prompt_tokens=100, completion_tokens=0),
     ],
     ids=lambda fault: str(getattr(fault, "status", type(fault).__name__)),
 )
@@ -107,7 +114,14 @@ def test_running_out_of_tokens_is_the_models_failure(tmp_path, name, response, t
 @on_both_routes
 @pytest.mark.parametrize(
     "fault",
-    [Refusal(400), Refusal(413), Refusal(422), Refusal(429, "Request too large for m"), Answer("", finish="refusal")],
+    [
+        Refusal(400),
+        Refusal(413),
+        Refusal(403, "This model requires moderation. Your input was flagged."),
+        Refusal(422),
+        Refusal(429, "Request too large for m"),
+        Answer("", finish="refusal"),
+    ],
 )
 def test_a_refused_request_errors_only_its_exercise(tmp_path, name, fault):
     with LoopbackModel(in_turn(fault, "Hi")) as server:
@@ -210,14 +224,13 @@ def test_any_retry_after_gives_a_wait(value):
     assert 0 <= faults._retry_after({"retry-after": value}) < float("inf")
 
 
-def test_an_interrupt_abandons_the_call_and_leaves_no_thread_that_blocks_exit(tmp_path):
+@on_both_routes
+def test_an_interrupt_abandons_the_call_and_closes_its_connection(tmp_path, name):
     with LoopbackModel(lambda request: run.control.interrupt() or Drip()) as server:
-        run = invocation(tmp_path, server)
+        run = invocation(tmp_path, server, name)
         with pytest.raises(Interrupted):
             run.open()()
-        calls = [thread for thread in threading.enumerate() if thread.name == "model-call"]
-        assert calls
-        assert all(thread.daemon for thread in calls)
+        eventually(lambda: server.hang_ups == 1)
 
 
 def test_a_stop_lets_a_paid_call_finish(tmp_path):
@@ -243,3 +256,43 @@ def test_half_a_surrogate_pair_does_not_lose_the_reply(tmp_path):
     body = {"choices": [{"message": {"role": "assistant", "content": "a\ud83db"}, "finish_reason": "stop"}]}
     with LoopbackModel(in_turn(Raw(json.dumps(body)))) as server:
         assert invocation(tmp_path, server).open()("c\ud83d") == Reply("a?b")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message", "named"),
+    [
+        ({"max_tokens": 4096}, VLLM_OVERFLOW.format(4096, 4796, 700, 4096), "--max-tokens"),
+        ({"max_tokens": 99_000}, "max_tokens is too large: 99000. This model supports at most 16384.", "--max-tokens"),
+        ({"reasoning_effort": "max"}, "Invalid value for 'reasoning_effort': max", "--reasoning-effort"),
+    ],
+)
+def test_a_request_refused_for_our_settings_stops_the_run_with_the_servers_words(tmp_path, flags, message, named):
+    with LoopbackModel(in_turn(Refusal(400, message))) as server, pytest.raises(RunStopped) as stop:
+        invocation(tmp_path, server, flags=flags).open()()
+    assert named in str(stop.value)
+    assert message in str(stop.value)
+    assert len(server.requests) == 1
+
+
+def test_a_conversation_that_outgrows_a_fair_context_is_the_models_failure(tmp_path):
+    message = VLLM_OVERFLOW.format(32768, 34096, 30000, 4096)
+    with LoopbackModel(in_turn(Refusal(400, message))) as server:
+        ask = invocation(tmp_path, server, flags={"max_tokens": 4096}).open()
+        assert ask() == Reply("", exhausted=True)
+    assert message in ask.notes()[0]
+
+
+def test_settings_that_were_answered_are_not_blamed(tmp_path):
+    with LoopbackModel(in_turn("Hi", Refusal(400, "Bad input near 'max_tokens'"))) as server:
+        ask = invocation(tmp_path, server, flags={"max_tokens": 99}).open()
+        ask("first")
+        with pytest.raises(ExerciseError):
+            ask("second")
+
+
+def test_an_empty_reply_after_a_tools_result_ends_the_turn(tmp_path):
+    with LoopbackModel(in_turn(Answer("", completion_tokens=0))) as server:
+        ask = invocation(tmp_path, server).open()
+        calling = Message("assistant", "", (ToolCall("1", "read", "{}"),))
+        assert ask.model([Message("user", "Go"), calling, Message("tool", "ok", tool_call_id="1")]) == Reply("")
+    assert ask.log.details["symptoms"] == {"replies": 1}

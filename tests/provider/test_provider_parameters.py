@@ -3,22 +3,16 @@
 import base64
 
 import pytest
-from model_rig import ANTHROPIC, OPENAI, Invocation, configured
+from model_rig import ANTHROPIC, BEDROCK, GEMINI, OPENAI, Invocation, configured
 
 from loopback import Answer, LoopbackModel, in_turn
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.models import check_model, route
+from polyglot_harness.models import check_model
 from polyglot_harness.models.library import load_litellm
 from polyglot_harness.records import Reply
 
 ABSENT = None
-
-
-@pytest.fixture
-def hosted(monkeypatch):
-    """The loopback server stands for a provider, so list prices apply."""
-    monkeypatch.setattr(route, "is_local", lambda url: False)
 
 
 def asked(tmp_path, name, response="Hi", settings_file=None, **flags):
@@ -36,6 +30,17 @@ def asked(tmp_path, name, response="Hi", settings_file=None, **flags):
         ("openai/gpt-4o", {"reasoning_effort": "low"}, {"reasoning_effort": "low"}),
         ("openai/o3", {"reasoning_effort": "low"}, {"reasoning_effort": "low", "temperature": ABSENT}),
         ("hosted_vllm/local", {"reasoning_effort": "low"}, {"reasoning_effort": "low", "temperature": 0}),
+        ("lm_studio/local", {"reasoning_effort": "low"}, {"reasoning_effort": "low"}),
+        ("azure/my-deployment", {"reasoning_effort": "low"}, {"reasoning_effort": "low"}),
+        (
+            "hosted_vllm/local",
+            {"thinking_tokens": "0"},
+            {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}},
+        ),
+        ("together_ai/Qwen/Qwen2.5-72B-Instruct", {}, {"max_tokens": 16384}),
+        ("together_ai/Qwen/Qwen2.5-72B-Instruct", {"max_tokens": "1k"}, {"max_tokens": 1024}),
+        ("fireworks_ai/accounts/fireworks/models/qwen2p5-72b-instruct", {}, {"max_tokens": 16384}),
+        (BEDROCK, {}, {"inferenceConfig": {"maxTokens": 10000, "temperature": 0}}),
         ("openrouter/a/b", {"thinking_tokens": "2k"}, {"reasoning": {"max_tokens": 2048}}),
         (ANTHROPIC, {"max_tokens": 99}, {"temperature": 0, "max_tokens": 99}),
         (ANTHROPIC, {"thinking_tokens": "0"}, {"temperature": 0}),
@@ -126,6 +131,9 @@ def test_what_cannot_work_is_refused_free_of_charge(monkeypatch, capfd, name, fl
     ("name", "flags", "phrases"),
     [
         ("gpt-4o", {}, []),
+        ("mistral/mistral-small-latest", {"reasoning_effort": "low"}, ["no effort of low, so high is sent"]),
+        ("gemini/gemini-3-pro-preview", {"reasoning_effort": "none"}, ["price", "no effort of none, so low is sent"]),
+        ("together_ai/unlisted", {}, ["price", "--max-tokens"]),
         ("o3", {}, ["no temperature"]),
         ("openai/unlisted", {}, ["price"]),
         ("openai/gpt-4o", {"api_base": "http://localhost:1"}, ["price"]),
@@ -135,7 +143,8 @@ def test_what_cannot_work_is_refused_free_of_charge(monkeypatch, capfd, name, fl
     ],
 )
 def test_warnings(monkeypatch, name, flags, phrases):
-    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    for provider in ("OPENAI", "MISTRAL", "GEMINI", "TOGETHERAI"):
+        monkeypatch.setenv(f"{provider}_API_KEY", "unused")
     warnings = check_model(configured(name, **flags), Limits())
     assert all(phrase in warning for phrase, warning in zip(phrases, warnings, strict=True))
 
@@ -180,7 +189,8 @@ def test_reasoning_tokens_are_charged_once_wherever_they_are_reported(tmp_path, 
 
 @pytest.mark.parametrize(("price", "unpriced"), [(1, 1), (0, 0)])
 def test_a_reply_with_no_token_counts_is_not_taken_as_free(tmp_path, price, unpriced):
-    usage = asked(tmp_path, OPENAI, Answer("Hi", usage=False), input_price=price, output_price=price)[1].usage
+    flags = {"input_price": price, "output_price": price, "streaming": False}
+    usage = asked(tmp_path, OPENAI, Answer("Hi", usage=False), **flags)[1].usage
     assert (usage.cost, usage.unpriced_calls) == (0, unpriced)
 
 
@@ -188,6 +198,81 @@ def test_max_cost_stops_a_run_whose_spending_cannot_be_seen(tmp_path):
     with LoopbackModel(in_turn(Answer("Hi", usage=False))) as server:
         model = configured(OPENAI, api_base=server.url, input_price=1, output_price=1)
         ask = Invocation(tmp_path, model, max_cost=5).open()
-        assert ask("first") == Reply("Hi")
+        assert ask("streamed, and estimated") == ask("not streamed") == Reply("Hi")
         with pytest.raises(RunStopped, match="no token counts"):
-            ask("second")
+            ask("third")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "key", "sent"),
+    [
+        (GEMINI, {}, "temperature", 0),
+        ("gemini/gemini-3-pro-preview", {}, "temperature", ABSENT),
+        ("gemini/gemini-3-pro-preview", {"temperature": 0}, "temperature", 0),
+        (GEMINI, {"thinking_tokens": "0"}, "thinkingConfig", {"thinkingBudget": 0}),
+    ],
+)
+def test_what_gemini_is_sent(tmp_path, name, flags, key, sent):
+    _, log, server = asked(tmp_path, name, **flags)
+    config = server.requests[0].get("generationConfig", {})
+    assert config.get(key) == sent
+    assert log.details["calls"]["temperature"] == [config.get("temperature")]
+
+
+def test_an_effort_that_is_changed_is_recorded_as_sent(tmp_path):
+    _, log, server = asked(tmp_path, "mistral/mistral-small-latest", reasoning_effort="low")
+    assert log.details["calls"]["reasoning_effort_sent"] == [server.requests[0]["reasoning_effort"]] == ["high"]
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+@pytest.mark.parametrize(
+    ("reported", "cost"),
+    [
+        ({"cost": 0.5, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.5}}, 0.5),
+        ({"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 2}}, 2.1),
+        ({"cost": 0.1, "cost_details": {"upstream_inference_cost": 2}}, 2.1),
+        ({"cost": 0, "cost_details": {"upstream_inference_cost": None}}, 0),
+    ],
+)
+def test_openrouters_own_cost_serves_for_a_model_that_is_not_listed(tmp_path, streaming, reported, cost):
+    assert check_model(configured("openrouter/a/b", api_base="http://localhost:1"), Limits(max_cost=1)) == []
+    usage = asked(tmp_path, "openrouter/a/b", Answer("Hi", usage_fields=reported), streaming=streaming)[1].usage
+    assert (usage.cost, usage.unpriced_calls) == (pytest.approx(cost), 0)
+
+
+def test_vertex_names_the_extra_that_it_needs(monkeypatch):
+    monkeypatch.setattr("polyglot_harness.models.route.find_spec", lambda name: None)
+    with pytest.raises(BadInput, match="--extra vertex"):
+        check_model(configured("vertex_ai/gemini-2.5-pro"), Limits())
+
+
+def test_a_fault_in_a_settings_file_is_blamed_on_its_key(tmp_path):
+    (tmp_path / "models.yml").write_text(f"- name: {OPENAI}\n  extra_params: {{num_ctx: 8192}}")
+    with pytest.raises(BadInput, match=r"^num_ctx in .*models\.yml reaches only Ollama"):
+        asked(tmp_path, OPENAI, settings_file=tmp_path / "models.yml")
+
+
+def test_a_quoted_number_is_sent_as_a_number(tmp_path):
+    extra = '{top_p: "0.95", extra_body: {min_p: 5e-2, top_k: "20"}}'
+    (tmp_path / "models.yml").write_text(f"- name: {OPENAI}\n  extra_params: {extra}")
+    (request,) = asked(tmp_path, OPENAI, settings_file=tmp_path / "models.yml")[2].requests
+    assert (request["top_p"], request["min_p"], request["top_k"]) == (0.95, 0.05, 20)
+
+
+@pytest.mark.parametrize(
+    ("flags", "answer", "symptoms"),
+    [
+        ({"num_ctx": 2048}, Answer("Hi", prompt_tokens=1026), {"prompt_cut"}),
+        ({}, Answer("Hi"), set()),
+        ({"reasoning_effort": "high"}, Answer("Hi"), {"no_reasoning"}),
+        ({"reasoning_effort": "high"}, Answer("Hi", "Hmm"), set()),
+        ({"reasoning_effort": "high"}, Answer("Hmm</think>Hi"), set()),
+        ({"reasoning_effort": "none"}, Answer("Hi", "Hmm"), {"unwanted_reasoning"}),
+        ({}, Answer(" "), {"empty"}),
+    ],
+)
+def test_the_symptoms_of_a_reply(tmp_path, flags, answer, symptoms):
+    with LoopbackModel(in_turn(answer)) as server:
+        ask = Invocation(tmp_path, configured("ollama_chat/small", api_base=server.url, **flags)).open()
+        ask("Some words of the task.\n        return value\n" * 1500)
+    assert ask.log.details["symptoms"].keys() - {"replies"} == symptoms

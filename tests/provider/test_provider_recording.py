@@ -103,4 +103,5 @@ def test_the_editor_has_calls_of_its_own(attempt):
     assert both(attempt())[0] == both(attempt("copy", replay="run"))[0] == ["reply 1", "reply 2"]
     replies, log = both(attempt())
     assert (replies, log.usage.discarded_cost) == (["reply 1", "reply 2"], 0)
-    assert set(log.details) == {"parameters", "editor_parameters"}
+    assert set(log.details) == {"parameters", "editor_parameters", "calls", "symptoms"}
+    assert log.details["calls"]["editor_served_model"] == ["local"]

@@ -1,5 +1,6 @@
 """Whole runs through the command line, against a provider that fails, charges and is replayed."""
 
+import json
 import os
 import random
 import re
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 
 import pytest
@@ -15,7 +17,7 @@ from model_rig import ANTHROPIC, OPENAI
 
 from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
 from polyglot_harness.runs.rundir import load_run
-from support import ROOT, answering, make_set
+from support import ROOT, answering, asked_about, make_set, record_of
 
 # It costs a fraction of what starting pytest does.
 QUICK_JUDGE = ["--test-command", "python=grep -q 42 answer.py"]
@@ -185,3 +187,112 @@ def test_ctrl_c_ends_the_process_during_a_call_and_keeps_the_paid_reply(cli, opt
         assert cli("run", "--cont").exit_code == 0
     assert len(server.requests) == 3
     assert results("run")["python/e0"].tests_outcomes == (False, True)
+
+
+def test_replies_that_arrive_while_the_process_is_suspended_are_used(options, results):
+    asked, suspended = threading.Barrier(4, timeout=300), threading.Event()
+
+    def respond(request):
+        asked.wait()
+        suspended.wait()
+        return answering(42)
+
+    with LoopbackModel(respond) as server:
+        flags = [*options(server, 3), *QUICK_JUDGE, "--threads", "3", "--request-timeout", "8"]
+        with subprocess.Popen(
+            [sys.executable, ROOT / "benchmark.py", "run", *flags], stdout=subprocess.PIPE
+        ) as process:
+            try:
+                asked.wait()
+                process.send_signal(signal.SIGSTOP)  # as Ctrl-Z does
+                suspended.set()
+                time.sleep(9)
+                process.send_signal(signal.SIGCONT)
+                assert process.wait(300) == 0
+            finally:
+                process.kill()
+    assert len(server.requests) == 3
+    assert set(outcomes(results("run")).values()) == {(True,)}
+
+
+def test_every_dollar_of_a_stopped_run_is_in_its_record(cli, options):
+    with LoopbackModel(lambda request: Answer(answering(7), completion_tokens=1)) as server:
+        limit = ["--max-cost", 0.25, "--sleep", 0.001]
+        assert "Spent $0.3000" in cli("run", *options(server, 4), *QUICK_JUDGE, *TEN_CENTS_A_CALL, *limit).stderr
+        record = record_of(cli("run", "--stats"))
+        assert (record["total_cost"], record["unfinished_cost"]) == (0.2, 0.1)
+        assert any("$0.1000" in caveat for caveat in record["caveats"])
+        record = record_of(cli("run", "--cont"))
+    assert (record["total_cost"], record.get("unfinished_cost")) == (0.8, None)
+
+
+@pytest.mark.parametrize(
+    ("useless", "cause"),
+    [
+        (Answer("def ans", finish="length"), "--max-tokens"),
+        (Answer(reasoning=answering(42)), "reasoning and no answer"),
+        (Answer(tool_calls=(("write", {}),)), "only a tool call"),
+        (Refusal(400, code="context_length_exceeded"), "overflowed the context"),
+    ],
+)
+def test_five_useless_replies_stop_the_run_and_cont_goes_on(cli, options, useless, cause):
+    with LoopbackModel(in_turn(useless)) as server:
+        stopped = cli("run", *options(server, 4), *QUICK_JUDGE)
+        assert (stopped.exit_code, len(server.requests)) == (1, 5)
+        assert re.search(f"The first 5 replies all .*{cause}", " ".join(stopped.stderr.split()))
+        continued = cli("run", "--cont")
+    assert len(server.requests) == 8
+    assert "Warning: " in continued.stderr
+    assert any(caveat.startswith("8 of 8 replies") and cause in caveat for caveat in record_of(continued)["caveats"])
+
+
+def test_a_common_symptom_is_in_the_record_the_comparison_and_the_page(cli, options, tmp_path):
+    def respond(request):
+        return Answer("def ans", finish="length") if asked_about(request) > "e2" else answering(42)
+
+    with LoopbackModel(in_turn(answering(42))) as server:
+        clean = cli("clean", *options(server, 5), *QUICK_JUDGE)
+        server.respond = respond
+        cut = cli("cut", *options(server, 5), *QUICK_JUDGE, "--reasoning-effort", "high")
+    assert "replies" not in str(record_of(clean).get("caveats"))
+    assert cut.stderr.index("were cut at the token limit") < cut.stderr.index("5/5")
+    compared = cli("--diffs", "clean", "cut")
+    assert cli("cut", "--report", tmp_path / "page.html").exit_code == 0
+    for shown in (str(record_of(cut)["caveats"]), compared.output, (tmp_path / "page.html").read_text()):
+        assert "4 of 7 replies were cut at the token limit" in " ".join(shown.split())
+        assert "7 of 7 replies showed no reasoning" in " ".join(shown.split())
+
+
+def test_the_record_says_who_answered_and_a_change_is_a_caveat(cli, options):
+    def served_by(model, host):
+        fields = {"model": model, "provider": host, "system_fingerprint": "fp_1"}
+        return LoopbackModel(in_turn(Answer(answering(42), completion_tokens=1, fields=fields)))
+
+    with served_by("m-0501", "North") as first, served_by("m-0902", "South") as second:
+        flags = [*options(first, 2), *QUICK_JUDGE, *TEN_CENTS_A_CALL, "--max-tokens", "1k"]
+        record = record_of(cli("one", *flags))
+        cli("mixed", *flags, "--max-cost", 0.05, "--no-stream")
+        mixed = record_of(cli("mixed", "--cont", "--api-base", second.url))
+    assert {
+        "served_model": "m-0501",
+        "upstream_host": "North",
+        "system_fingerprint": "fp_1",
+        "api_base": first.url,
+        "temperature": 0,
+        "max_tokens": 1024,
+        "prices": "$0 in, $100000 out per million tokens (given)",
+    }.items() <= record.items()
+    assert "seconds_to_first_token" in record.keys() - mixed.keys()
+    assert [request.get("stream", False) for request in first.requests + second.requests] == [True, True, False, False]
+    for change in ("m-0501, m-0902", "North, South", second.url):
+        assert any(change in caveat for caveat in mixed["caveats"])
+    (comparison,) = json.loads(cli("--diffs", "one", "mixed", "--json").stdout)
+    assert {"served_model", "upstream_host", "api_base"} <= comparison["settings"].keys()
+
+
+@pytest.mark.parametrize(("alias", "name"), [("sonnet", "claude-sonnet-4-6"), ("4o", "gpt-4o")])
+def test_aiders_aliases_resolve_and_the_record_has_the_full_name(cli, options, alias, name):
+    with LoopbackModel(in_turn(answering(42))) as server:
+        assert record_of(cli("run", *options(server, 1, alias), *QUICK_JUDGE))["model"] == name
+        assert cli("run", "--cont", "--model", alias).exit_code == 0
+    assert [request["model"] for request in server.requests] == [name]

@@ -37,6 +37,7 @@ def test_tool_calls_go_both_ways_and_are_continued_and_replayed(tmp_path, name):
     assert (first.text, first.reasoning, second.text) == ("Looking.", "Which file?", "Done.")
     assert (len(server.requests), replay.log.usage.replay_mismatches) == (2, 0)
     assert "Read a file." in json.dumps(server.requests[0]["tools"])
+    assert ask.log.details["parameters"]["tools"] == ["read"]
     assert all(f"contents {call.id}" in text_of(server.requests[1]) for call in first.tool_calls)
     sent_back = {ANTHROPIC: '"signed"', RESPONSES: '"signed"', OPENAI: "Which file?", OLLAMA: "Which file?"}[name]
     assert sent_back in json.dumps(server.requests[1])

@@ -1,0 +1,49 @@
+"""Find a reply's symptoms. The names are those in runs/symptoms.py."""
+
+import re
+from collections.abc import Iterator
+
+from polyglot_harness.models.client import CallOutcome
+from polyglot_harness.models.query import Query
+from polyglot_harness.records import Reply
+from polyglot_harness.settings import ModelSettings
+
+_THOUGHT = re.compile(r"[<\[◁][|/]?(?:\w+:)?(?:begin_of_|start_)?(?:think|thought|reasoning|channel)", re.I)
+# Tokenizers split words from numbers, and both from the punctuation after them, so each of these is a token at least.
+_TOKEN_AT_LEAST = re.compile(r"[A-Za-z]+|\d+|[!-/:-@\[-`{-~]+(?![A-Za-z])")
+_SURELY_CUT = 0.75  # of that count
+_FEWEST_LOST = 400  # tokens
+
+
+def symptoms_of(reply: Reply, outcome: CallOutcome, query: Query, model: ModelSettings) -> Iterator[str]:
+    if outcome.overflow:
+        yield "overflow"
+        return
+    reasoned = bool(reply.reasoning.strip() or outcome.usage.reasoning_tokens or _thinks_in(reply.text, model))
+    if reply.exhausted:
+        yield "endless" if outcome.endless else "cut"
+    elif reply.tool_calls:
+        if not (query.parameters.get("tools") or reply.text.strip()):
+            yield "only_tool_call"
+    elif not reply.text.strip() and query.messages[-1].role != "tool":
+        yield "only_reasoning" if reasoned else "empty"
+    if _was_cut(query, outcome):
+        yield "prompt_cut"
+    if model.thinking_tokens == 0 or model.reasoning_effort in ("none", "disable"):
+        if reply.reasoning.strip() or outcome.usage.reasoning_tokens:
+            yield "unwanted_reasoning"
+    elif not reasoned and (model.thinking_tokens or model.reasoning_effort not in (None, "default", "minimal")):
+        yield "no_reasoning"
+
+
+def _thinks_in(text: str, model: ModelSettings) -> bool:
+    return bool(_THOUGHT.search(text) or (model.reasoning_tag and f"</{model.reasoning_tag}>" in text))
+
+
+def _was_cut(query: Query, outcome: CallOutcome) -> bool:
+    """Ollama drops what does not fit in its context without a word. Only its count of the prompt's tokens tells."""
+    counted = outcome.usage.prompt_tokens
+    if not counted or outcome.usage.estimated_calls or query.size < 4 * counted:
+        return False
+    at_least = sum(len(_TOKEN_AT_LEAST.findall(message.content)) for message in query.messages)
+    return counted < min(_SURELY_CUT * at_least, at_least - _FEWEST_LOST)
