@@ -12,7 +12,8 @@ from polyglot_harness.errors import RunStopped
 from polyglot_harness.records import Result
 from polyglot_harness.runs.logbook import Logbook
 
-REPLIES = "replies"
+REPLIES, EXERCISES = "replies", "exercises"
+LAST_OUTPUT = "agent_last_output"  # a key of a result's details
 FIRST = 5  # if this many are all useless in one way, the rest will be too
 _FEWEST_FOR_A_WARNING = 3
 
@@ -67,6 +68,17 @@ SYMPTOMS = {
         "had reasoning, although it was turned off",
         "This model or server probably cannot turn it off.",
         useless=False,
+    ),
+    "no_call": Symptom(
+        "ended with no call from the agent to the gateway",
+        "The agent probably ignores OPENAI_BASE_URL and ANTHROPIC_BASE_URL, or waits for a sign-in.",
+        unit=EXERCISES,
+    ),
+    "no_change": Symptom(
+        "ended with no file changed by the agent",
+        "It probably waits for approval, its own sandbox fails inside ours, or the server does not parse tool calls.",
+        common=0.5,
+        unit=EXERCISES,
     ),
 }
 
@@ -141,7 +153,8 @@ class SymptomWatch:
         with self._lock:
             self._diagnosis.update(exercise_id, details)
             if self._may_stop and (reason := self._diagnosis.hopeless()):
-                self._control.stop(RunStopped(f"{self._label}{reason} The run stops before it spends more."))
+                said = f' The agent\'s last output was "{details[LAST_OUTPUT]}".' if LAST_OUTPUT in details else ""
+                self._control.stop(RunStopped(f"{self._label}{reason}{said} The run stops before it spends more."))
             for name, sentence in self._diagnosis.findings(_FEWEST_FOR_A_WARNING):
                 if name not in self._said:
                     self._said.add(name)
