@@ -49,3 +49,8 @@ def test_the_compilers_messages_read_as_rustc_prints_them():
     output = judge(sample("rust"), solution("let unused = 1; year")).output
     assert output.startswith("error[E0308]: mismatched types\n --> src/lib.rs:2:")
     assert "error: aborting due to 1 previous error\n\nFor more information" in output
+
+
+def test_a_flood_of_warnings_hides_no_test():
+    unused = "".join(f"fn unused_{number}() {{}}\n" for number in range(1500))
+    assert judge(sample("rust"), solution("year % 4 == 0", unused)).failed_tests == ("century",)

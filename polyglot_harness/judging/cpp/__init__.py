@@ -136,8 +136,8 @@ def _test(trial: Trial, kit: CppKit) -> Report:
     names = sorted(str(path.relative_to(trial.work)) for path in trial.work.rglob("*"))
     created = [name for name in names if name.endswith(cmake.SOURCE_SUFFIXES) and not (exercise.path / name).exists()]
     sources, tests = [*kit.plan.flags, *created], kit.plan.tests
-    # main() is prebuilt, also where a test file asks for it.
-    write_files(trial.work, {name: cmake.DEFINES_MAIN.sub("", trial.read(trial.work / name)) for name in tests})
+    for name in () if kit.plan.main else tests:  # main() is prebuilt, also where a test file asks for it
+        write_files(trial.work, {name: cmake.DEFINES_MAIN.sub("", trial.read(trial.work / name))})
     built = {source: _compile(trial, kit, source) for source in sources if source not in tests}
     built |= {source: _compile_tests(trial, kit, source, built) for source in tests}
     output = ""

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,6 +19,11 @@ from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
 
 _INSTALL = "rustup default stable (rustup is at https://rustup.rs)"
+# With --keep-going, the errors do not depend on the order of the builds. A macro may print lines that are not JSON.
+_BUILD = """
+    cargo build -q -j1 --keep-going --profile=test --message-format=json "$@" > ../printed; status=$?
+    grep '^{"reason":.*}$' ../printed > ../messages; exit $status
+"""
 # One thread gives one order, and keeps a test run within its slot.
 _TEST_OPTIONS = ("--include-ignored", "--test-threads=1")
 _STARTED = re.compile(r"^running (\d+) tests?$", re.MULTILINE)
@@ -92,19 +96,14 @@ def _test(trial: Trial, kit: RustKit) -> Report:
     source = "\n".join(trial.read(trial.work / name) for name in names if name.parts[0] != "tests")
     plain = {name.parts[0] for name in names} == {"src", "tests"} and not _MAY_HAVE_UNIT_TESTS.search(source)
     access = cargo.equip(trial, kit)
-    # With --keep-going, the errors do not depend on the order of the builds.
     targets = ["--test=*"] if plain else ["--tests", "--examples"]
-    argv = ["cargo", "build", "-q", "-j1", "--keep-going", "--profile=test", "--message-format=json", *targets]
-    built = trial.run([*argv, *kit.options], env=access.env, readable=access.readable)
-    messages = []
-    for line in built.output.split("\n"):
-        with suppress(msgspec.DecodeError):
-            messages.append(msgspec.json.decode(line, type=_CargoMessage))
+    built = trial.run(["sh", "-c", _BUILD, "sh", *targets, *kit.options], env=access.env, readable=access.readable)
+    messages = msgspec.json.Decoder(_CargoMessage).decode_lines(trial.read(trial.work.parent / "messages"))
     # The library comes first, as it does in `cargo test`.
     messages.sort(key=lambda each: (each.target.kind == ("test",), each.target.src_path))
     said = _diagnostics(messages)
     if built.status:
-        return Report(output=said if "error" in said else built.output, compiled=False)
+        return Report(output=said if "error: aborting" in said else built.output, compiled=False)
     programs = [each for each in messages if each.executable and each.profile.get("test")]
     suites = [(Path(each.manifest_path).parent, [str(each.executable), *_TEST_OPTIONS]) for each in programs]
     if _MAY_HAVE_DOCTESTS.search(source) and any("lib" in each.target.kind for each in messages):
