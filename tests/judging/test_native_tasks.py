@@ -10,6 +10,7 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.judging.cache import cache_dir
 from polyglot_harness.records import Failure
+from polyglot_harness.runs.rundir import load_run
 from polyglot_harness.sandbox import Command
 from support import need
 
@@ -142,6 +143,13 @@ def test_python_requirements(text, tmp_path, wheels):
 def test_requirements_that_would_run_code_are_refused(line, tmp_path, wheels):
     with pytest.raises(BadInput, match=r"requirements\.txt has the line"):
         judge(variant("python", tmp_path, {"requirements.txt": line}))
+
+
+def test_a_run_records_the_versions(tmp_path, wheels, cli, benchmark_dir):
+    variant("python", tmp_path / "set/python/exercises/practice", {"requirements.txt": "calendars"})
+    assert cli("run", "--model", "reference", "--exercises-dir", tmp_path / "set").exit_code == 0
+    manifest = load_run(next(benchmark_dir.glob("*--run"))).manifest
+    assert (manifest.dependencies, list(manifest.toolchains)) == ({"python/leap": "calendars 1.2"}, ["python"])
 
 
 def test_a_requirement_that_does_not_exist(tmp_path, wheels):
