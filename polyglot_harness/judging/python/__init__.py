@@ -10,7 +10,7 @@ import sys
 import venv
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -168,11 +168,18 @@ def _test(trial: Trial, kit: PythonKit) -> Report:
     )
 
 
+def _probe(trial: Trial, kit: PythonKit) -> Completed:
+    """Judge a test whose outcome is known. The exit status is not enough: an empty runner also gives 0."""
+    write_files(trial.scratch, {"probe/test_probe.py": "def test_probe(): pass"})
+    report = _test(replace(trial, work=trial.scratch / "probe"), replace(kit, files=(), expected={}))
+    return replace(trial.commands[-1], status=int(report.passed != 1))
+
+
 TOOLCHAIN = Toolchain(
     language="python",
     version=_version,
     prepare=_prepare,
-    probe=lambda trial, kit: _pytest(trial, kit, "--version"),
+    probe=_probe,
     test=_test,
     equip=_equip,
     equips_commands=False,
