@@ -41,7 +41,7 @@ class TomlTable:
                 hint = did_you_mean(key, known) or f" The keys are: {', '.join(known)}."
                 raise BadInput(f"{self.where} has an unknown key, {key}.{hint}")
         for key in required:
-            if self.values.get(key, "") in ("", []):
+            if str(self.values.get(key, "")).strip() in ("", "[]"):
                 raise BadInput(f"{self.where} needs a value for the key {key}.")
 
     def text(self, key: str, default: str = "") -> str:

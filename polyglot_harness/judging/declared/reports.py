@@ -28,11 +28,12 @@ class RunnerReport:
 
 
 def read_junit(text: str) -> RunnerReport:
-    # Entities could expand to gigabytes, and no runner declares any.
-    if "<!ENTITY" in text.partition("<testsuite")[0]:
+    text = _NOT_XML.sub("", text).lstrip("\ufeff \t\r\n")
+    # Entities could expand to gigabytes, and no runner writes a document type.
+    if re.match(r"(?>(?:<\?.*?\?>\s*|<!--.*?-->\s*)*)<!DOCTYPE", text, re.DOTALL):
         return RunnerReport([], False)
     try:
-        root = ElementTree.fromstring(_NOT_XML.sub("", text).lstrip("\ufeff \t\r\n"))
+        root = ElementTree.fromstring(text)
     except (ElementTree.ParseError, ValueError):
         return RunnerReport([], False)
     # Runners nest their suites in many ways, and some put tests outside any.

@@ -8,6 +8,7 @@ import msgspec
 from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.judging import javascript
+from polyglot_harness.judging.cache import cached
 from polyglot_harness.judging.javascript import npm
 from polyglot_harness.judging.output import one_line
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
@@ -28,7 +29,19 @@ def _test_files(exercise: Exercise) -> list[str]:
 def _prepare(needs: Needs) -> CompilerKit:
     if not _test_files(needs.exercise):
         raise BadInput(f"{needs.exercise.id} lists no test that is written in TypeScript.")
-    return tools.prepare(needs)
+    kit = tools.prepare(needs)
+    if configs := [path.read_bytes() for path in sorted(needs.exercise.path.glob("tsconfig*.json"))]:
+        cached("typescript-config", (kit, configs), lambda _: _check_config(needs, kit))
+    return kit
+
+
+def _check_config(needs: Needs, kit: CompilerKit) -> None:
+    with needs.workbench() as bench:
+        needs.exercise.copy_to(bench.work)
+        tools.link(kit, bench.work)
+        done, _ = _run(bench, kit, [], "none")
+    if done.status:
+        raise BadInput(f"{needs.exercise.path / 'tsconfig.json'} is not valid: {one_line(done.output)}")
 
 
 def _access(kit: CompilerKit) -> Access:

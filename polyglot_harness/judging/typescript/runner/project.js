@@ -32,17 +32,16 @@ const format = (diagnostics) =>
     getNewLine: () => '\n',
   });
 
-// `fault` is the author's to mend, and `errors` are the solution's.
-function check(tests, types) {
-  const config = [file.error, ...parsed.errors].filter((error) => error && error.code !== NO_INPUTS);
+const configErrors = format([file.error, ...parsed.errors].filter((error) => error && error.code !== NO_INPUTS));
+
+function typeErrors(tests, types) {
   const settings = { ...options, types: [...new Set([...(options.types ?? []), ...types])] };
   const host = ts.createCompilerHost(settings);
   host.jsDocParsingMode = ts.JSDocParsingMode?.ParseForTypeErrors;
   const program = ts.createProgram([...new Set([...parsed.fileNames, ...tests])], settings, host);
   const own = program.getSourceFiles().filter((source) => !source.fileName.includes('/node_modules/'));
   const syntax = own.flatMap((source) => program.getSyntacticDiagnostics(source));
-  const errors = syntax.length ? syntax : own.flatMap((source) => program.getSemanticDiagnostics(source));
-  return { fault: format(config), errors: format(errors) };
+  return format(syntax.length ? syntax : own.flatMap((source) => program.getSemanticDiagnostics(source)));
 }
 
 // Jest promises that jest.mock() takes effect before the imports that stand above it.
@@ -85,6 +84,7 @@ function aliases() {
 const needsNoChange = (text, name) => name.includes('/node_modules/') && !/^(import|export)\b/m.test(text);
 module.exports = {
   aliases,
-  check,
+  configErrors,
+  typeErrors,
   process: (text, name) => ({ code: needsNoChange(text, name) ? text : transpile(text, name) }),
 };

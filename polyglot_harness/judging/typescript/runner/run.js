@@ -21,7 +21,11 @@ async function configuration() {
     haste: { forceNodeFilesystemAPI: true },
     moduleFileExtensions: ['ts', 'tsx', 'mts', 'cts', 'js', 'mjs', 'cjs', 'jsx', 'json', 'node'],
     // An import of "./a.js" means a.ts, where there is one.
-    moduleNameMapper: { ...config.moduleNameMapper, ...project.aliases(), '^(\\.\\.?/.+)\\.([cm]?)js$': ['$1.$2js', '$1.$2ts', '$1.tsx'] },
+    moduleNameMapper: {
+      ...config.moduleNameMapper,
+      ...project.aliases(),
+      '^(\\.\\.?/.+)\\.([cm]?)js$': ['$1.$2js', '$1.$2ts', '$1.tsx'],
+    },
     resolver: require.resolve('./code-cache'),
     testEnvironment: require.resolve('./guarded-environment'),
     testEnvironmentOptions: { enable: order.enable },
@@ -50,14 +54,19 @@ async function runTests() {
   setTimeout(() => console.warn('Jest did not exit: a timer or a worker is still running.'), 1000).unref();
 }
 
-// Jest's own types are many files, and tests that import what they use do not need them as globals.
-const usesGlobals = tests.some((test) => !fs.readFileSync(test, 'utf8').includes('@jest/globals'));
-const { fault, errors } = project.check(tests, [...order.types, ...(usesGlobals ? ['jest'] : [])]);
-if (fault) {
-  console.error(fault);
-} else if (errors) {
+function judge() {
+  // Jest's own types are many files, and tests that import what they use do not need them as globals.
+  const usesGlobals = tests.some((test) => !fs.readFileSync(test, 'utf8').includes('@jest/globals'));
+  const errors = project.typeErrors(tests, [...order.types, ...(usesGlobals ? ['jest'] : [])]);
+  if (!errors) return runTests();
   console.error(`Checked the types.\n${errors}`);
   finish({ compiled: false });
-} else {
-  runTests();
+}
+
+// An order with no tests asks only whether the configuration is sound.
+if (project.configErrors) {
+  console.error(project.configErrors);
+  process.exitCode = 1;
+} else if (tests.length) {
+  judge();
 }

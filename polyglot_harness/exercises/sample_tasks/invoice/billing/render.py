@@ -1,0 +1,2 @@
+def render(lines, discount=0):
+    pass

@@ -1,0 +1,3 @@
+export function slug(title: string): string {
+  return (title.toLowerCase().match(/[a-z0-9]+/g) ?? []).join('-')
+}

@@ -1,0 +1,3 @@
+export function slug(title: string): string {
+  throw new Error('Not written yet')
+}
