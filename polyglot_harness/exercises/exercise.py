@@ -111,7 +111,8 @@ class Exercise:
     def support_files(self) -> list[str]:
         """The build, helper and context files: all that is needed to build a solution, and no test or answer."""
         others = {*self.editable, *self.test_files(), *self.examples, *self.instruction_files}
-        return [name for name in self.file_names() if name not in others and not name.startswith(".docs/")]
+        unshown = (".docs/", "benches/")  # a benchmark may hold a plain solution, to compare with
+        return [n for n in self.file_names() if n in self.read_only or not (n in others or n.startswith(unshown))]
 
     def copy_to(self, destination: Path) -> None:
         """Copy the exercise, less its answers. The copy is writable even where the set is not."""
