@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # The parts of an installation that its programs need. The rest may be private, as ~/.cargo/credentials.toml is.
-_INSTALLED = "bin conf include lib lib64 libexec pyvenv.cfg share shims version versions"
+_INSTALLED = "bin conf include lib lib64 libexec pyvenv.cfg share shims ssl/openssl.cnf version versions"
 
 
 def installation(folder: Path) -> Iterator[Path]:
