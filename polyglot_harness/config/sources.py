@@ -99,6 +99,7 @@ def _baseline(name: str, options: Options) -> Source:
     if manifest is None:
         return source
     settings = replace(manifest.settings, prompts={}, replay=None, rejudge=None)
+    settings = replace(settings, solve=settings.solve or bool(options.model or options.agent))
     selector = Selector(seed=manifest.selector.seed)
     return replace(
         source, settings=settings, exercises_dir=manifest.exercises_dir, selector=selector, repeats=len(runs)

@@ -66,9 +66,10 @@ def describe_payment(runs: Sequence[Run]) -> str:
     usage = sum((result.usage for run in runs for result in run.results.values()), Usage())
     if usage.reused_calls and usage.reused_calls == len(usage.chat_hashes):
         return f"Nothing was bought: all {usage.reused_calls} requests equal the baseline's. --fresh asks them again."
-    paid = "an unknown sum" if usage.unpriced_calls else f"${usage.paid:.2f}, instead of ${usage.cost:.2f}"
-    reused = text.counted(usage.reused_calls, "request")
-    return f"The baseline's replies answered {reused}. The finished exercises cost {paid}."
+    paid = "an unknown sum" if usage.unpriced_calls else f"${usage.paid:.2f}"
+    reused = f" The baseline's replies answered {text.counted(usage.reused_calls, 'request')}"
+    saved = f", which saved ${usage.reused_cost:.2f}." if usage.reused_cost else "."
+    return f"The finished exercises cost {paid}.{(reused + saved) * bool(usage.reused_calls)}"
 
 
 def _as_text(comparison: Comparison) -> list[str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import groupby
 from typing import Any
 
 from polyglot_harness.control import Limits
@@ -27,13 +28,13 @@ class Forecast:
 
 
 def show_estimate(plans: Sequence[Plan], forecasts: Sequence[Forecast], limits: Limits, as_json: bool) -> None:
-    ids = list(dict.fromkeys(forecast.exercise_id for forecast in forecasts))
+    ids = sorted({forecast.exercise_id.partition("/") for forecast in forecasts})
     costs = _total([forecast.cost for forecast in forecasts])
     tests = sum(forecast.test_seconds for forecast in forecasts) / limits.test_slots
     seconds = [max(each / limits.threads, tests) for each in _total([each.model_seconds for each in forecasts]) or ()]
     found: dict[str, Any] = {
         "runs": [catalog.undated(plan.path.name) for plan in plans],
-        "exercises": sorted(ids),
+        "exercises": {language: " ".join(id[2] for id in own) for language, own in groupby(ids, lambda id: id[0])},
         "exercises_in_all_runs": len(forecasts),
         "cost": costs and round(costs[1], 4),
         "cost_range": costs and [round(costs[0], 4), round(costs[2], 4)],

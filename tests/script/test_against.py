@@ -195,7 +195,8 @@ def test_a_dry_run_is_within_a_fifth_of_what_the_run_then_costs(cli, baseline, s
     (benchmark_dir.parent / "long.py").write_text(f'instructions_addendum = "{"Take care. " * 400}"')
     command = ("change", "--against", "base", *change)
     estimate = yaml.safe_load(cli(*command, "--dry-run").stdout)
-    assert (server.requests, list(benchmark_dir.glob("*change")), len(estimate["exercises"])) == ([], [], 8)
+    assert (server.requests, list(benchmark_dir.glob("*change")), estimate["exercises_in_all_runs"]) == ([], [], 8)
+    assert estimate["exercises"] == {"python": " ".join(f"task{number}" for number in range(8))}
     assert cli(*command).exit_code == 0
     record = record_of(cli("--stats", "change"))
     assert estimate["cost"] == pytest.approx(record["total_cost"] - record.get("reused_cost", 0), rel=0.2)

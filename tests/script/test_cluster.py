@@ -88,3 +88,23 @@ def test_a_node_with_no_sandbox_stops_the_run_before_any_call(start, tiny_set, r
         process = start("run", *local(server), "--ray", ray_nodes.ADDRESS)
         assert process.communicate()[1].splitlines()[-1].startswith("Node ")
         assert (process.returncode, server.requests) == (2, [])
+
+
+@loopback_only
+def test_against_reuses_replies_and_stops_where_a_local_run_does(cli, start, tiny_set, ray_home, tmp_path):
+    tiny_set(*(f"task{number}" for number in range(40)))
+    (tmp_path / "retry.py").write_text('test_failures = "Give up."')
+
+    def second_try_passes(request):
+        return answering(42 if "return 0" in str(request) and "Give up" not in str(request) else 0)
+
+    change = ("--against", "base", "--prompts", "retry.py", "--fail-on-regression", "--threads", 3)
+    with LoopbackModel(second_try_passes) as server, ray_nodes.node(head=True), ray_nodes.node():
+        record_of(cli("base", *local(server), "--threads", 4, "--test-command", "python=grep -q 42 answer.py"))
+        here = cli("here", *change)
+        server.requests.clear()
+        process = start("there", *change, "--ray", ray_nodes.ADDRESS)
+        stdout, stderr = process.communicate()
+    assert (process.returncode, stdout.splitlines()[-1]) == (3, here.stdout.splitlines()[-1]), stderr
+    assert 0 < len(server.requests) < 40
+    assert all("Give up" in str(request) for request in server.requests)
