@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from polyglot_harness.reporting.figures import Record
 from polyglot_harness.reporting.outcomes import NOT_TESTED
 from polyglot_harness.reporting.text import counted
+from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.rundir import Manifest, Run
 
 
 def caveats_of(run: Run, row: Record) -> list[str]:
     """`row` is the rest of the run's record."""
     caveats = [*_unfinished(run, row), *_gaps(run, row)]
+    caveats += _gaps_in_cost(row)
     if run.manifest:
         caveats += _departures(run.manifest, row)
         caveats += _agent_advantages(run, run.manifest)
         caveats += _changes_midway(run.manifest)
+        caveats += symptoms.findings(run.results.values())
     return caveats
 
 
@@ -43,11 +46,18 @@ def _gaps(run: Run, row: Record) -> Iterator[str]:
         yield f"{errored} of {counted(cases, 'exercise')} errored; those count as not passed.{advice}"
     if untested := row["failure_reasons"].get(NOT_TESTED):
         yield f"The tests were not run in {counted(untested, 'exercise')}, so the pass rates are not a score."
-    if unpriced := row.get("unpriced_calls"):
-        yield f"The price of {counted(unpriced, 'call')} is unknown, and is missing from total_cost."
     for key in ("model", "edit_format"):
         if len({getattr(result, key) for result in run.results.values()} - {None}) > 1:
             yield f"The run mixes several values of {key}."
+
+
+def _gaps_in_cost(row: Record) -> Iterator[str]:
+    if unpriced := row.get("unpriced_calls"):
+        yield f"The price of {counted(unpriced, 'call')} is unknown, and is missing from total_cost."
+    if estimated := row.get("estimated_calls"):
+        yield f"The tokens and cost of {counted(estimated, 'call')} are estimates, since the server reported none."
+    if cost := row.get("unfinished_cost"):
+        yield f"Unfinished exercises have cost ${cost:.4f} beyond total_cost. --cont uses their saved replies."
 
 
 def _departures(manifest: Manifest, row: Record) -> Iterator[str]:

@@ -28,6 +28,7 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
     settings = manifest.settings
     row: Record = {
         **_how_asked(settings),
+        **_as_called(results),
         "prompts_digest": settings.prompts_digest,
         "set_revision": manifest.set_revision,
         "isolation": manifest.isolation,
@@ -68,6 +69,15 @@ def _how_asked(settings: Settings) -> Record:
     return row | worth_saying(
         {"model_settings": others, "editor_settings": settings.editor and _changed(settings.editor)}
     )
+
+
+def _as_called(results: Sequence[Result]) -> Record:
+    """Who answered, at which address and prices. The temperature and the token limit are those that were sent."""
+    values: dict[str, list[object]] = {}
+    for result in results:
+        for key, seen in result.details.get("calls", {}).items():
+            values.setdefault(key, []).extend(seen)
+    return {key: joined(values[key]) for key in sorted(values, key=lambda key: (key.startswith("editor_"), key))}
 
 
 def _changed(model: ModelSettings) -> Record:

@@ -64,11 +64,14 @@ def measurements(results: Sequence[Result]) -> Record:
     timed = [result for result in results if result.usage.model_seconds]
     model_seconds = total(timed, "model_seconds")
     passed = [result for result in results if result.passed and result.tries]
+    streamed = total(results, "streamed_calls")
     occasional = {
         "agent_calls": total(results, "agent_calls"),
         "tool_calls": total(results, "tool_calls"),
         "reused_calls": total(results, "reused_calls"),
         "reused_cost": round(total(results, "reused_cost"), 4),
+        "estimated_calls": total(results, "estimated_calls"),
+        "seconds_to_first_token": streamed and round(total(results, "first_token_seconds") / streamed, 2),
         "rejudged_tries": sum(one.rejudged for result in results for one in result.tries),
         "replay_mismatches": total(results, "replay_mismatches"),
     }

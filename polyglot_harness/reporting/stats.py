@@ -43,6 +43,8 @@ def record(run: Run, languages: Languages = None) -> Record:
     row = identity(run) | leaderboard_figures(run, tries) | scores(results, tries)
     if run.manifest:
         row |= measurements(results) | conditions(run.manifest, results)
+        if unfinished := round(run.unfinished_cost(), 4):
+            row["unfinished_cost"] = unfinished
     if caveats := caveats_of(run, row):
         row["caveats"] = caveats
     return row
