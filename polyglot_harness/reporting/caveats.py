@@ -37,7 +37,7 @@ def _unfinished(run: Run, row: Record) -> Iterator[str]:
 def _gaps(run: Run, row: Record) -> Iterator[str]:
     """What else is missing from the figures."""
     cases, selected = len(run.results), len(run.selection)
-    if selected < row["total_tests"]:
+    if selected + len(row.get("left_out", ())) < row["total_tests"]:
         yield f"The run covers {selected} of the set's {row['total_tests']} exercises."
     if errored := row["errored_cases"]:
         advice = " --cont does them again." if run.manifest else ""
@@ -80,7 +80,12 @@ def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
         yield f"The replies were replayed from another run; {differed} differed from the recording."
     if settings.rejudge:
         yield "The stored files of another run were judged again; no solver saw these test results."
-    if settings.judge.all_tests:
+    if settings.fair:
+        yield (
+            "--fair showed the helper files and the declarations that the tests use, ran all tests, and left out "
+            f"{counted(len(manifest.left_out), 'exercise')} with a passing stub. Compare the score with fair runs only."
+        )
+    elif settings.judge.all_tests:
         yield "--all-tests ran tests that published scores skip."
     if settings.judge.test_commands:
         yield f"--test-command replaced the judge for {', '.join(sorted(settings.judge.test_commands))}."
@@ -103,3 +108,5 @@ def _changes_midway(manifest: Manifest) -> Iterator[str]:
     for language, versions in sorted(manifest.toolchains.items()):
         if "; " in versions:
             yield f"The {language} toolchain changed during the run: {', then '.join(versions.split('; '))}."
+    if changed := [id for id, versions in manifest.dependencies.items() if "; " in versions]:
+        yield f"The libraries of {counted(len(changed), 'exercise')} changed during the run, such as {changed[0]}."

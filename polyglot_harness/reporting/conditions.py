@@ -34,6 +34,8 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
         "isolation": manifest.isolation,
     }
     unusual = {
+        "fair": settings.fair,
+        "left_out": list(manifest.left_out),
         "all_tests": settings.judge.all_tests,
         "test_commands": dict(settings.judge.test_commands),
         "declared_toolchains": {language: each.test for language, each in settings.judge.toolchains.items()},

@@ -54,6 +54,7 @@ def marks_of(row: Record) -> tuple[str, ...]:
     marks = {
         "self-check": has("self_check"),
         "stopped early": has("stopped_early_at"),
+        "fair": has("fair"),
         "saw the tests": row.get("agent_workspace") == "tests",
     }
     return tuple(mark for mark, holds in marks.items() if holds)
