@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -31,17 +32,28 @@ def toolchain(language: str, command: str, native: Toolchain[Any] | None) -> Too
         probe=partial(_probe, command, lender),
         test=partial(_test, command, lender),
         clean=lambda text: programs.without_durations(native.clean(text) if native else text),
-        equip=lender.equip if lender else None,
-        dependencies=lender.dependencies if lender else None,
+        equip=partial(_equip, lender),
+        dependencies=partial(_dependencies, lender),
     )
 
 
 def _prepare(lender: Toolchain[Any] | None, needs: Needs) -> Any:
-    return lender.prepare(needs) if lender else None
+    try:
+        return lender.prepare(needs) if lender else None
+    except BadInput:
+        return None  # the command may be there to run just what our own judge cannot
+
+
+def _equip(lender: Toolchain[Any] | None, trial: Trial, kit: Any) -> Access:
+    return lender.equip(trial, kit) if lender and lender.equip and kit else Access()
+
+
+def _dependencies(lender: Toolchain[Any] | None, kit: Any) -> Mapping[str, str]:
+    return lender.dependencies(kit) if lender and lender.dependencies and kit else {}
 
 
 def _access(command: str, lender: Toolchain[Any] | None, trial: Trial, kit: Any) -> Access:
-    lent = lender.equip(trial, kit) if lender and lender.equip else Access()
+    lent = _equip(lender, trial, kit)
     path = os.pathsep.join(filter(None, [lent.env.get("PATH"), os.environ["PATH"]]))
     return Access({**lent.env, "PATH": path}, [*lent.readable, *programs.readable_for(programs.words_of(command))])
 
