@@ -20,7 +20,8 @@ class TomlTable:
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.of(str(path), tomllib.loads(read_text(path)))
+            # Text that is copied from a web page often has no-break spaces.
+            return cls.of(str(path), tomllib.loads(read_text(path).replace("\xa0", " ")))
         except tomllib.TOMLDecodeError as error:
             raise BadInput(f'{path} is not valid TOML: {error}. A line looks like this: key = "text"') from None
         except RecursionError:

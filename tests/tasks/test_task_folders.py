@@ -63,7 +63,7 @@ def test_a_name_beats_a_pattern_and_tests_beat_other_patterns(tmp_path):
 
 
 def test_a_task_file_as_people_type_it_reads_the_same(tmp_path):
-    typed = "\ufeff# Mine\r\n  Edit = ' .\\answer.py '\r\nTESTS=['./answer_test.py',]\r\nLanguage = 'Py'\r\n"
+    typed = "\ufeff# Mine\r\n  Edit\xa0= ' .\\answer.py '\r\nTESTS=['./answer_test.py',]\r\nLanguage = 'Py'\r\n"
     untidy = open_set(str(make_task(tmp_path / "a", {"task.toml": typed}))).read("python/a")
     assert untidy.digest() == read_task(tmp_path / "b").digest()
 
