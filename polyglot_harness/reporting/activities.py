@@ -34,10 +34,10 @@ def clock(seconds: float) -> str:
 
 
 def _tokens(pieces: Sequence[str], seconds: float) -> str:
-    """An estimate, since providers count only at the end. Most send a token a piece, and some send many."""
+    """An estimate, since providers count only at the end."""
     if not pieces:
         return ""
-    tokens = max(len(pieces), sum(map(len, pieces)) // _CHARACTERS_PER_TOKEN)
+    tokens = sum(map(len, pieces)) // _CHARACTERS_PER_TOKEN
     return f"~{tokens:,} tokens" + (f", {tokens / seconds:,.0f}/s" if seconds >= 1 else "")
 
 

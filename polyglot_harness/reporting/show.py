@@ -46,7 +46,7 @@ def show(runs: Sequence[Run], keywords: Sequence[str] = (), languages: Languages
         parts = [_exercise(named, exercise_id) for exercise_id in _matching(named, keywords)]
     else:
         parts = [_failures_of_two(*named)] if len(named) == 2 else [_failures(*one) for one in named]
-    os.environ.setdefault("LESS", "FRX")  # as git does: keep colours, and do not page what fits on the screen
+    os.environ.setdefault("LESS", "-FRX")  # as git does: keep colours, and do not page what fits on the screen
     text = "\n\n\n".join("\n".join(part) for part in parts)
     encoding = sys.stdout.encoding
     click.echo_via_pager(text.encode(encoding, "backslashreplace").decode(encoding))
