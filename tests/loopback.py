@@ -89,7 +89,8 @@ def in_turn(*responses):
 
 
 class LoopbackModel:
-    def __init__(self, respond):
+    def __init__(self, respond, tls=None):
+        """`tls` is an SSLContext."""
         self.respond = respond
         self.requests = []  # JSON bodies, in order of arrival
         self.headers = []  # of the same requests, with names in lower case
@@ -104,7 +105,9 @@ class LoopbackModel:
         self._crashes = []
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -159,7 +162,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(OSError):
             super().handle()
 
     def do_POST(self):
@@ -175,7 +178,7 @@ class _Handler(BaseHTTPRequestHandler):
             response = Refusal(404, f"There is no {self.path} here.")
         try:
             self._respond(model, request, protocol, response)
-        except ConnectionError:
+        except OSError:
             with model._lock:
                 model.hang_ups += 1
             raise

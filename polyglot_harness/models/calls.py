@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec import structs
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.models.query import Carried, Query, encodable
@@ -88,7 +88,7 @@ def read_attempts(folder: Path, role: str) -> list[list[Call]]:
         elif attempts:
             with suppress(IndexError):  # it refers to a line that is damaged
                 messages = tuple(earlier[each] if isinstance(each, int) else each for each in entry.messages)
-                attempts[-1].append(Call(**asdict(entry) | {"messages": messages}))
+                attempts[-1].append(Call(**structs.asdict(structs.replace(entry, messages=messages))))
             earlier += (each for each in entry.messages if isinstance(each, Message))
     return attempts
 
@@ -118,7 +118,7 @@ class Recorder:
     def add(self, call: Call) -> None:
         with self._lock, self._path.open("ab") as file:
             messages = tuple(self._numbers.get(message, message) for message in call.messages)
-            file.write(msgspec.json.encode(_Line(**asdict(call) | {"messages": messages})) + b"\n")
+            file.write(msgspec.json.encode(structs.replace(call, messages=messages)) + b"\n")
             file.flush()
             if not call.copied:
                 os.fsync(file.fileno())
@@ -141,6 +141,6 @@ class Recorder:
             symptoms.note(self.log, symptoms.REPLIES, call.symptoms)
 
     def add_copy(self, call: Call) -> None:
-        self.add(msgspec.structs.replace(call, copied=True))
+        self.add(structs.replace(call, copied=True))
         # The model took this long, although the solver does not wait for it again.
         self.log.count(Usage(duration=call.usage.model_seconds))

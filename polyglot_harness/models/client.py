@@ -96,13 +96,14 @@ def _outcome_of(exchange: Exchange, abandoned: CallFault | None, provider: Provi
         return CallOutcome(Reply(text, reasoning, exhausted=True), usage, endless=True)
     if abandoned:
         return CallOutcome(abandoned, usage)
-    if exchange.wire.said_done and exchange.written and not (provider.answered or exchange.wire.error):
+    doubts_streams = exchange.asked_to_stream and not provider.streams_work
+    if doubts_streams and exchange.wire.said_done and exchange.written and not exchange.wire.error:
         return CallOutcome(CallFault(Remedy.OMIT_STREAM, "its streams give no finish reason"), usage)
     if exchange.wire.began or not exchange.error:
         fault = faults.fault_in_stream(exchange.wire.error or str(exchange.error or "it gave no finish reason"))
         fault = replace(fault, from_server=exchange.wire.began or bool(exchange.written))
     else:
-        fault = faults.fault_of_error(exchange.error, provider.route.provider)
+        fault = faults.fault_of_error(exchange.error, provider.route.provider, doubts_streams)
     fault = faults.blaming_settings(fault, provider.route.settings, proven=provider.answered)
     if fault.remedy is Remedy.COUNT_AS_EXHAUSTED:
         return CallOutcome(Reply("", exhausted=True), usage if exchange.written else Usage(), overflow=fault.message)
@@ -113,8 +114,9 @@ def _answered(exchange: Exchange, provider: Provider, query: Query) -> CallOutco
     response = exchange.response
     if exchange.streamed and not exchange.counts:
         usage = _estimate(exchange, provider, query)
-        provider.streams_lack_counts |= exchange.wire.said_done
+        provider.streams_lack_counts |= exchange.wire.said_done and not provider.streams_work
     else:
+        provider.streams_work |= exchange.streamed
         usage = usage_of(response, exchange.wire.usage, provider.model, provider.route)
     after_tool = query.messages[-1].role == "tool"
     if fault := faults.fault_of_response(response, exchange.wire.finish_reason, usage, may_be_empty=after_tool):

@@ -27,7 +27,7 @@ def symptoms_of(reply: Reply, outcome: CallOutcome, query: Query, model: ModelSe
             yield "only_tool_call"
     elif not reply.text.strip() and query.messages[-1].role != "tool":
         yield "only_reasoning" if reasoned else "empty"
-    if _was_cut(query, outcome):
+    if _was_cut(query, outcome) or outcome.usage.prompt_tokens == model.num_ctx:
         yield "prompt_cut"
     if model.thinking_tokens == 0 or model.reasoning_effort in ("none", "disable"):
         if reply.reasoning.strip() or outcome.usage.reasoning_tokens:

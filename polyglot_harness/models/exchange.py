@@ -20,7 +20,7 @@ class Exchange:
         self.response: Any = None  # litellm's, once the reply is whole
         self.error: Exception | None = None
         self.counts: Any = None  # the tokens that a stream has reported so far
-        self.streamed = False
+        self.asked_to_stream, self.streamed = bool(arguments.get("stream")), False
         self.endless = False
         self.started = time.monotonic()
         self.first_token_at: float | None = None
@@ -54,7 +54,7 @@ class Exchange:
 
     def _ask(self) -> Any:
         litellm = load_litellm()
-        if self._arguments.get("stream"):
+        if self.asked_to_stream:
             try:
                 response = self._read(litellm.completion(**self._arguments))
             except Exception:

@@ -98,7 +98,7 @@ class CallFault:
 _NO_REPLY = CallFault(Remedy.RETRY, "the response holds no reply")
 
 
-def fault_of_error(error: Exception, provider: str) -> CallFault:
+def fault_of_error(error: Exception, provider: str, may_refuse_streams: bool) -> CallFault:
     causes = list(_causes(error))
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     if kinds & {"ConnectError", "ConnectTimeout"}:
@@ -110,7 +110,8 @@ def fault_of_error(error: Exception, provider: str) -> CallFault:
     response = _http_response(causes)
     status = _status(error, response)
     wording = f"{provider} {error} {response.text if response else ''}"[:20_000]
-    rows = (row for row in _TABLE if status in row.statuses and (response or row.remedy is not Remedy.OMIT_STREAM))
+    ruled_out = None if may_refuse_streams and response else Remedy.OMIT_STREAM
+    rows = (row for row in _TABLE if status in row.statuses and row.remedy is not ruled_out)
     row = next((row for row in rows if re.search(row.wording, wording, re.I)), _OTHERWISE)
     detail = f"HTTP {response.status_code}: {response.text}" if response else str(error)
     retry_after = _retry_after(response.headers) if response else 0.0

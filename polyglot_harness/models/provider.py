@@ -17,6 +17,7 @@ class Provider:
     def __init__(self, model: ModelSettings) -> None:
         self.model, self.route = model, plan_route(model)
         self.streams = model.streaming
+        self.streams_work = False  # whether one has come whole, with its token counts
         self.streams_lack_counts = False
         self.turns_served = 0  # calls on which the model has worked, and that have ended
         self.ever_heard = False  # whether anything has shown that a model server is there

@@ -70,7 +70,9 @@ class Wire:
             return _rebuilt(response, content)
         first = next((data for data in content if data.strip()), b"")
         content = chain([first], content)
-        if "ndjson" in kind or first.lstrip().startswith((b"data:", b"event:", b"error:", b"id:", b"retry:", b":")):
+        # Some servers label a stream as JSON, and some that ignore a request to stream label their JSON as a stream.
+        is_sse = not first.lstrip().startswith(b"{") if "event-stream" in kind else first.lstrip().startswith(b"data:")
+        if is_sse or "ndjson" in kind:
             return _rebuilt(response, self._events(content, one_a_line="ndjson" in kind))
         data = b"".join(content)
         if document := _document(data):

@@ -1,6 +1,8 @@
 """Streamed replies: equal to unstreamed ones, broken off, slow and endless."""
 
 import json
+import ssl
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from model_rig import ANTHROPIC, BEDROCK, GEMINI, OLLAMA, OPENAI, RESPONSES, ROUTES, Invocation, configured, eventually
 
-from loopback import Answer, LoopbackModel, Raw, Refusal, in_turn
-from polyglot_harness.errors import ExerciseError, Interrupted
+from loopback import Answer, Drip, LoopbackModel, Raw, Refusal, in_turn
+from polyglot_harness.errors import ExerciseError, Interrupted, RunStopped
 from polyglot_harness.models import events, repetition
 from polyglot_harness.records import Reply
 from polyglot_harness.runs.rundir import paid_for
+from support import need
 
 on_each_route = pytest.mark.parametrize("name", ROUTES)
 PRICES = {"input_price": 1, "output_price": 2}
@@ -251,3 +254,31 @@ def test_an_overflow_that_is_reported_inside_a_stream_is_the_models_failure(tmp_
         ask = opened(tmp_path, server)
         assert ask() == Reply("", exhausted=True)
     assert (len(server.requests), ask.log.usage.prompt_tokens) == (1, 0)
+
+
+def test_one_error_about_streams_does_not_end_streaming_that_has_worked(tmp_path):
+    with LoopbackModel(in_turn("Hi", Refusal(500, "The stream is unavailable."), "Hi")) as server:
+        ask = opened(tmp_path, server)
+        assert ask("first") == ask("second") == Reply("Hi")
+    assert [request["stream"] for request in server.requests] == [True] * 3
+
+
+@pytest.mark.parametrize("name", [OPENAI, ANTHROPIC])
+def test_over_tls_a_certificate_is_checked_and_an_interrupt_hangs_up(tmp_path, monkeypatch, name):
+    need("openssl")
+    pem = tmp_path / "server.pem"
+    making = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *making.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    with LoopbackModel(in_turn("Hi", Drip()), tls) as server, ThreadPoolExecutor() as pool:
+        with pytest.raises(RunStopped, match="CERTIFICATE_VERIFY_FAILED"):
+            opened(tmp_path, server, name)()
+        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+        ask = opened(tmp_path, server, name)
+        assert ask("first") == Reply("Hi")
+        asking = pool.submit(ask, "second")
+        eventually(lambda: len(server.requests) == 2)
+        ask.control.interrupt()
+        assert isinstance(asking.exception(), Interrupted)
+        eventually(lambda: server.hang_ups == 1)
