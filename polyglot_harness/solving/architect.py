@@ -3,7 +3,7 @@
 from polyglot_harness.records import Failure, Files, Model, Turn
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving.chat import ChatSolver
-from polyglot_harness.solving.conversation import Briefing, Conversation
+from polyglot_harness.solving.conversation import ChatBriefing, Conversation
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording
@@ -21,7 +21,7 @@ class ArchitectSolver:
     def __init__(self, job: Job, architect: Model, editor: Model) -> None:
         assert job.settings.model, "an architect needs a model"
         self._job = job
-        briefing = Briefing(("architect_role",), "architect_reminder")
+        briefing = ChatBriefing(("architect_role",), "architect_reminder")
         self._architect = Conversation(job, architect, job.settings.model, briefing)
         self._editor = ChatSolver(job, editor, as_editor=True)
 

@@ -7,7 +7,7 @@ from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.records import Failure, Files, Model, Turn, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving import feedback
-from polyglot_harness.solving.conversation import Briefing, Conversation, Said
+from polyglot_harness.solving.conversation import ChatBriefing, Conversation, Said
 from polyglot_harness.solving.formats import FORMATS, Applied, tools
 from polyglot_harness.solving.lint import Complaint, lint
 from polyglot_harness.solving.solver import Job
@@ -26,7 +26,7 @@ class ChatSolver:
         self._job = job
         self._format = FORMATS[(as_editor and settings.editor_edit_format) or settings.edit_format]
         chosen = self._format
-        briefing = Briefing((chosen.role, chosen.rules), chosen.reminder, chosen.example, chosen.uses_tools)
+        briefing = ChatBriefing((chosen.role, chosen.rules), chosen.reminder, chosen.example, chosen.uses_tools)
         self.conversation = Conversation(job, model, model_settings, briefing)
 
     def solve(self, message: str, files: Files) -> Turn:

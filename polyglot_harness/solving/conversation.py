@@ -21,7 +21,7 @@ _NOT_APPLIED = (
 
 
 @dataclass(frozen=True)
-class Briefing:
+class ChatBriefing:
     """The names of the templates that tell a model its part."""
 
     system: tuple[str, ...]
@@ -39,7 +39,7 @@ class Said:
 
 
 class Conversation:
-    def __init__(self, job: Job, model: Model, settings: ModelSettings, briefing: Briefing) -> None:
+    def __init__(self, job: Job, model: Model, settings: ModelSettings, briefing: ChatBriefing) -> None:
         self._job = job
         self._model = model
         self._settings = settings
