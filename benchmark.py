@@ -8,6 +8,7 @@ What is slow to import is imported where it is first needed, so that --help and 
 import atexit
 import errno
 import gc
+import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,11 @@ from dataclasses import replace
 from functools import partial, wraps
 from io import StringIO
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if __name__ == "__main__":  # together these save a tenth of --stats
+    gc.disable()  # until `main`, since imports leave little garbage
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or typer would look for one in every installed package
 
 import typer
 
@@ -29,10 +34,8 @@ from polyglot_harness.errors import Answered, BadInput, HarnessError, Interrupte
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.records import Files, Result, Try, Turn, Usage, Verdict
-from polyglot_harness.reporting import diffs, stats
-from polyglot_harness.reporting.compare import compare
+from polyglot_harness.reporting import stats
 from polyglot_harness.reporting.progress import Progress, tell
-from polyglot_harness.reporting.referee import Referees
 from polyglot_harness.reporting.terminal import tolerate_any_text
 from polyglot_harness.runs import catalog, planning, rundir, scoring, symptoms
 from polyglot_harness.runs.logbook import Kind, Logbook
@@ -44,6 +47,9 @@ from polyglot_harness.sandbox.limits import require_open_files
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.userfiles import benchmark_dir, read_text
+
+if TYPE_CHECKING:
+    from polyglot_harness.reporting.compare import compare
 
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
 
@@ -62,6 +68,9 @@ def main(**values: Any) -> None:
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
             signal.signal(ending, signal.default_int_handler)
     tolerate_any_text()
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
     atexit.register(gc.freeze)  # the last garbage collections would take a sixth of --stats
     try:
         raise typer.Exit(do_command(Options(**values)))
@@ -146,6 +155,7 @@ def work_through(
 ) -> None:
     """Do every unfinished exercise, saving each result as it comes, until a limit or a clear answer ends the run."""
     from polyglot_harness.models import reuse
+    from polyglot_harness.reporting.referee import Referees
 
     tasks, runs = planning.unfinished(plans), [load_run(plan.path) for plan in plans]
     control.charge(planning.paid_so_far(runs))
@@ -282,6 +292,8 @@ def take_turn(job: Job, solver: Solver, message: str, files: Files) -> Turn:
 
 def show_outcome(runs: Sequence[Run], options: Options) -> int:
     """End a run with its record or, if it has a baseline, with the comparison."""
+    from polyglot_harness.reporting import diffs
+
     status = int(any(result.errored for run in runs for result in run.results.values()))
     if not (against := runs[0].manifest and runs[0].manifest.against):
         stats.show_stats(runs, as_json=options.json)
@@ -303,6 +315,8 @@ def show_reports(options: Options) -> int:
     if options.keywords or options.num_tests is not None:
         tell("Warning: --keywords and --num-tests do not narrow a report. --stats-languages does.")
     if options.diffs:
+        from polyglot_harness.reporting import diffs
+
         sides = [cell for name in names for cell in catalog.load_cells(name)]
         return diffs.show_diffs(sides, languages, options.style, options.fail_on_regression)
     return show_runs(names, languages, options)
@@ -333,6 +347,15 @@ def show_runs(names: list[str], languages: set[str] | None, options: Options) ->
         for path in write_graphs(benchmark_dir() / "graphs", runs, languages):
             tell(f"Wrote {path}")
     return 0
+
+
+def __getattr__(name: str) -> Any:
+    """`compare` is for other programs, and is slow to import."""
+    if name != "compare":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from polyglot_harness.reporting.compare import compare
+
+    return compare
 
 
 if __name__ == "__main__":

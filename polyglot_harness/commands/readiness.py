@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from polyglot_harness.control import Control
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.judging.judge import Judge
 from polyglot_harness.judging.progress import await_preparation
 from polyglot_harness.reporting.progress import tell
 from polyglot_harness.runs import planning
@@ -16,6 +15,9 @@ from polyglot_harness.runs.planning import Plan, Task
 from polyglot_harness.runs.rundir import load_run
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Settings
+
+if TYPE_CHECKING:
+    from polyglot_harness.judging.judge import Judge
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -25,7 +27,7 @@ def get_ready(tasks: Sequence[Task], control: Control, sandbox: Sandbox) -> dict
     """Return the versions of the toolchains by language, and of the libraries by exercise."""
     from polyglot_harness.solving import factory
 
-    def judge_of(task: Task) -> Judge:
+    def judge_of(task: Task) -> "Judge":
         return judge_for(task.settings, control, sandbox)
 
     distinct = {id(task.settings): task.settings for task in tasks}.values()
@@ -80,7 +82,9 @@ def without_passing_stubs(plans: Sequence[Plan], control: Control, sandbox: Sand
     return [planning.without(plan, ids) for plan in plans]
 
 
-def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> Judge:
+def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> "Judge":
+    from polyglot_harness.judging.judge import Judge
+
     return Judge(settings.judge, sandbox, control, reference=settings.is_reference, prompts=settings.prompts)
 
 
