@@ -65,7 +65,7 @@ class GoKit:
     suites: _Suites
 
 
-class _Listed(msgspec.Struct, rename="pascal"):
+class _GoPackage(msgspec.Struct, rename="pascal"):
     """A package, from `go list -json`."""
 
     name: str = ""
@@ -101,7 +101,7 @@ def _list_suites(needs: Needs, modules: Modules, saved: Path) -> None:
         module = listing("-m").strip()
         # With -e, a stub need not be valid Go, and a package that the solver must create need not exist.
         parts = re.findall(r"(?ms)^\{.*?^\}", listing("-e", "-json", f"-tags={tags}", "./..."))
-        own = [msgspec.json.decode(part, type=_Listed) for part in parts]
+        own = [msgspec.json.decode(part, type=_GoPackage) for part in parts]
         imports = {name for each in own for name in each.imports + each.test_imports + each.x_test_imports}
         foreign = sorted(name for name in imports - {"C"} if not f"{name}/".startswith(f"{module}/"))
         # This fails if a module is missing, or if this Go is too old for a package.
