@@ -67,19 +67,19 @@ class Options:
     fair: Annotated[bool, _exercises("--fair", help="Show the helper files and declarations that the tests rely on, run all tests, and leave out solved stubs.")] = False
     seed: Annotated[int | None, _exercises("--seed", help="Decides the order, and which ones -n takes (0).")] = None
 
-    model: Annotated[list[str] | None, _model("--model", "-m", help="A litellm model name, or reference. Repeat it for a grid.")] = None
-    edit_format: Annotated[list[str] | None, _model("--edit-format", "-e", help="whole (default), diff, diff-fenced, udiff, udiff-simple, patch or architect. Repeatable.")] = None
+    model: Annotated[list[str] | None, _model("--model", "-m", metavar="MODEL", help="A litellm model name, or reference. Repeat it for a grid.")] = None
+    edit_format: Annotated[list[str] | None, _model("--edit-format", "-e", metavar="FORMAT", help="whole (default), diff, diff-fenced, udiff, udiff-simple, patch, tools or architect. Repeatable.")] = None
     prompts: Annotated[list[Path] | None, _model("--prompts", metavar="FILE", help="Overrides templates of prompts.py. Repeatable.")] = None
-    editor_model: Annotated[str | None, _model("--editor-model", help="The architect's editor (the same model).")] = None
-    editor_edit_format: Annotated[str | None, _model("--editor-edit-format", help="editor-diff, editor-whole or editor-diff-fenced.")] = None
+    editor_model: Annotated[str | None, _model("--editor-model", metavar="MODEL", help="The architect's editor (the same model).")] = None
+    editor_edit_format: Annotated[str | None, _model("--editor-edit-format", metavar="FORMAT", help="editor-diff, editor-whole, editor-diff-fenced or editor-tools.")] = None
     no_lint: Annotated[bool, _model("--no-lint", help="Send no follow-up on syntax errors.")] = False
     read_model_settings: Annotated[Path | None, _model("--read-model-settings", metavar="FILE", help="Model settings in aider's YAML.")] = None
     api_base: Annotated[OneOrMore[str] | None, _model("--api-base", metavar="URL", help="The model server's address. Repeatable.")] = None
-    temperature: Annotated[OneOrMore[float] | None, _model("--temperature", help="Sampling temperature (0). Repeatable.")] = None
-    max_tokens: Annotated[OneOrMore[Count] | None, _model("--max-tokens", help="The longest reply, such as 8k. Repeatable.")] = None
-    reasoning_effort: Annotated[OneOrMore[str] | None, _model("--reasoning-effort", help="Such as low, medium or high. Repeatable.")] = None
-    thinking_tokens: Annotated[OneOrMore[Count] | None, _model("--thinking-tokens", help="A budget for reasoning, such as 8k. Repeatable.")] = None
-    num_ctx: Annotated[Count | None, _model("--num-ctx", help="Ollama's context size.")] = None
+    temperature: Annotated[OneOrMore[float] | None, _model("--temperature", metavar="NUMBER", help="Sampling temperature (0). Repeatable.")] = None
+    max_tokens: Annotated[OneOrMore[Count] | None, _model("--max-tokens", metavar="COUNT", help="The longest reply, such as 8k. Repeatable.")] = None
+    reasoning_effort: Annotated[OneOrMore[str] | None, _model("--reasoning-effort", metavar="LEVEL", help="Such as low, medium or high. Repeatable.")] = None
+    thinking_tokens: Annotated[OneOrMore[Count] | None, _model("--thinking-tokens", metavar="COUNT", help="A budget for reasoning, such as 8k. Repeatable.")] = None
+    num_ctx: Annotated[Count | None, _model("--num-ctx", metavar="COUNT", help="Ollama's context size.")] = None
     input_price: Annotated[float | None, _model("--input-price", help="Dollars per million prompt tokens.")] = None
     output_price: Annotated[float | None, _model("--output-price", help="Dollars per million completion tokens.")] = None
 
@@ -107,7 +107,7 @@ class Options:
     max_cost: Annotated[float | None, _limits("--max-cost", help="Start no call once the run has cost this many dollars.")] = None
     max_time: Annotated[str | None, _limits("--max-time", metavar="TIME", help="Start no call after this long, such as 2h or 90m.")] = None
     request_timeout: Annotated[float | None, _limits("--request-timeout", help="Seconds for one model call (600).")] = None
-    streaming: Annotated[bool | None, _limits("--stream/--no-stream", help="Have replies streamed (yes).", show_default=False)] = None
+    streaming: Annotated[bool | None, _limits("--stream/--no-stream", help="Have replies streamed (yes).")] = None
     outage_limit: Annotated[float, _limits("--outage-limit", help="Seconds to wait out a provider's outage (3600).")] = Limits.outage_limit
 
     stats: Annotated[bool, _reports("--stats", "-s", help="Print the runs' records (with no NAME, the latest).")] = False
