@@ -18,7 +18,7 @@ from polyglot_harness.sandbox import Command, Completed
 from polyglot_harness.sandbox.scratch import HOME, TMPDIR
 from polyglot_harness.settings import ModelSettings
 from polyglot_harness.solving.agents.presets import PRESETS, Preset
-from polyglot_harness.solving.agents.shell import Briefing, shell_line
+from polyglot_harness.solving.agents.shell import AgentPrompts, shell_line
 from polyglot_harness.solving.agents.workspace import Workspace
 from polyglot_harness.solving.solver import Job
 
@@ -31,7 +31,7 @@ class MeteredAgent:
     def __init__(self, job: Job, agent: str, model: ModelSettings) -> None:
         self._job = job
         self._preset = PRESETS.get(agent) or Preset(install="", command=agent)
-        self._workspace, self._briefing = Workspace(job), Briefing(job)
+        self._workspace, self._prompts = Workspace(job), AgentPrompts(job)
         self._relay = Relay(model, job.log, job.control)
         self._gateway = job.resources.enter_context(Gateway(self._relay))
         self._remembers = False
@@ -48,7 +48,7 @@ class MeteredAgent:
     def solve(self, message: str, files: Files) -> Turn:
         job, relay = self._job, self._relay
         line = self._preset.resume if self._remembers and self._preset.resume else self._preset.command
-        command = self._command(line, self._briefing.prompt(message, self._remembers), files)
+        command = self._command(line, self._prompts.prompt(message, self._remembers), files)
         before, asked = job.log.usage, time.monotonic()
         with job.control.agent_slot():
             job.log.count(Usage(queue_seconds=time.monotonic() - asked))

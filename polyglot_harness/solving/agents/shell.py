@@ -25,7 +25,7 @@ _WORKSPACE_TEMPLATES = {BUILD: "agent_can_build", TESTS: "agent_sees_tests"}
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Briefing:
+class AgentPrompts:
     """What an agent is told in each try."""
 
     def __init__(self, job: Job) -> None:
@@ -69,11 +69,11 @@ class ShellAgent:
         self._job = job
         self._command = command
         self._workspace = Workspace(job)
-        self._briefing = Briefing(job)
+        self._prompts = AgentPrompts(job)
 
     def solve(self, message: str, files: Files) -> Turn:
         workspace, settings = self._workspace, self._job.settings
-        prompt = self._briefing.prompt(message)
+        prompt = self._prompts.prompt(message)
         self._job.log.add(Kind.MESSAGE, prompt)
         usage_file = workspace.write("usage.json", "")
         argv, readable = shell_line(self._command, workspace.write("prompt.md", prompt), files, settings)
