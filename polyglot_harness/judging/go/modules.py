@@ -109,9 +109,7 @@ def prepare(exercise: Exercise) -> Modules:
                 go(*step, cwd=directory, build_cache=Path(temporary), downloads=directory / ".modules", online=True)
 
     directory = cached("go-modules", (installation(), files), fetch)
-    return Modules(
-        {name: read_text(directory / name) for name in ("go.mod", "go.sum")}, (warm,), directory / ".modules"
-    )
+    return Modules({path.name: read_text(path) for path in directory.glob("go.*")}, (warm,), directory / ".modules")
 
 
 def with_compiled(modules: Modules, packages: list[str]) -> Modules:

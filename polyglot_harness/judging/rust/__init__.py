@@ -19,6 +19,7 @@ from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
 
 _INSTALL = "rustup default stable (rustup is at https://rustup.rs)"
+_OLDEST = (1, 74)  # the first whose cargo has --keep-going
 # With --keep-going, the errors do not depend on the order of the builds. A macro may print lines that are not JSON.
 _BUILD = """
     cargo build -q -j1 --keep-going --profile=test --message-format=json "$@" > ../printed; status=$?
@@ -79,7 +80,10 @@ def _inspect(rustc: Path) -> tuple[Path, str]:
     for name in ("rustc", "rustdoc", "cargo"):
         if not (tools / name).exists():
             raise RunStopped(f"{name} is not in {tools}. Install it with: {_INSTALL}")
-    return tools, run_tool([tools / "rustc", "--version"]).strip()
+    version = run_tool([tools / "rustc", "--version"]).strip()
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+        raise RunStopped(f"Rust 1.74 or later is needed, not {version}. Install it with: {_INSTALL}")
+    return tools, version
 
 
 def _probe(trial: Trial, kit: RustKit) -> Completed:
