@@ -60,7 +60,7 @@ def main(set_path: str) -> None:
             print(f"{result.id}: {result.tries[-1].failure}{' (a model does not get its crates)' * needs_crates}")
     print(f"{sum(result.passed for result in results)} of {len(results)} passed")
     print(f"streamed replies: {sum(result.usage.streamed_calls for result in results)} of {len(server.requests)}")
-    print(f"time-outs: {sum(result.test_timeouts for result in results)}; most calls at once: {server.most_at_once}")
+    print(f"time-outs: {sum(result.test_timeouts for result in results)}")
     print(f"model time / threads: {model_bound:.0f} s; judging time / slots: {judge_bound:.0f} s")
     print(f"start-up: {measured.startup:.1f} s; wall: {measured.wall:.0f} s; memory: {measured.megabytes:.0f} MB")
     print(f"ratio: {(measured.wall - measured.startup) / max(model_bound, judge_bound):.2f}")
