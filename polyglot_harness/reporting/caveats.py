@@ -15,6 +15,7 @@ def caveats_of(run: Run, row: Record) -> list[str]:
     caveats += _gaps_in_cost(row)
     if run.manifest:
         caveats += _departures(run.manifest, row)
+        caveats += _other_judging(run.manifest)
         caveats += _agent_advantages(run, run.manifest)
         caveats += _changes_midway(run.manifest)
         caveats += symptoms.findings(run.results.values())
@@ -78,6 +79,12 @@ def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
     if settings.replay:
         differed = counted(row.get("replay_mismatches", 0), "request")
         yield f"The replies were replayed from another run; {differed} differed from the recording."
+    if not settings.lint:
+        yield "Lint follow-ups were off; published scores have them."
+
+
+def _other_judging(manifest: Manifest) -> Iterator[str]:
+    settings = manifest.settings
     if settings.rejudge:
         yield "The stored files of another run were judged again; no solver saw these test results."
     if settings.fair:
@@ -89,8 +96,6 @@ def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
         yield "--all-tests ran tests that published scores skip."
     if settings.judge.test_commands:
         yield f"--test-command replaced the judge for {', '.join(sorted(settings.judge.test_commands))}."
-    if not settings.lint:
-        yield "Lint follow-ups were off; published scores have them."
 
 
 def _agent_advantages(run: Run, manifest: Manifest) -> Iterator[str]:

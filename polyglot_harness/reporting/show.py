@@ -1,9 +1,7 @@
 """--show: a run's failures, one exercise's conversation, or the place where two runs' conversations part."""
 
 import difflib
-import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -19,6 +17,7 @@ from polyglot_harness.reporting.outcomes import (
     passed_within,
     short_names,
 )
+from polyglot_harness.reporting.terminal import page
 from polyglot_harness.reporting.text import counted, printable, table
 from polyglot_harness.reporting.transcripts import (
     ERROR,
@@ -46,10 +45,7 @@ def show(runs: Sequence[Run], keywords: Sequence[str] = (), languages: Languages
         parts = [_exercise(named, exercise_id) for exercise_id in _matching(named, keywords)]
     else:
         parts = [_failures_of_two(*named)] if len(named) == 2 else [_failures(*one) for one in named]
-    os.environ.setdefault("LESS", "-FRX")  # as git does: keep colours, and do not page what fits on the screen
-    text = "\n\n\n".join("\n".join(part) for part in parts)
-    encoding = sys.stdout.encoding
-    click.echo_via_pager(text.encode(encoding, "backslashreplace").decode(encoding))
+    page("\n\n\n".join("\n".join(part) for part in parts))
 
 
 def _matching(named: Sequence[Named], keywords: Sequence[str]) -> list[str]:

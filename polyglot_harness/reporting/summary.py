@@ -12,7 +12,7 @@ from polyglot_harness.reporting.standings import Standing, standings_of
 from polyglot_harness.reporting.text import code_block, code_span, counted, duration
 from polyglot_harness.runs.rundir import Run
 
-_NOT_CHOSEN = ("dirname", "test_cases", "commit_hash", "isolation", "against", "stopped_early_at")
+_NOT_CHOSEN = ("dirname", "test_cases", "commit_hash", "isolation", "against", "stopped_early_at", "left_out")
 _WORTH_SAYING_WHEN_SHARED = (
     *("model", "agent", "edit_format", "editor_model"),
     *("temperature", "reasoning_effort", "thinking_tokens", "max_tokens"),
@@ -39,7 +39,9 @@ def show_summary(runs: Sequence[Run], languages: Languages = None) -> None:
 def _choices(standing: Standing) -> dict[str, str]:
     """The setting as its record gives it, less what was only observed, with each value as Markdown."""
     run = standing.runs[0]
-    chosen = identity(run) | (conditions(run.manifest, ()) if run.manifest else {})
+    chosen = identity(run)
+    if run.manifest:
+        chosen |= conditions(run.manifest, ()) | {"api_base": run.manifest.settings.address}
     flat = _flat({key: value for key, value in chosen.items() if key not in _NOT_CHOSEN})
     texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in flat.items()}
     folders = folders_of(run)

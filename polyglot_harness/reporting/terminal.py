@@ -24,14 +24,31 @@ def outliving_stderr() -> Iterator[None]:
     except BlockingIOError:
         pass  # it is only busy
     except OSError:
-        dead = [stream for stream in (_STDOUT, _STDERR) if os.path.sameopenfile(stream, _STDERR)]
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        for stream in dead:
-            os.dup2(nowhere, stream)
-        os.close(nowhere)
+        if os.path.sameopenfile(_STDOUT, _STDERR):
+            _give_up(_STDOUT)
+        _give_up(_STDERR)
+
+
+def page(text: str) -> None:
+    """Through a pager on a terminal, and elsewhere without colours."""
+    import click
+
+    os.environ.setdefault("LESS", "-FRX")  # as git does: keep colours, and do not page what fits on the screen
+    encoding = sys.stdout.encoding
+    try:
+        click.echo_via_pager(text.encode(encoding, "backslashreplace").decode(encoding))
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        _give_up(_STDOUT)
 
 
 def tolerate_any_text() -> None:
     """What stdout's encoding lacks is spelt out, as it is on stderr."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _give_up(descriptor: int) -> None:
+    """Later writes would fail too, and Python's last one would change the exit status."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, descriptor)
+    os.close(nowhere)

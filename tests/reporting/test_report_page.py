@@ -96,8 +96,10 @@ def small(tmp_path_factory):
     begun = dict.fromkeys(IDS[:24]) | timed(0.49, 2)
     begun["go/e02"] = result_for("go/e02", "E", exception=traceback, usage=replace(USAGE, duration=0.49))
     agent = settings_for(agent="/srv/secret/agent {files}", agent_workspace="tests")
+    cut_short = {"symptoms": {"replies": 2, "cut": 1}}
+    trial = {id: replace(result, details=cut_short) for id, result in timed(0.44, 24).items()}
     runs = [
-        make_run(root, "trial", timed(0.44, 24), settings_for(replay="/srv/secret/old")),
+        make_run(root, "trial", trial, settings_for(replay="/srv/secret/old", fair=True)),
         make_run(root, "begun", begun, agent, events=agents_events),
     ]
     return report_of(root, runs, leaderboard=True)
@@ -282,6 +284,14 @@ def test_a_small_sample_beside_the_leaderboard_gives_its_size(visit, small):
     expect(caveats).to_contain_text(["trial has only 24 exercises", "begun has only 3 exercises"])
 
 
+def test_a_diagnosis_is_shown_and_a_fair_score_is_kept_apart(visit, small):
+    page = visit(small)
+    expect(page.locator(".cards")).to_contain_text("24 of 48 replies were cut at the token limit")
+    expect(page.locator(".pass-rates svg")).to_contain_text("trial · whole · fair")
+    expect(page.locator("#leaderboard .ours small").first).to_contain_text("fair")
+    expect(page.locator(".verdict")).to_contain_text("--fair")
+
+
 def test_speed_is_drawn_unrounded(visit, small):
     page = visit(small)
     quick, slow = (
@@ -298,7 +308,7 @@ def test_an_agents_tool_calls_are_shown_and_no_local_path_is(visit, small):
     expect(page.locator("[data-kind=Error] pre")).to_contain_text('File "…/chat.py", line 3')
     expect(page.locator("[data-kind=Reply] pre")).to_have_text("GET /api/v1/users")
     expect(page.locator(".cards")).to_contain_text("…/agent {files} with openai/m")
-    expect(page.locator(".cards mark")).to_have_text(["saw the tests"])
+    expect(page.locator(".cards mark")).to_have_text(["fair", "saw the tests"])
     html = small.read_text()
     assert "secret" not in html
     assert small.parent.name not in html

@@ -55,6 +55,14 @@ def test_each_setting_has_a_row_that_says_what_differs(cli, benchmark_dir):
     assert "\nwarm: 1 of 4 exercises errored" in shown
 
 
+def test_an_address_is_shown_only_where_the_rows_differ_in_it(cli, benchmark_dir):
+    for name in ("one", "two"):
+        make_run(benchmark_dir, name, ["P"], at(0.0, api_base=f"http://{name}.test/v1"))
+    rows = Rendered(cli("--stats", "one", "two", "--markdown").stdout).rows
+    assert [row["api_base"] for row in rows] == ["http://one.test/v1", "http://two.test/v1"]
+    assert "one.test" not in cli("--stats", "one", "--markdown").stdout
+
+
 def test_names_stay_text_and_no_local_path_is_left(cli, benchmark_dir):
     agent = f"/srv/secret/agent --config {benchmark_dir}/a.yml | tee `x` <b>"
     make_run(benchmark_dir, "a|b @you", ["P"], settings_for("ollama//srv/secret/m.gguf", agent=agent))

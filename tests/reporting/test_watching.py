@@ -179,6 +179,15 @@ def test_show_goes_through_a_pager_on_a_terminal(benchmark_dir):
         assert terminal.process.wait(300) == 0
 
 
+def test_show_ends_quietly_when_its_reader_does(benchmark_dir):
+    make_run(benchmark_dir, "run", ["FF"], events=lambda _: [[(Kind.REPLY, "words\n" * 50_000)]])
+    command = [sys.executable, ROOT / "benchmark.py", "--show", "-k", "e000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"python/e000")
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
 @pytest.mark.parametrize("report", [("--stats", "--markdown"), ("--by-exercise",), ("--show",)])
 def test_reports_spell_out_what_an_ascii_stdout_lacks(benchmark_dir, report):
     make_run(benchmark_dir, "naïve", ["FF"])
