@@ -14,7 +14,7 @@ _NEVER_EDITED = {"CMakeLists.txt", "Cargo.toml"}  # as in aider's harness, altho
 
 
 @dataclass(frozen=True)
-class _Listed:
+class _ConfigFiles:
     solution: tuple[str, ...]
     test: tuple[str, ...]
     example: tuple[str, ...] = ()
@@ -23,7 +23,7 @@ class _Listed:
 
 @dataclass(frozen=True)
 class _Config:
-    files: _Listed
+    files: _ConfigFiles
 
 
 def read_roles(folder: Path) -> Roles:

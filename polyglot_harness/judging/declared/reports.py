@@ -45,7 +45,7 @@ def read_junit(text: str) -> RunnerReport:
 
 
 def _junit_test(element: ElementTree.Element) -> ReportedTest:
-    case = TestCase.fromelem(element)
+    case = TestCase.fromelem(element)  # type: ignore[no-untyped-call]
     name = " ".join(dict.fromkeys(filter(None, [case.classname, case.name])))
     if case.is_failure or case.is_error:
         said = [(result.message or "", result.text or "") for result in case.result]
