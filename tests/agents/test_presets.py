@@ -8,6 +8,7 @@ import shutil
 import time
 
 import pytest
+from agent_rig import SOLVE
 
 from loopback import Answer, LoopbackModel, Refusal, text_of
 from netns import loopback_only
@@ -117,13 +118,13 @@ def test_a_preset_sits_out_an_outage_that_is_longer_than_its_own_time_outs(cli, 
         if len(began) == 1:
             return Refusal(503, headers={"Retry-After": seconds})
         if len(began) == 2:
-            return calling(request, "sed -i 's/pass/return 42/' answer.py")
+            return calling(request, SOLVE)
         return finishing(request) if request.get("tools") else "OK"
 
     with LoopbackModel(respond) as server:
         record = record_of(cli("run", "--agent", agent, *local(server), "--agent-timeout", 120, "--tries", 1))
     assert began[1] - began[0] >= seconds
-    assert (record["pass_num_1"], record["provider_errors"]) == (1, 1)
+    assert (record["pass_num_1"], record["provider_errors"]) == (1, 1), text_of(server.requests[-1])[-1000:]
 
 
 @pytest.mark.parametrize("agent", PRESETS)

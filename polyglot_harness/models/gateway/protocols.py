@@ -15,6 +15,7 @@ Complete = Callable[[Json], Json]
 """From a request to a response, both as OpenAI's chat API words them."""
 
 _PROVIDER = "polyglot_gateway"
+_MODEL = f"{_PROVIDER}/translator"
 _complete: ContextVar[Complete] = ContextVar("complete")
 
 
@@ -73,7 +74,7 @@ def _translated(function: Callable[..., Any], complete: Complete, **arguments: A
     """litellm translates a request for any provider that speaks only chat, so `complete` poses as one."""
     _register_provider()
     _complete.set(complete)
-    return function(model=f"{_PROVIDER}/model", drop_params=True, **arguments)
+    return function(model=_MODEL, drop_params=True, **arguments)
 
 
 @functools.cache
@@ -81,12 +82,15 @@ def _register_provider() -> None:
     litellm = load_litellm()
 
     def completion(*, messages: list[Json], optional_params: Json, **_: Any) -> Any:
-        return litellm.ModelResponse(**_complete.get()({**optional_params, "messages": messages}))
+        return litellm.ModelResponse(model=_MODEL, **_complete.get()({**optional_params, "messages": messages}))
 
     handler = litellm.CustomLLM()
     handler.completion = completion
     litellm.custom_provider_map.append({"provider": _PROVIDER, "custom_handler": handler})
     litellm.utils.custom_llm_setup()
+    # Nobody reads this price, but at each call litellm would search its whole table for one.
+    price = {"input_cost_per_token": 1e-9, "output_cost_per_token": 1e-9}
+    litellm.register_model({_MODEL: {"litellm_provider": _PROVIDER, "mode": "chat", **price}})
 
 
 PROTOCOLS = {

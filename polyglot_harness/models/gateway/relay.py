@@ -62,7 +62,7 @@ class Relay:
 
         try:
             with self.excuses.waiting():
-                return protocol.answer(request, complete)
+                return protocol.answer(request, complete) | {"model": self.model_name}
         except Exception as error:  # litellm's errors have no common base
             raise declined[0] if declined else self._unreadable(error) from None
 
@@ -81,7 +81,7 @@ class Relay:
         self._log_reply(reply)
         if reply.exhausted and not (usage.completion_tokens or reply.text or reply.reasoning or reply.tool_calls):
             raise Declined(400, "context_length_exceeded", _OVERFLOW)
-        return wording.completion(reply, usage, self.model_name)
+        return wording.completion(reply, usage)
 
     def _ask(self, messages: Sequence[Message], parameters: Json) -> tuple[Reply, Usage]:
         started, earlier = time.monotonic(), self._log.usage.model_seconds

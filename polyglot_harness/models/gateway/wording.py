@@ -60,7 +60,7 @@ def plain_id(call_id: str) -> str:
     return call_id if _PLAIN_ID.fullmatch(call_id) else f"call_{hashlib.sha256(call_id.encode()).hexdigest()[:24]}"
 
 
-def completion(reply: Reply, usage: Usage, model_name: str) -> Json:
+def completion(reply: Reply, usage: Usage) -> Json:
     """The reasoning is left out: the model object gives it back to the provider by itself."""
     message: Json = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
     if reply.tool_calls:
@@ -73,7 +73,6 @@ def completion(reply: Reply, usage: Usage, model_name: str) -> Json:
         "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion",
         "created": int(time.time()),
-        "model": model_name,
         "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": {
             "prompt_tokens": usage.prompt_tokens,
