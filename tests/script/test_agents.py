@@ -1,7 +1,6 @@
 import json
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import venv
@@ -139,7 +138,9 @@ def test_no_secret_that_an_agent_gets_is_saved(cli, tiny_set, benchmark_dir, mon
 def test_aiders_settings_file_cannot_change_under_cont(cli, tiny_set, tmp_path):
     tiny_set("one")
     (tmp_path / "models.yml").write_text("- name: openai/local\n  use_repo_map: true\n")
-    aider = ("--agent", "aider", "--aider-path", shutil.which("true"), "--model", "openai/local")
-    assert "aider cannot use the model" in cli("run", *aider, "--read-model-settings", "models.yml").stderr
+    venv.create(tmp_path / "no-aider", symlinks=True)
+    (program := tmp_path / "no-aider" / "bin" / "aider").touch(0o755)
+    aider = ("--agent", "aider", "--aider-path", program, "--model", "openai/local")
+    assert "No module named 'aider'" in cli("run", *aider, "--read-model-settings", "models.yml").stderr
     (tmp_path / "models.yml").write_text("- name: openai/local\n  use_repo_map: false\n")
     assert "aider_inputs.settings_file" in cli("run", "--cont").stderr

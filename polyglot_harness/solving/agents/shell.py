@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import msgspec
 
 from polyglot_harness.records import Files, Turn, Usage
 from polyglot_harness.runs.logbook import Kind
+from polyglot_harness.sandbox import Command, Completed
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.agents.access import readable_paths
 from polyglot_harness.solving.agents.workspace import BUILD, FILES, TESTS, Workspace
@@ -78,8 +80,20 @@ class ShellAgent:
         usage_file = workspace.write("usage.json", "")
         argv, readable = shell_line(self._command, workspace.write("prompt.md", prompt), files, settings)
         env = {"POLYGLOT_USAGE_FILE": str(usage_file), "POLYGLOT_MODEL": settings.model.name if settings.model else ""}
-        done = workspace.run(argv, env, readable, lambda _: self._usage(usage_file))
+        done = self._run(workspace.command(argv, env, readable), usage_file)
+        workspace.note_ending(done)
         return workspace.turn(files, done)
+
+    def _run(self, command: Command, usage_file: Path) -> Completed:
+        job, asked = self._job, time.monotonic()
+        with job.control.model_slot():
+            job.log.count(Usage(queue_seconds=time.monotonic() - asked))
+            job.log.activity.wait_for("the agent")
+            try:
+                return job.sandbox.run(command, job.control)
+            finally:
+                # Also after Ctrl-C; and before the slot is free, so that the next try to start sees the spending.
+                self._workspace.account(self._usage(usage_file))
 
     def _usage(self, usage_file: Path) -> Usage:
         text = self._workspace.read(usage_file) or ""

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -47,7 +46,7 @@ class Workspace:
         for name in SHOWN[kind](exercise):
             _copy(exercise.path / name, self.directory / name, writable=name not in exercise.read_only)
         self._toolchain = job.equip(exercise, self.scratch, self.directory) if job.equip and kind != FILES else None
-        self._changed, self._last_output = False, ""
+        self._was_used, self._changed, self._last_output = False, False, ""
         job.resources.push(self._diagnose)
         if not job.settings.gateway:
             # Without the gateway no reply is saved to use again, but what an earlier attempt cost is kept.
@@ -81,28 +80,10 @@ class Workspace:
             network=not settings.gateway,
         )
 
-    def run(
-        self, argv: Sequence[str], env: Mapping[str, str], readable: Sequence[Path], spent: Callable[[str], Usage]
-    ) -> Completed:
-        """Run an agent that calls a provider itself. `spent` tells from its output what that has cost."""
-        job, asked = self.job, time.monotonic()
-        with job.control.model_slot():
-            job.log.count(Usage(queue_seconds=time.monotonic() - asked))
-            job.log.activity.wait_for("the agent")
-            output = ""
-            try:
-                done = job.sandbox.run(self.command(argv, env, readable), job.control)
-                output = done.output
-            finally:
-                # Also after Ctrl-C; and before the slot is free, so that the next try to start sees the spending.
-                self.account(spent(output))
-        self.note_ending(done)
-        return done
-
     def note_ending(self, done: Completed) -> None:
-        log = self.job.log
+        log, self._was_used = self.job.log, True
         log.add(Kind.AGENT, done.output)
-        self._last_output = " ".join(_ESCAPES.sub("", mask(done.output)).split())[-_LAST_OUTPUT:] or "nothing"
+        self._last_output = " ".join(_ESCAPES.sub("", mask(done.output)).split())[-_LAST_OUTPUT:]
         if done.timed_out:
             log.add(Kind.NOTE, f"The agent was ended after {self.job.settings.agent_timeout:g} seconds.")
         elif done.exceeded:
@@ -123,7 +104,7 @@ class Workspace:
         names = sorted(filter(self.job.exercise.may_write, {*before, *self._names()}))
         texts = {name: self.read(self.directory / name) for name in names}
         files = {**before, **{name: text for name, text in texts.items() if text is not None}}
-        self._changed |= files != before
+        self._was_used, self._changed = True, self._changed or files != before
         return files
 
     def turn(self, before: Files, done: Completed) -> Turn:
@@ -140,12 +121,13 @@ class Workspace:
     def _diagnose(self, error: type[BaseException] | None, *_: object) -> None:
         """At the end of the exercise, tell the run's diagnosis whether the agent did any work."""
         log = self.job.log
-        if not self._last_output or (error and not issubclass(error, ExerciseError)):
+        if not self._was_used or (error and not issubclass(error, ExerciseError)):
             return
         no_call = self.job.settings.gateway and not log.usage.agent_calls
-        if shown := ["no_call"] if no_call else [] if self._changed else ["no_change"]:
-            log.details["agent_last_output"] = self._last_output
-        symptoms.note(log, "exercises", shown)
+        shown = ["no_call"] if no_call else [] if self._changed else ["no_change"]
+        if shown and self._last_output:
+            log.details[symptoms.LAST_OUTPUT] = self._last_output
+        symptoms.note(log, symptoms.EXERCISES, shown)
 
     @cached_property
     def _recorder(self) -> Recorder:
