@@ -25,7 +25,7 @@ URL = f"http://127.0.0.1:{PORT}"
 GGUF = os.environ.get("POLYGLOT_GGUF")
 with_a_model = pytest.mark.skipif(not GGUF, reason="set POLYGLOT_GGUF to a small chat model")
 NGINX = """\
-daemon off; master_process off; pid nginx.pid; error_log stderr;
+user root; daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{}}
 http {{
     access_log off;
