@@ -243,7 +243,7 @@ def test_one_compiler_serves_many_solutions_and_keeps_nothing_of_them(monkeypatc
     more = {"src/main/java/Rule.java": f"class Rule {{ static boolean holds(int year) {{ {RULE} }} }}"}
     assert judge("return Rule.holds(year);", more=more).passed
     (pid,) = compilers()
-    assert not [path for path in Path(f"/proc/{pid}/cwd").resolve().parent.rglob("*") if path.stem in ("Rule", "Leap")]
+    assert not [path for path in resident._idle[-1]._scratch.rglob("*") if path.stem in ("Rule", "Leap")]
     body = "return Rule.holds(year) || règle;"
     verdict = judge(body)
     assert verdict.failure == Failure.DID_NOT_COMPILE
