@@ -158,11 +158,18 @@ def test_a_requirement_that_does_not_exist(tmp_path, wheels):
 
 
 def test_go_modules(tmp_path, monkeypatch):
-    proxy, go_mod = tmp_path / "proxy", "module example.test/years\n"
-    write_files(proxy / "example.test/years/@v", {"v1.2.0.mod": go_mod, "v1.2.0.info": '{"Version": "v1.2.0"}'})
-    with zipfile.ZipFile(proxy / "example.test/years/@v/v1.2.0.zip", "w") as archive:
-        archive.writestr("example.test/years@v1.2.0/go.mod", go_mod)
-        archive.writestr("example.test/years@v1.2.0/years.go", "package years\nconst Cycle = 400\n")
+    proxy = tmp_path / "proxy"
+    # The task names neither the indirect module nor a checksum.
+    for name, requires, code in (
+        ("years", "require example.test/units v1.2.0", 'import "example.test/units"\nconst Cycle = 4 * units.Century'),
+        ("units", "", "const Century = 100"),
+    ):
+        module = f"example.test/{name}"
+        go_mod = f"module {module}\ngo 1.18\n{requires}\n"
+        write_files(proxy / module / "@v", {"v1.2.0.mod": go_mod, "v1.2.0.info": '{"Version": "v1.2.0"}'})
+        with zipfile.ZipFile(proxy / module / "@v/v1.2.0.zip", "w") as archive:
+            archive.writestr(f"{module}@v1.2.0/go.mod", go_mod)
+            archive.writestr(f"{module}@v1.2.0/{name}.go", f"package {name}\n{code}\n")
     monkeypatch.setenv("GOPROXY", proxy.as_uri())
     monkeypatch.setenv("GOSUMDB", "off")
     test = 'package leap\nimport _ "example.test/years"\n'
@@ -171,7 +178,7 @@ def test_go_modules(tmp_path, monkeypatch):
     source += "func IsLeapYear(y int) bool { return y%4 == 0 && (y%100 != 0 || y%years.Cycle == 0) }"
     verdict = judge(exercise, {"leap.go": source})
     assert verdict.passed, verdict.output
-    assert make_judge().dependencies(exercise) == {"example.test/years": "v1.2.0"}
+    assert make_judge().dependencies(exercise) == {"example.test/units": "v1.2.0", "example.test/years": "v1.2.0"}
 
 
 def test_a_crates_build_script_runs_without_the_users_variables(tmp_path, monkeypatch):

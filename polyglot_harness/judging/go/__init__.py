@@ -82,7 +82,8 @@ def _prepare(needs: Needs) -> GoKit:
     key = (go_modules.installation(), exercise.name, exercise.digest(), needs.all_tests)
     listing = cached("go-suites", key, lambda path: _list_suites(needs, modules, path / "suites.json"))
     suites = msgspec.json.decode((listing / "suites.json").read_bytes(), type=_Suites)
-    return GoKit(go_modules.with_compiled(modules, suites.imported) if suites.imported else modules, suites)
+    with go_modules.blaming(exercise):
+        return GoKit(go_modules.with_compiled(modules, suites.imported) if suites.imported else modules, suites)
 
 
 def _list_suites(needs: Needs, modules: Modules, saved: Path) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -83,11 +83,14 @@ def _standard_packages() -> Path:
     return cached("go", (installation(), names, _ENV), lambda path: _compile(names, {"go.mod": "module warm"}, path))
 
 
+def _importing(packages: list[str]) -> str:
+    return "package warm\n" + "".join(f'import _ "{name}"\n' for name in packages)
+
+
 def _compile(packages: list[str], files: Files, build_cache: Path, downloads: Path | None = None) -> None:
     """`go test` also fills the cache with what vet knows of each package. No test exists, and none is run."""
-    source = "package warm\n" + "".join(f'import _ "{name}"\n' for name in packages)
     with TemporaryDirectory() as module:
-        write_files(Path(module), {**files, "warm_test.go": source})
+        write_files(Path(module), {**files, "warm_test.go": _importing(packages)})
         go("test", "-exec=true", cwd=Path(module), build_cache=build_cache, downloads=downloads)
 
 
@@ -102,13 +105,16 @@ def prepare(exercise: Exercise) -> Modules:
 
     def fetch(directory: Path) -> None:
         write_files(directory, files)
-        # Loading every package of each module completes go.mod and go.sum, whichever of them a solution imports.
-        arguments = ("list", "-mod=mod", "-modcacherw", "-e", "-deps", *(f"{module}/..." for module in required))
         with TemporaryDirectory() as temporary, blaming(exercise):
-            for step in (("mod", "download", "-modcacherw"), arguments):
-                go(*step, cwd=directory, build_cache=Path(temporary), downloads=directory / ".modules", online=True)
+            run = partial(go, cwd=directory, build_cache=Path(temporary), downloads=directory / ".modules", online=True)
+            run("mod", "download", "-modcacherw")
+            # Importing every package of each module completes go.mod and go.sum, whichever a solution will import.
+            listing = ("list", "-mod=mod", "-modcacherw", "-e")
+            packages = run(*listing, *(f"{module}/..." for module in required)).split()
+            write_files(directory, {"warm.go": _importing(packages)})
+            run(*listing, "-deps", ".")
 
-    directory = cached("go-modules", (installation(), files), fetch)
+    directory = cached("go-modules", (installation(), files, required), fetch)
     return Modules({path.name: read_text(path) for path in directory.glob("go.*")}, (warm,), directory / ".modules")
 
 
