@@ -188,3 +188,8 @@ def test_inline_snapshots_work(tmp_path):
         spec.write("test('b', () => expect(2).toMatchInlineSnapshot());\n")
     verdict = judge(RIGHT, path=path)
     assert (verdict.failure, counts(verdict)) == (None, (6, 0, 0)), verdict.output
+
+
+def test_taking_hold_of_jests_globals_adds_no_nested_frame():
+    output = judge("throw new Error('at once');").output
+    assert output.count("leap.spec.js:") == 2, output

@@ -11,8 +11,10 @@ let babel;
 const transformer = () => (babel ??= require('babel-jest').createTransformer());
 
 const GLOBALS = 'describe, test, it, expect, beforeAll, beforeEach, afterEach, afterAll';
-// On one line, so that the source map still holds. The inner function lets a spec declare these names itself.
-const OPENING = `[describe, test, it].forEach(Object.freeze); ((${GLOBALS}) => (() => {`;
+// On one line, so that the source map still holds.
+const OPENING = `[describe, test, it].forEach(Object.freeze); ((${GLOBALS}) => {`;
+// A spec that declares one of these names itself needs a scope of its own, which shows in stack traces.
+const DECLARES_ONE = new RegExp(`^(const|let|class) [^=;]*\\b(${GLOBALS.replaceAll(', ', '|')})\\b`, 'm');
 
 // Babel takes a stack trace for each of its templates, and jest maps every frame: a sixth of a whole run.
 function withoutStackTraces(work) {
@@ -38,6 +40,7 @@ module.exports = {
     const { code, map } =
       ready.find((file) => path === `${options.config.cwd}/${file.name}` && source === file.source) ??
       withoutStackTraces(() => transformer().process(source, path, options));
-    return { code: /\.(spec|test)\.js$/.test(path) ? `${OPENING}${code}\n})())(${GLOBALS});` : code, map };
+    const body = DECLARES_ONE.test(code) ? `(() => {${code}\n})();` : code;
+    return { code: /\.(spec|test)\.js$/.test(path) ? `${OPENING}${body}\n})(${GLOBALS});` : code, map };
   },
 };
