@@ -98,8 +98,9 @@ def _with_editor(options: Options, settings: Settings, base: Settings) -> Settin
     model, editor = settings.model, settings.editor
     if settings.edit_format != ARCHITECT or model is None:
         return replace(settings, editor=None, editor_edit_format=None)
-    was_apart = editor and base.model and editor.name != base.model.name
-    name = (options.editor_model or (editor.name if editor and was_apart else model.editor_model_name) or "").strip()
+    # An editor that was the main model follows it when --against names another.
+    stays = editor and base.model and (editor.name != base.model.name or model.name == base.model.name)
+    name = (options.editor_model or (editor.name if editor and stays else model.editor_model_name) or "").strip()
     name = name if editor and editor.name == name else full_name(name)
     if name in ("", model.name):
         editor = model

@@ -81,3 +81,11 @@ def test_an_early_run_by_aiders_harness_is_read_as_python(cli, benchmark_dir):
     assert (record["languages"]["python"]["pass_rate_2"], record["total_tests"], record["total_cost"]) == (50, 3, 1)
     assert (record["prompt_tokens"], record["completion_tokens"]) == (None, None)
     assert load_run(run).folder("python/leap") == run / "leap"
+
+
+def test_it_is_judged_again_if_its_format_stored_the_tries(cli, stored):
+    outcome = cli("again", "--rejudge", "stored")
+    if load_run(stored).manifest.format_version == 1:
+        assert (outcome.exit_code, "try --replay" in outcome.stderr) == (2, True)
+    else:
+        assert (record_of(outcome)["test_cases"], record_of(outcome)["pass_num_2"]) == (2, 1)
