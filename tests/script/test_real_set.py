@@ -1,6 +1,10 @@
-"""The whole real set. Opt in with POLYGLOT_REAL_SET, and with POLYGLOT_PYTHON_TRACK for a clone of exercism/python."""
+"""Whole sets by others. Opt in with POLYGLOT_REAL_SET for the public set.
+
+POLYGLOT_PYTHON_TRACK, POLYGLOT_TYPESCRIPT_TRACK and POLYGLOT_LUA_TRACK each name a clone of that Exercism track.
+"""
 
 import os
+import re
 
 import pytest
 import yaml
@@ -8,7 +12,7 @@ import yaml
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.runs.rundir import load_run
-from support import record_of
+from support import ROOT, record_of
 
 FREE_POINTS = ["go/counter", "go/ledger", "go/markdown", "java/ledger", "java/tree-building", "javascript/ledger"]
 TESTS_PUBLISHED, TESTS_SKIPPED = 3999, 69  # two of the latter are doctests in the reference of rust/doubly-linked-list
@@ -65,3 +69,15 @@ def test_verify_names_the_free_points(cli, real_set):
 @pytest.mark.skipif(not os.environ.get("POLYGLOT_PYTHON_TRACK"), reason="set POLYGLOT_PYTHON_TRACK")
 def test_the_python_tracks_references_pass(cli, benchmark_dir):
     assert reference_run(cli, benchmark_dir, "--exercises-dir", os.environ["POLYGLOT_PYTHON_TRACK"])[0] >= 140
+
+
+@pytest.mark.parametrize("language", ["typescript", "lua"])
+def test_a_further_tracks_references_pass_and_its_stubs_fail(cli, tmp_path, language):
+    if not (track := os.environ.get(variable := f"POLYGLOT_{language.upper()}_TRACK")):
+        pytest.skip(f"set {variable}")
+    (declaration,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.DOTALL)
+    (tmp_path / "lua.toml").write_text(declaration)
+    options = ("--toolchain", "lua.toml") if language == "lua" else ()
+    found = yaml.safe_load(cli("--verify", "--repeat", 1, "--exercises-dir", track, *options).stdout)
+    assert found["references_passed"] >= 0.95 * found["exercises"] > 100, found["broken"]
+    assert found["free_points"] == []

@@ -38,6 +38,12 @@ def test_a_type_error_fails_although_the_tests_would_pass(tmp_path):
     assert (found.failure, "slug.ts(4,14): error TS2322" in found.output) == (Failure.DID_NOT_COMPILE, True)
 
 
+def test_an_untyped_variable_counts_in_the_solution_but_not_in_the_tests(tmp_path):
+    untyped = "const none = []\nexport const count = () => none\n"
+    found = verdict(tmp_path, RIGHT + untyped, {"slug.test.ts": f"import './slug'\n{untyped}"})
+    assert ("slug.ts(4,7): error TS7034" in found.output, "slug.test.ts" in found.output) == (True, False)
+
+
 @pytest.mark.parametrize(
     "act",
     [

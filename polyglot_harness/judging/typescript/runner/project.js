@@ -17,6 +17,8 @@ const DEFAULTS = {
   },
 };
 const NO_INPUTS = 18003;
+// A variable with no type: in a test, no solution can cause this error or mend it.
+const UNTYPED_VARIABLE = [7005, 7034];
 const ROOT = process.cwd();
 
 const file = ts.sys.fileExists('tsconfig.json') ? ts.readConfigFile('tsconfig.json', ts.sys.readFile) : {};
@@ -41,7 +43,8 @@ function typeErrors(tests, types) {
   const program = ts.createProgram([...new Set([...parsed.fileNames, ...tests])], settings, host);
   const own = program.getSourceFiles().filter((source) => !source.fileName.includes('/node_modules/'));
   const syntax = own.flatMap((source) => program.getSyntacticDiagnostics(source));
-  return format(syntax.length ? syntax : own.flatMap((source) => program.getSemanticDiagnostics(source)));
+  const errors = syntax.length ? syntax : own.flatMap((source) => program.getSemanticDiagnostics(source));
+  return format(errors.filter(({ code, file }) => !(UNTYPED_VARIABLE.includes(code) && tests.includes(file.fileName))));
 }
 
 // Jest promises that jest.mock() takes effect before the imports that stand above it.
