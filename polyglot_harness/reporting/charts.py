@@ -145,7 +145,7 @@ def _cost(standings: Sequence[Standing]) -> Figure:
     for index, row, cost in points:
         if not row.published:
             axes.plot([cost, cost], row.interval, color=run_colour(index), linewidth=1.5, clip_on=False)
-            axes.plot(cost, row.rate, "o", color=run_colour(index), markersize=9, markeredgecolor="white", zorder=3)
+            axes.plot(cost, row.rate, "o", color=run_colour(index), ms=9, mec="white", zorder=3, clip_on=False)
             legend.append((row.label, run_colour(index)))
     if published:
         _draw_published(axes, published)
