@@ -12,7 +12,6 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, as_completed, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, wraps
@@ -46,7 +45,7 @@ from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.sandbox.limits import require_open_files
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
-from polyglot_harness.userfiles import benchmark_dir, read_text
+from polyglot_harness.userfiles import benchmark_dir, nearest_file, read_text
 
 if TYPE_CHECKING:
     from polyglot_harness.reporting.compare import compare
@@ -86,10 +85,10 @@ def main(**values: Any) -> None:
 
 def do_command(options: Options) -> int:
     """Return the exit status."""
-    from dotenv import find_dotenv, load_dotenv
+    if dotenv := nearest_file(".env"):
+        from dotenv import load_dotenv
 
-    if dotenv := find_dotenv(usecwd=True):
-        load_dotenv(stream=StringIO(read_text(Path(dotenv))))
+        load_dotenv(stream=StringIO(read_text(dotenv)))
     if options.asks_for_report:
         return show_reports(options)
     from polyglot_harness.commands import checks
@@ -197,6 +196,8 @@ def fan_out(
     function: Callable[[Item], Outcome], items: Iterable[Item], threads: int, control: Control
 ) -> Iterator[Iterator[Outcome]]:
     """Apply the function on lox threads, and give the outcomes as they come. No job outlives the block."""
+    from concurrent.futures import Future, as_completed, wait
+
     import lox
 
     pool = lox.thread(threads)(function)

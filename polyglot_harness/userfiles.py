@@ -31,6 +31,12 @@ def user_path(text: str | Path) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 - pathlib's raises for an unknown user
 
 
+def nearest_file(name: str) -> Path | None:
+    """In the working directory or above it. A named pipe counts, since password managers serve .env as one."""
+    paths = (folder / name for folder in (Path.cwd(), *Path.cwd().parents))
+    return next((path for path in paths if os.access(path, os.F_OK) and not path.is_dir()), None)
+
+
 def is_path(name: str) -> bool:
     return "/" in name or name in (".", "..")
 

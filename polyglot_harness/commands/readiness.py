@@ -1,7 +1,6 @@
 """Before any money is spent: find every fault that can be found for free, and prepare the toolchains."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
@@ -93,6 +92,8 @@ def in_test_slots(
     function: Callable[[Item], Outcome], items: Iterable[Item], control: Control
 ) -> Iterator[Iterator[Outcome]]:
     """Give the outcomes as they come. The first failure, or Ctrl-C, ends the rest."""
+    from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+
     with ThreadPoolExecutor(control.limits.test_slots) as pool:
         try:
             yield map(Future.result, as_completed([pool.submit(function, item) for item in items]))
