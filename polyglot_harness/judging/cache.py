@@ -8,13 +8,13 @@ import stat
 import subprocess
 import time
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import msgspec
 
-from polyglot_harness.errors import RunStopped
+from polyglot_harness.errors import BadInput, RunStopped
 
 # An entry is built in place, because compilers record paths. This file, written last, lists what it must hold.
 _CONTENTS = ".ready"
@@ -119,20 +119,27 @@ def require_program(name: str, install: str) -> Path:
     return Path(path)
 
 
-def run_tool(
-    argv: Sequence[str | Path],
-    cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
-    with_stderr: bool = False,
-) -> str:
+class UnmetDependency(BadInput):
+    """An exercise's libraries cannot be had, so no command could test it."""
+
+
+@contextmanager
+def blaming(complaint: str) -> Iterator[None]:
+    """Where a tool fetches what one exercise asks for, its failure is that exercise's and not the whole set's."""
+    try:
+        yield
+    except RunStopped as error:
+        raise UnmetDependency(f"{complaint} {error}") from None
+
+
+def run_tool(argv: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
     """Run a step of preparation, which involves no model's code, and return its stdout."""
     done = subprocess.run(
         argv,
         cwd=cwd,
         env={**os.environ, **(env or {})},
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT if with_stderr else subprocess.PIPE,
+        capture_output=True,
         text=True,
         errors="replace",
     )

@@ -64,7 +64,9 @@ class Judge:
             if key in _proven or not (fault := judge._fault_of_reference(exercise)):
                 _proven.add(key)
                 return
-        if len(chosen) == _REFERENCES_TO_TRY or (chosen and obstacles()):
+        # A declared toolchain has no probe, and its references passed when they were prepared.
+        passed_before = any(exercise.language in self.settings.toolchains for exercise in chosen)
+        if len(chosen) == _REFERENCES_TO_TRY or passed_before or (chosen and obstacles()):
             raise RunStopped(f"No reference solution that was tried passes here, as --verify will show. {fault}")
         if chosen:  # too few to blame the machine rather than the references
             self.control.notify(f"Warning: a reference solution does not pass here, as --verify will show. {fault}")

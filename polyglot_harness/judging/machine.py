@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import ExerciseError, HarnessError, RunStopped
+from polyglot_harness.errors import BadInput, ExerciseError, HarnessError, RunStopped
 from polyglot_harness.judging import cache
 from polyglot_harness.records import Failure, Verdict
 from polyglot_harness.sandbox import Command, Completed, Sandbox, limits
@@ -27,8 +27,13 @@ STARVED = 2.0  # the slowest public test needs nearly half of its runner's time 
 BUSY = 2.5  # above the 2 that a local model causes when it keeps every core busy
 
 # How runners and tests say that a time limit of their own ran out, and how runtimes say that they cannot start a task.
-_TOOK_TOO_LONG = r"\btime[ds]?[- ]?outs?(?:\b|error|exception)|deadline exceeded|took too long"
-_NO_TASKS = r"temporarily unavailable|\bEAGAIN\b|\b(?:can(?:no|')t|unable to|failed to) (?:fork|[\w ]{1,25} thread)"
+_TOOK_TOO_LONG = (
+    r"\btimed[- ]?out\b|exceeded timeout|timeout(?:error|exception| of \d| \(?>)|deadline exceeded|took too long"
+)
+_NO_TASKS = (
+    r"resource temporarily unavailable|\bEAGAIN\b|\b(?:can(?:no|')t|unable to|failed to) (?:fork|[\w ]{1,25} thread)"
+)
+_MAY_HAVE_TAKEN_TOO_LONG = rf"{_TOOK_TOO_LONG}|\btimes?[- ]?outs?\b"  # as often a name in a quoted line of code
 
 _taking_all_slots = threading.Lock()
 
@@ -73,12 +78,13 @@ def _starved(evidence: Evidence) -> bool:
     """A time limit ran out that measured the machine. Ours leaves out lost time, but only up to a point."""
     if any(done.timed_out and done.stalled for done in evidence.commands):
         return True
-    return evidence.lost >= 3 and evidence.slowdown >= STARVED and evidence.says(_TOOK_TOO_LONG)
+    ran = evidence.failure != Failure.DID_NOT_COMPILE
+    return ran and evidence.lost >= 3 and evidence.slowdown >= STARVED and evidence.says(_TOOK_TOO_LONG)
 
 
 def _delayed(evidence: Evidence) -> bool:
     """A lesser doubt, worth one more run but no wait. A test may watch the clock without saying so."""
-    if evidence.lost >= 1 and evidence.says(_TOOK_TOO_LONG):
+    if evidence.lost >= 1 and evidence.says(_MAY_HAVE_TAKEN_TOO_LONG):
         return True
     return evidence.lost >= 10 and evidence.slowdown >= STARVED and evidence.failure == Failure.TESTS_FAILED
 
@@ -95,7 +101,10 @@ def _disk_was_full(evidence: Evidence) -> bool:
 
 
 def _repair_cache(_sandbox: Sandbox, _control: Control) -> bool:
-    cache.repair()
+    try:
+        cache.repair()
+    except BadInput as error:  # or every later failure would be errored, each after a paid call
+        raise RunStopped(f"The prepared files in {cache.cache_dir()} are damaged. {error}") from None
     return False
 
 

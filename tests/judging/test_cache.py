@@ -9,9 +9,10 @@ import pytest
 from native_support import make_judge, sample
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import RunStopped
-from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging import cache, judge, progress
+from polyglot_harness.settings import DeclaredToolchain
 from support import make_set
 
 
@@ -88,6 +89,29 @@ def test_damage_before_or_during_a_run_changes_no_verdict(new_process):
     new_process()
     make_judge().prepare(exercise)
     assert make_judge().judge(exercise, exercise.reference()).passed
+
+
+def test_damage_that_cannot_be_mended_stops_the_run():
+    def build_once(directory):
+        if entries:
+            raise BadInput("The network is gone.")
+        entries.append(directory)
+
+    entries, exercise = [], sample("python")
+    shutil.rmtree(cache.cached("libraries", 1, build_once))
+    with pytest.raises(RunStopped, match=r"are damaged\. The network is gone"):
+        make_judge().judge(exercise, exercise.stub())
+
+
+def test_a_declared_toolchain_that_has_stopped_working_stops_the_run(tmp_path, monkeypatch):
+    write_files(tmp_path, {"bin/check-leap": "#!/bin/sh\necho ok 1; echo 1..1\n"})
+    (program := tmp_path / "bin/check-leap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
+    prover = make_judge(toolchains={"python": DeclaredToolchain(test=program.name)})
+    prover.prepare(sample("python"))
+    program.unlink()
+    with pytest.raises(RunStopped, match=r"check-leap: .*not found"):
+        prover.prove([sample("python")])
 
 
 def test_a_judge_that_passes_no_reference_stops_the_run(tmp_path):

@@ -74,6 +74,7 @@ def busy(monkeypatch):
         judging("expected `;`", lost=200, failure=Failure.DID_NOT_COMPILE),
         judging(lost=200, failure=Failure.TIMED_OUT, timed_out=True),
         judging(JEST_TIMEOUT),
+        judging("HTTPError: 503 Service Temporarily Unavailable"),
         judging(JEST_TIMEOUT, lost=200, failure=None),
     ],
 )
@@ -82,10 +83,17 @@ def test_an_ordinary_outcome_stands_at_once_however_busy_the_machine(only, busy)
 
 
 @pytest.mark.parametrize(
-    "twice", [judging("expected 1, got 2", lost=20), judging(JEST_TIMEOUT, lost=2), judging("No space left on device")]
+    "twice",
+    [
+        judging("expected 1, got 2", lost=20),
+        judging(JEST_TIMEOUT, lost=2),
+        judging("No space left on device"),
+        judging(">       assert retry(fetch, timeout=5) == 2", lost=20),
+        judging("error: unreported exception TimeoutException", lost=20, failure=Failure.DID_NOT_COMPILE),
+    ],
 )
 def test_a_doubtful_failure_costs_one_more_run_and_no_wait(twice, busy):
-    assert decide(twice, twice) == Failure.TESTS_FAILED
+    assert decide(twice, twice) == twice[1]
     assert decide(twice, judging(failure=None)) is None
 
 
@@ -94,6 +102,8 @@ def test_a_doubtful_failure_costs_one_more_run_and_no_wait(twice, busy):
     [
         judging(JEST_TIMEOUT, lost=20),
         judging("java.util.concurrent.TimeoutException", lost=200),
+        judging("Error: Timeout of 2000ms exceeded.", lost=20),
+        judging("Failed: Timeout (>1.0s) from pytest-timeout.", lost=20),
         judging(lost=1000, failure=Failure.TIMED_OUT, timed_out=True, stalled=True),
     ],
 )
