@@ -86,12 +86,18 @@ def judge_settings(options: Options, base: JudgeSettings | None = None) -> Judge
 def _main_model(options: Options, earlier: ModelSettings | None) -> ModelSettings | None:
     model, name = earlier, options.value("model")
     if name and not (earlier and earlier.name in (name, full_name(name))):
-        shares_server = earlier and _provider(earlier.name) == _provider(full_name(name))
-        kept = (*_KEPT_FOR_ANOTHER_MODEL, *(("api_base", "num_ctx") if shares_server else ())) if earlier else ()
-        chosen = [key for key in kept if earlier and getattr(earlier, key) != getattr(new_model(earlier.name), key)]
-        model = replace(new_model(name), **{key: getattr(earlier, key) for key in chosen})
+        model = _asked_like(earlier, name, _KEPT_FOR_ANOTHER_MODEL)
     flags = {name: options.value(name) for name in sorted(_MODEL_OPTIONS)}
     return model and resolve_model(model, options.read_model_settings, **flags)
+
+
+def _asked_like(earlier: ModelSettings | None, name: str, kept: tuple[str, ...]) -> ModelSettings:
+    """A new model with these choices of an earlier one, and with its server if they have one provider."""
+    if earlier is None:
+        return new_model(name)
+    kept += ("api_base", "num_ctx") if _provider(earlier.name) == _provider(full_name(name)) else ()
+    chosen = [key for key in kept if getattr(earlier, key) != getattr(new_model(earlier.name), key)]
+    return replace(new_model(name), **{key: getattr(earlier, key) for key in chosen})
 
 
 def _with_editor(options: Options, settings: Settings, base: Settings) -> Settings:
@@ -112,8 +118,10 @@ def _with_editor(options: Options, settings: Settings, base: Settings) -> Settin
             for key in _SHARED_WITH_EDITOR
             if options.value(key) is not None and not (earlier and getattr(earlier, key) == getattr(model, key))
         }
+        if not (editor and earlier):  # a baseline's options reach a new editor, as if they were given again
+            editor = _asked_like(None if model.settings_file else base.model, name, _SHARED_WITH_EDITOR)
         editor = resolve_model(
-            replace(editor if editor and earlier else new_model(name), **shared),
+            replace(editor, **shared),
             options.read_model_settings,
             # A local server is shared only with a model of the same provider.
             api_base=options.value("api_base") if _provider(name) == _provider(model.name) else None,

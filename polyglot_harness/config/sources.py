@@ -68,6 +68,8 @@ def _recorded(name: str, kind: str, purpose: str) -> Source:
     manifest = own_manifest(run, purpose)
     finished = [id_ for id_ in run.selection if run.is_finished(id_)]
     if kind == "replay":
+        if manifest.settings.agent:
+            raise BadInput(f"{run.name} is an agent's run, which cannot be replayed. --rejudge tests its files again.")
         if not (finished and (manifest.settings.called_models or manifest.settings.replay)):
             raise BadInput(f"{run.name} has no finished exercise with recorded replies.")
         settings = replace(manifest.settings, replay=str(run.path))

@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import fmean
 
 from polyglot_harness.models.calls import Call
+from polyglot_harness.models.cost import CHARACTERS_PER_TOKEN
 from polyglot_harness.models.reuse import reusable_calls
 from polyglot_harness.models.route import plan_route
 from polyglot_harness.records import Result, Usage
@@ -15,7 +16,6 @@ from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Plan, Task
 from polyglot_harness.runs.rundir import Run
 
-CHARACTERS_PER_TOKEN = 4
 SPREAD = 0.25  # either way from what an earlier run cost
 # With no earlier run: the least, the likeliest and the most.
 REPLY_TOKENS = (500, 1500, 8000)
@@ -68,7 +68,8 @@ class Forecaster:
         """What the earlier run used, less the calls that can be reused, and with the prompts' change in length."""
         earlier = self._earlier.manifest.settings if self._earlier and self._earlier.manifest else None
         calls = reusable_calls(self._lender, result.id, self._settings) if self._lender else []
-        if not (earlier and calls and earlier.address == self._settings.address):
+        # An agent's requests hold its temporary directory and its tools' output, so few of them repeat.
+        if self._settings.agent or not (earlier and calls and earlier.address == self._settings.address):
             return result.usage
         changes = earlier.differences(self._settings)
         templates = {name: both for name, both in changes.items() if name.startswith("prompts.")}

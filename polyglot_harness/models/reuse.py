@@ -19,10 +19,13 @@ def reusable_calls(baseline: Run, exercise_id: str, settings: Settings) -> list[
     """The calls behind the baseline's result that went to a model which is still asked in the same way."""
     if not (baseline.manifest and baseline.is_finished(exercise_id)):
         return []
+    if baseline.results[exercise_id].usage.replay_mismatches:
+        return []  # its replies were given to other requests than those that it saved
     earlier, calls = baseline.manifest.settings, []
+    folder = exercise_folder(Path(earlier.rejudge or baseline.path), exercise_id)
     for role, old, new in (("main", earlier.model, settings.model), ("editor", earlier.editor, settings.editor)):
         if old and new and _asked_alike(old, new):
-            attempts = read_attempts(baseline.folder(exercise_id), role)
+            attempts = read_attempts(folder, role)
             for call in attempts[-1] if attempts else ():
                 usage = replace(call.usage, reused_calls=1, reused_cost=call.usage.cost)
                 # Format 1 kept the address only in the manifest.

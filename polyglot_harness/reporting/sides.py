@@ -13,7 +13,7 @@ from polyglot_harness.reporting.outcomes import Languages, is_scored, narrow, tr
 from polyglot_harness.reporting.stats import record
 from polyglot_harness.reporting.text import counted
 from polyglot_harness.runs import symptoms
-from polyglot_harness.runs.rundir import Run
+from polyglot_harness.runs.rundir import Run, read_manifest
 
 
 class Side:
@@ -43,8 +43,7 @@ class Side:
     @property
     def origins(self) -> set[str]:
         """The names of the runs whose work this side judged."""
-        settings = [(run.name, run.manifest.settings if run.manifest else None) for run in self.runs]
-        return {Path((each and (each.replay or each.rejudge)) or name).name for name, each in settings}
+        return set(map(_origin, self.runs))
 
     def admit(self, counts: Callable[[Result], bool]) -> None:
         for run in self.runs:
@@ -69,6 +68,15 @@ class Side:
             return None
         results = [run.results[exercise_id] for run in self.runs if exercise_id in run.results]
         return why_unscored(results[0]) if results else "missing"
+
+
+def _origin(run: Run) -> str:
+    """A replay or a rejudging may itself be of one."""
+    path, manifest, seen = run.path, run.manifest, set()
+    while manifest and (source := manifest.settings.replay or manifest.settings.rejudge) and source not in seen:
+        seen.add(source)
+        path, manifest = Path(source), read_manifest(Path(source))
+    return path.name
 
 
 def change_in(old: Side, new: Side, exercise_id: str, tries: int) -> Fraction | None:
