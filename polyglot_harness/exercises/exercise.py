@@ -12,7 +12,7 @@ from typing import Self
 
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import exercism, task_file
-from polyglot_harness.exercises.folder import file_names
+from polyglot_harness.exercises.folder import file_names, file_names_of_format_1
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.exercises.patterns import matcher
 from polyglot_harness.exercises.roles import ANSWERS, INSTRUCTIONS, is_build_file, is_named_like_a_test
@@ -124,10 +124,17 @@ class Exercise:
 
     def digest(self) -> str:
         """Changes when the task, the tests or any file that they may read changes."""
+        return self._digest_of(self.file_names())
+
+    def is_unchanged_since(self, digest: str) -> bool:
+        """Whether a manifest of any format may have recorded this digest for the files as they are now."""
+        return digest == self.digest() or digest == self._digest_of(file_names_of_format_1(self.path, self.answers))
+
+    def _digest_of(self, names: list[str]) -> str:
         digest = hashlib.sha256(repr((self.editable, self.tests)).encode())
         if self.reference_folder:
             digest.update(repr((self.read_only, self.creatable, self.dependencies, self.instructions())).encode())
-        for name in self.file_names():
+        for name in names:
             digest.update(os.fsencode(name) + b"\0" + (self.path / name).read_bytes().replace(b"\r\n", b"\n") + b"\0")
         return digest.hexdigest()[:12]
 

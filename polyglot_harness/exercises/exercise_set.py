@@ -29,10 +29,15 @@ class ExerciseSet:
     path: Path
     folders: Mapping[str, Path]  # by id
 
-    def read(self, exercise_id: str) -> Exercise:
+    def read(self, exercise_id: str, digest: str | None = None) -> Exercise:
+        """With the `digest` that a run has recorded, the exercise must be the same as it was then."""
         if exercise_id not in self.folders:
             raise BadInput(f"{self.path} has no exercise {exercise_id}.")
         exercise = Exercise.read(exercise_id.split("/")[0], self.folders[exercise_id])
+        if digest:
+            if not exercise.is_unchanged_since(digest):
+                raise BadInput(f"--cont cannot go on: {exercise_id} has changed in {self.path} since the run began.")
+            return exercise  # the run has already used whatever its links lead to
         # A link in a stranger's set could otherwise hand the user's keys to its tests, or to the provider.
         homes = (self.path, exercise.path.resolve())
         for name in {*exercise.file_names(), *exercise.editable, *exercise.examples, *exercise.instruction_files}:

@@ -32,6 +32,13 @@ def file_names(root: Path, left_out: Collection[str] = (), listed: Collection[st
     return sorted(names)
 
 
+def file_names_of_format_1(root: Path, left_out: Collection[str]) -> list[str]:
+    """The files that a digest in such a manifest covers. Build output was known by name, and only at the top."""
+    tops = [path for path in root.iterdir() if path.name not in {*left_out, *_OUTPUT, *_OUTPUT_BESIDE}]
+    paths = (path for top in tops for path in (top, *top.rglob("*")) if path.is_file())
+    return sorted(path.relative_to(root).as_posix() for path in paths)
+
+
 def _walk(folder: Path, prefix: str, left_out: set[str], kept: set[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
     with os.scandir(folder) as entries:
         for entry in entries:

@@ -161,6 +161,20 @@ def test_a_link_may_lead_elsewhere_in_the_set_but_not_out_of_it(tmp_path):
         open_set(str(task.parent)).read("python/one")
 
 
+def test_a_digest_of_format_1_still_stands_for_the_same_files(tmp_path):
+    leap = tmp_path / "set/python/exercises/practice/leap"
+    config = '{"files": {"solution": ["leap.py"], "test": ["leap_test.py"]}}'
+    files = ("leap.py", "leap_test.py", ".docs/instructions.md", "lib/__pycache__/a.pyc", "env/pyvenv.cfg", "build/b")
+    write_files(leap, {".meta/config.json": config, **dict.fromkeys(files, "text")})
+    write_files(tmp_path, {"shared.txt": "data"})
+    (leap / "data.txt").symlink_to(tmp_path / "shared.txt")
+    exercises, recorded = open_set(str(tmp_path / "set")), "10312ff6c80a"
+    assert exercises.read("python/leap", recorded).digest() != recorded
+    write_files(tmp_path, {"shared.txt": "other data"})
+    with pytest.raises(BadInput, match="python/leap has changed"):
+        exercises.read("python/leap", recorded)
+
+
 @pytest.mark.parametrize(
     ("module", "limit"), [(folder, "MAX_FILES"), (folder, "MAX_BYTES"), (discovery, "MAX_EXERCISES")]
 )
