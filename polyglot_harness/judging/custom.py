@@ -8,6 +8,7 @@ from typing import Any
 
 from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises.languages import language_named
+from polyglot_harness.judging.cache import UnmetDependency
 from polyglot_harness.judging.declared import programs
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
 from polyglot_harness.sandbox import Completed
@@ -40,6 +41,8 @@ def toolchain(language: str, command: str, native: Toolchain[Any] | None) -> Too
 def _prepare(lender: Toolchain[Any] | None, needs: Needs) -> Any:
     try:
         return lender.prepare(needs) if lender else None
+    except UnmetDependency:
+        raise
     except BadInput:
         return None  # the command may be there to run just what our own judge cannot
 
@@ -79,6 +82,15 @@ def _test(command: str, lender: Toolchain[Any] | None, trial: Trial, kit: Any) -
             (trial.work / name).write_text(re.sub(*rule, read_text(trial.work / name)), encoding="utf-8")
     access = _access(command, lender, trial, kit)
     done = trial.run(["sh", "-c", command], env=access.env, readable=access.readable)
-    if done.status == 127 and (missing := programs.missing_program(done.output)):
+    missing = programs.missing_program(done.output) if done.status == 127 else None
+    if missing and not _is_the_solutions(missing, command, trial):
         raise ExerciseError(f"The test command could not run: {programs.why_missing(missing, trial.sandbox)}")
     return Report(output=done.output, complete=True)
+
+
+def _is_the_solutions(program: str, command: str, trial: Trial) -> bool:
+    """Whether the solution should have built this program, or is itself what calls it."""
+    if "/" in program and not program.startswith(("/", "~")):
+        return True
+    solution = "\n".join(trial.read(trial.work / name) for name in trial.needs.exercise.editable)
+    return program in programs.words_of(solution) and program not in programs.words_of(command)

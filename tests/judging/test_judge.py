@@ -82,6 +82,12 @@ def test_a_command_that_cannot_run_is_not_scored(command, error):
         judge(sample("python"), test_commands={"python": command})
 
 
+@pytest.mark.parametrize("command", ["sh leap.py", "sh -n leap.py && sh leap.py 2>&- && cp /bin/true built; ./built"])
+def test_a_program_that_is_missing_through_the_solutions_fault_is_scored(command):
+    verdict = judge(sample("python"), {"leap.py": "invented-program 4"}, test_commands={"python": command})
+    assert (verdict.failure, verdict.output.endswith("status 127.")) == (Failure.TESTS_FAILED, True)
+
+
 @pytest.mark.parametrize(("language", "command"), [("go", "go test ./..."), ("rust", "cargo test")])
 def test_an_exercises_own_command_works_in_the_sandbox(language, command):
     verdict = judge(sample(language), test_commands={language: command})

@@ -124,7 +124,7 @@ def test_real_exercises_pass_in_the_image(real_set, enter, cli, benchmark_dir):
 
 IN_THE_IMAGE = """
 set -e
-apt-get update -qq && apt-get install -qq -y --no-install-recommends less procps >/dev/null
+apt-get update -qq && apt-get install -qq -y --no-install-recommends less lua-busted procps >/dev/null
 pip install -q uv
 uv pip install -q --python /usr/local/venv -c .ci/constraints.txt -r pyproject.toml --group dev
 unset AIDER_DOCKER AIDER_BENCHMARK_DIR

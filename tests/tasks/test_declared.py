@@ -94,6 +94,11 @@ def test_busted_fails_an_early_exit_and_a_skip(tmp_path):
         assert (verdict.tests_failed, "not every expected test ran" in verdict.output) == (0, True), verdict.output
 
 
+def test_an_old_report_is_no_part_of_what_is_prepared(tmp_path):
+    judge = judging(tmp_path, {"checks.sh": JUNIT, "report.xml": OLD_REPORT}, report="*.xml", prepare="true")
+    assert (judge(RIGHT).failure, judge("exit 0").failure) == (None, Failure.TESTS_FAILED)
+
+
 def test_a_failed_build_is_a_failure_to_compile(tmp_path):
     assert judging(tmp_path, build="sh -n double.sh")("double() {").failure == Failure.DID_NOT_COMPILE
 

@@ -38,6 +38,11 @@ def test_a_type_error_fails_although_the_tests_would_pass(tmp_path):
     assert (found.failure, "slug.ts(4,14): error TS2322" in found.output) == (Failure.DID_NOT_COMPILE, True)
 
 
+def test_code_that_overflows_the_compilers_stack_does_not_compile(tmp_path):
+    found = verdict(tmp_path, f"{RIGHT}export const one = {'(' * 5000}1{')' * 5000}")
+    assert (found.failure, "Maximum call stack size" in found.output) == (Failure.DID_NOT_COMPILE, True)
+
+
 def test_an_untyped_variable_counts_in_the_solution_but_not_in_the_tests(tmp_path):
     untyped = "const none = []\nexport const count = () => none\n"
     found = verdict(tmp_path, RIGHT + untyped, {"slug.test.ts": f"import './slug'\n{untyped}"})

@@ -40,7 +40,9 @@ def prepared(declared: DeclaredToolchain, version: str, needs: Needs) -> Path | 
     if not declared.prepare:
         return None
     exercise = needs.exercise
-    names = exercise.support_files()
+    # A report that the author left behind would come back read-only, where the tests must write theirs.
+    old_reports = set(exercise.path.glob(declared.report)) if declared.report else set()
+    names = [name for name in exercise.support_files() if exercise.path / name not in old_reports]
     if declared.prepare_with:
         names = [name for name in names if any(matcher(pattern)(name) for pattern in declared.prepare_with)]
     inputs = [(name, hashlib.sha256((exercise.path / name).read_bytes()).hexdigest()) for name in names]

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.cache import blaming, cached
 from polyglot_harness.judging.javascript import npm
 from polyglot_harness.judging.output import one_line
 from polyglot_harness.judging.toolchain import Needs
@@ -88,10 +88,8 @@ def _libraries(wanted: dict[str, str], own_lock: Path) -> Path:
     lock = own_lock if own_lock.exists() else npm.RUNNER / "package-lock.json"
 
     def build(directory: Path) -> None:
-        try:
+        with blaming(f"Cannot install what {own_lock.with_name('package.json')} lists."):
             npm.install(directory, wanted, lock)
-        except RunStopped as error:
-            raise BadInput(f"Cannot install what {own_lock.with_name('package.json')} lists. {error}") from None
 
     return cached("typescript-libraries", (wanted, lock.read_bytes()), build) / "node_modules"
 

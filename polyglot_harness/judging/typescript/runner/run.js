@@ -54,10 +54,19 @@ async function runTests() {
   setTimeout(() => console.warn('Jest did not exit: a timer or a worker is still running.'), 1000).unref();
 }
 
-function judge() {
+function typeErrors() {
   // Jest's own types are many files, and tests that import what they use do not need them as globals.
   const usesGlobals = tests.some((test) => !fs.readFileSync(test, 'utf8').includes('@jest/globals'));
-  const errors = project.typeErrors(tests, [...order.types, ...(usesGlobals ? ['jest'] : [])]);
+  try {
+    return project.typeErrors(tests, [...order.types, ...(usesGlobals ? ['jest'] : [])]);
+  } catch (error) {
+    if (!(error instanceof RangeError)) throw error;
+    return `error: The compiler gave up: ${error.message}`; // as on code that is nested too deeply
+  }
+}
+
+function judge() {
+  const errors = typeErrors();
   if (!errors) return runTests();
   console.error(`Checked the types.\n${errors}`);
   finish({ compiled: false });
