@@ -206,12 +206,9 @@ def _widened(path: Path, manifest: Manifest, exercise_set: ExerciseSet, given: M
     # A sample stays the same sample unless -n asks for another size.
     may_widen = ("count" in given or asked.count < 0) and not (manifest.settings.replay or manifest.settings.rejudge)
     added, selector = chosen if may_widen else [], replace(manifest.selector, count=asked.count)
-    exercises = [
-        exercise_set.read(id_) for id_ in selector.shuffled({*manifest.selection, *added} - {*manifest.left_out})
-    ]
+    ids = selector.shuffled({*manifest.selection, *added} - {*manifest.left_out})
+    exercises = [exercise_set.read(id_, manifest.selection.get(id_)) for id_ in ids]
     digests = {exercise.id: exercise.digest() for exercise in exercises}
-    if changed := [id_ for id_, digest in manifest.selection.items() if digests[id_] != digest]:
-        raise BadInput(f"--cont cannot go on: {changed[0]} has changed in {exercise_set.path} since the run began.")
     # A filter given now limits what is paid for now, though the run's selection never shrinks.
     exercises = [exercise for exercise in exercises if Selector(**given).matches(exercise.id)]
     if against := manifest.against:
