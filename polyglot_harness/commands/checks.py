@@ -34,7 +34,7 @@ def check_set(options: Options) -> int:
     ids = Selector(**options.selector).select(exercise_set.folders)
     control = Control(options.limits, tell)
     settings = exercise_set.with_toolchains(judge_settings(options))
-    judge = Judge(settings, detect([exercise_set.path, benchmark_dir()]), control)
+    judge = Judge(settings, detect([exercise_set.path, benchmark_dir(), Path(".env")]), control)
     for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
         tell(f"{language}: {version}")
     if not options.verify:
