@@ -97,6 +97,20 @@ def test_a_tasks_context_is_shown_and_its_new_files_are_taken_back(cli, tmp_path
     assert not list(benchmark_dir.rglob("stray.py"))
 
 
+def test_a_file_that_an_agent_added_can_be_deleted_and_build_output_is_not_taken_back(cli, tmp_path, benchmark_dir):
+    task = {
+        "task.toml": 'edit = "src/main.py"\ntests = "main_test.py"\ncreate = "src/"\n',
+        "instructions.md": "Do nothing.\n",
+        "src/main.py": "",
+        "main_test.py": "import src.main\n\n\ndef test_nothing():\n    pass\n",
+    }
+    write_files(tmp_path / "tasks" / "nothing", task)
+    agent = "rm src/__init__.py || { echo 'raise OSError' > src/__init__.py; head -c 9 /dev/zero > src/main.o; }"
+    record = record_of(cli("run", "--agent", agent, "--exercises-dir", tmp_path / "tasks"))
+    assert (record["pass_num_1"], record["pass_num_2"]) == (0, 1)
+    assert not list(benchmark_dir.rglob("main.o"))
+
+
 def test_an_agent_written_in_python_keeps_its_own_python_under_build(cli, tiny_set, monkeypatch):
     tiny_set("one")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")

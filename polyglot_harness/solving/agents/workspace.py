@@ -100,10 +100,16 @@ class Workspace:
             control.stop(RunStopped("--max-cost cannot be kept: the agent reported no cost."))
 
     def files(self, before: Files) -> Files:
-        """Take back the files that may be written. One that is gone, or is a link, counts as unchanged."""
+        """Take back the files that may be written, less new ones that are binary, as compilers' output is.
+
+        An editable file that is gone, or is a link, counts as unchanged. One that the agent had added is emptied.
+        """
         names = sorted(filter(self.job.exercise.may_write, {*before, *self._names()}))
         texts = {name: self.read(self.directory / name) for name in names}
-        files = {**before, **{name: text for name, text in texts.items() if text is not None}}
+        files = {name: text if name in self.job.exercise.editable else "" for name, text in before.items()}
+        files |= {
+            name: text for name, text in texts.items() if text is not None and (name in before or "\0" not in text)
+        }
         self._was_used, self._changed = True, self._changed or files != before
         return files
 
