@@ -46,7 +46,7 @@ def call(provider: Provider, query: Query, control: Control, activity: Activity)
     activity.wait_for("the first token" if provider.streams else "the model")
 
     def on_text(piece: str) -> None:
-        provider.last_token = time.monotonic()
+        provider.queue.last_token = time.monotonic()
         if not activity.pieces:
             activity.wait_for("the model")
         activity.stream(piece)
@@ -56,7 +56,7 @@ def call(provider: Provider, query: Query, control: Control, activity: Activity)
         exchange.abandon()
     outcome = _outcome_of(exchange, abandoned, provider, query)
     if exchange.written or isinstance(outcome.result, Reply):
-        provider.note_turn_served()
+        provider.queue.note_turn_served()
     if exchange.first_token_at and isinstance(outcome.result, Reply):
         timing = Usage(streamed_calls=1, first_token_seconds=exchange.first_token_at - exchange.started)
         outcome = replace(outcome, usage=outcome.usage + timing)
@@ -66,20 +66,20 @@ def call(provider: Provider, query: Query, control: Control, activity: Activity)
 
 def _watch(exchange: Exchange, provider: Provider, control: Control) -> CallFault | None:
     """Wait for the call to end, or give the reason to abandon it. litellm's time-out starts again with every byte."""
-    limit, threads = provider.model.request_timeout, control.limits.threads
+    limit, threads, queue = provider.model.request_timeout, control.limits.threads, provider.queue
     waited = silent = queued = 0.0
-    turns_before, written, then = provider.turns_served, 0, time.monotonic()
+    turns_before, written, then = queue.turns_served, 0, time.monotonic()
     while not exchange.done.wait(_POLL_SECONDS):
         if control.interrupted.is_set():
             return CallFault(Remedy.ABANDON, "the run was interrupted")
         # A server's queue holds at most our other threads. The wait in it is not the request's own time.
-        in_queue = not written and provider.last_token > then and provider.turns_served - turns_before < threads
+        in_queue = not written and queue.last_token > then and queue.turns_served - turns_before < threads
         now = time.monotonic()
         step, then = min(now - then, _LONGEST_POLL), now
         waited, queued = (0.0, queued + waited + step) if in_queue else (waited + step, queued)
         silent, written = silent + step if exchange.written == written else 0.0, exchange.written
         if queued + waited > limit >= waited and threads > 1:
-            provider.warn_of_queue(control)
+            queue.warn(provider.model, control)
         if waited > limit:
             writing = bool(written) and silent < min(limit / 2, _STALLED_SECONDS)
             return faults.slow_fault(limit) if writing else faults.timeout_fault(threads)

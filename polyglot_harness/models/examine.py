@@ -5,10 +5,15 @@ from collections.abc import Iterator
 
 from polyglot_harness.models.client import CallOutcome
 from polyglot_harness.models.query import Query
+from polyglot_harness.models.reasoning import split_reasoning
 from polyglot_harness.records import Reply
 from polyglot_harness.settings import ModelSettings
 
-_THOUGHT = re.compile(r"[<\[◁][|/]?(?:\w+:)?(?:begin_of_|start_)?(?:think|thought|reasoning|channel)", re.I)
+# How chat templates have a model begin a call, which the server should then take out of the text.
+_CALL_MARKUP = re.compile(
+    r"<[|\uff5c]?(?:\w+:)?tool[_▁]call|<function=|<invoke name=|\[TOOL_CALLS\]|<\|python_tag\|>|to=functions\."
+    r'|\{\s*"name":\s*"[\w.-]+",\s*"(?:arguments|parameters)":'
+)
 # Tokenizers split words from numbers, and both from the punctuation after them, so each of these is a token at least.
 _TOKEN_AT_LEAST = re.compile(r"[A-Za-z]+|\d+|[!-/:-@\[-`{-~]+(?![A-Za-z])")
 _SURELY_CUT = 0.75  # of that count
@@ -19,25 +24,30 @@ def symptoms_of(reply: Reply, outcome: CallOutcome, query: Query, model: ModelSe
     if outcome.overflow:
         yield "overflow"
         return
-    reasoned = bool(reply.reasoning.strip() or outcome.usage.reasoning_tokens or _thinks_in(reply.text, model))
+    thought, answer = split_reasoning(reply.text, model.reasoning_tag)
+    reasoned = bool(reply.reasoning.strip() or outcome.usage.reasoning_tokens or thought)
     if reply.exhausted:
         yield "endless" if outcome.endless else "cut"
-    elif reply.tool_calls:
-        if not (query.parameters.get("tools") or reply.text.strip()):
-            yield "only_tool_call"
-    elif not reply.text.strip() and query.messages[-1].role != "tool":
-        yield "only_reasoning" if reasoned else "empty"
+    else:
+        yield from _lost_answer(reply, answer.strip(), reasoned, query)
     if _was_cut(query, outcome) or outcome.usage.prompt_tokens == model.num_ctx:
         yield "prompt_cut"
     if model.thinking_tokens == 0 or model.reasoning_effort in ("none", "disable"):
-        if reply.reasoning.strip() or outcome.usage.reasoning_tokens:
+        if reasoned:
             yield "unwanted_reasoning"
     elif not reasoned and (model.thinking_tokens or model.reasoning_effort not in (None, "default", "minimal")):
         yield "no_reasoning"
 
 
-def _thinks_in(text: str, model: ModelSettings) -> bool:
-    return bool(_THOUGHT.search(text) or (model.reasoning_tag and f"</{model.reasoning_tag}>" in text))
+def _lost_answer(reply: Reply, answer: str, reasoned: bool, query: Query) -> Iterator[str]:
+    has_tools = bool(query.parameters.get("tools"))
+    if reply.tool_calls:
+        if not (has_tools or answer):
+            yield "only_tool_call"
+    elif has_tools and _CALL_MARKUP.search(answer or reply.text):
+        yield "call_in_text"
+    elif not answer and query.messages[-1].role != "tool":
+        yield "only_reasoning" if reasoned else "empty"
 
 
 def _was_cut(query: Query, outcome: CallOutcome) -> bool:

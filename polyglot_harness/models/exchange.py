@@ -7,7 +7,7 @@ from typing import Any
 
 from polyglot_harness.models import repetition
 from polyglot_harness.models.library import load_litellm
-from polyglot_harness.models.quirks import as_if_unstreamed
+from polyglot_harness.models.quirks import as_if_unstreamed, number_tool_calls
 
 _CHECK_EVERY = 2000  # characters
 
@@ -103,6 +103,7 @@ class Exchange:
             self.endless |= self.written > repetition.LONGEST_REPLY or self.repeats_itself(repetition.ENDLESS)
 
     def _assembled(self, stream: Any) -> Any:
+        number_tool_calls(stream.chunks)
         response = load_litellm().stream_chunk_builder(stream.chunks)
         choice = response.choices[0]
         choice.message.content, choice.message.reasoning_content = self.so_far()

@@ -65,12 +65,16 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+def json_object(text: str | bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def _worded_call(call: ToolCall) -> dict[str, Any]:
     """Servers parse the arguments of earlier calls, and refuse the whole request if a model's were not an object."""
     arguments = encodable(call.arguments)
-    try:
-        is_object = isinstance(json.loads(arguments), dict)
-    except (ValueError, RecursionError):
-        is_object = False
-    function = {"name": call.name, "arguments": arguments if is_object else "{}"}
+    function = {"name": call.name, "arguments": "{}" if json_object(arguments) is None else arguments}
     return {"id": call.id, "type": "function", "function": function}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from typing import Any
 
 _HIDDEN_TAG = "think\u2060>"
@@ -45,3 +46,18 @@ def as_if_unstreamed(text: str, reasoning: str) -> tuple[str, str]:
     text = text.replace(_HIDDEN_TAG, "think>")
     thought = None if reasoning else _LEADING_THOUGHT.match(text)
     return (text[thought.end() :], thought[1]) if thought else (text, reasoning)
+
+
+def number_tool_calls(chunks: list[Any]) -> None:
+    """Some servers stream every call with the index 0, or with no id. litellm would merge those, and drop these."""
+    begun: list[str | None] = []  # each call's id, as the server gave it
+    latest: dict[int, int] = {}  # our number for the call that the server's index now means
+    for piece in (piece for chunk in chunks for choice in chunk.choices for piece in choice.delta.tool_calls or ()):
+        number = latest.get(piece.index)
+        # Others repeat the name, with the same id or none, in each piece of one call.
+        is_other = number is not None and (piece.id != begun[number] if piece.id else not begun[number])
+        if number is None or (is_other and piece.function and piece.function.name):
+            latest[piece.index] = len(begun)
+            begun.append(piece.id)
+            piece.id = piece.id or f"call_{uuid.uuid4().hex[:24]}"
+        piece.index = latest[piece.index]

@@ -88,7 +88,7 @@ class RecordingModel:
     def _facts(self, route: Route) -> dict[str, Any]:
         """How the model was asked, where that can differ from its settings."""
         known = {
-            "api_base": route.address or route.provider,
+            "api_base": route.server,
             "prices": describe_prices(self._model, route),
             "max_tokens": route.arguments.get("max_tokens"),
             "reasoning_effort_sent": route.other_effort,

@@ -27,9 +27,6 @@ class ReplayModel:
         self._number = 0
 
     def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:
-        return self.answer(messages, **parameters)[0]
-
-    def answer(self, messages: Sequence[Message], /, **parameters: Any) -> tuple[Reply, Usage]:
         self._number += 1
         label = f"call {self._number} to the {self._role} model"
         for call in self._calls:
@@ -42,7 +39,7 @@ class ReplayModel:
                 self._log.add(Kind.NOTE, f"Replay: {label} differs {_first_difference(call.messages, query.messages)}")
             asked = {"messages": query.messages, "parameters_digest": query.parameters_digest}
             self._recorder.add_copy(msgspec.structs.replace(call, **asked))
-            return call.reply, call.usage
+            return call.reply
         raise ExerciseError(f"{self._run_name} {RAN_OUT} reply for {label}.")
 
 

@@ -37,6 +37,10 @@ class Route:
     other_effort: str | None  # the effort that is sent, if it is not the one that was asked for
 
     @property
+    def server(self) -> str:
+        return self.address or self.provider
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The parameters that the user chose, which a server may refuse."""
         chosen = self.arguments | self.arguments.get("extra_body", {})

@@ -13,6 +13,7 @@ import httpx
 
 from polyglot_harness.models import quirks
 from polyglot_harness.models.events import joined, split_events, unhurried
+from polyglot_harness.models.query import json_object
 
 _CONNECT_SECONDS = 15
 _SERVED = {
@@ -56,7 +57,7 @@ class Wire:
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS, which another thread is in
 
     def send(self, request: httpx.Request) -> httpx.Response:
-        body = _document(request.read())
+        body = json_object(request.read()) or {}
         if not body.keys() & {"messages", "input", "prompt", "contents"}:  # a sign-in, say
             return _whole(*self._fetch(request))
         if self.whole:  # litellm asks again in order to read it as an unstreamed reply
@@ -75,7 +76,7 @@ class Wire:
         if is_sse or "ndjson" in kind:
             return _rebuilt(response, self._events(content, one_a_line="ndjson" in kind))
         data = b"".join(content)
-        if document := _document(data):
+        if document := json_object(data):
             self._note(document)
             self.whole = _whole(response, iter([json.dumps(quirks.with_items_apart(document)).encode()]))
         return self.whole or _whole(response, iter([data]))
@@ -101,7 +102,7 @@ class Wire:
         for event in joined(split_events(unhurried(content), one_a_line)):
             self.began = True
             self.said_done |= event.rstrip().endswith(b"[DONE]")
-            document = _document(event[max(0, event.find(b"{")) :])
+            document = json_object(event[max(0, event.find(b"{")) :]) or {}
             self._note(document)
             yield mend(event, document) + (b"\n" if one_a_line else b"\n\n")
 
@@ -137,12 +138,3 @@ def _rebuilt(response: httpx.Response, content: bytes | Iterator[bytes]) -> http
     outdated = (b"content-encoding", b"content-length", b"transfer-encoding")
     headers = [(name, value) for name, value in response.headers.raw if name.lower() not in outdated]
     return httpx.Response(response.status_code, headers=headers, content=content)
-
-
-def _document(data: bytes) -> dict[str, Any]:
-    """Empty unless the data is one JSON object."""
-    try:
-        document = json.loads(data)
-    except (ValueError, RecursionError):
-        return {}
-    return document if isinstance(document, dict) else {}

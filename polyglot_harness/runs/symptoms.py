@@ -16,6 +16,10 @@ REPLIES, EXERCISES = "replies", "exercises"
 LAST_OUTPUT = "agent_last_output"  # a key of a result's details
 FIRST = 5  # if this many are all useless in one way, the rest will be too
 _FEWEST_FOR_A_WARNING = 3
+_STOPS = (
+    "The run stops before it spends more. If you mend the set-up, start again with --clean, "
+    "because a continued run keeps these failures."
+)
 
 Counts = Mapping[str, int]
 """By the name of a symptom, and by the name of a unit for how many were examined."""
@@ -50,6 +54,10 @@ SYMPTOMS = {
     "only_tool_call": Symptom(
         "were only a tool call, although no tool was offered",
         "Turn off the server's tool parser, or try --edit-format tools.",
+    ),
+    "call_in_text": Symptom(
+        "had a tool call in their text",
+        "The server probably does not parse this model's calls: check its tool parser and chat template.",
     ),
     "empty": Symptom("were empty", "The server probably drops the model's text: check its chat template and parsers."),
     "prompt_cut": Symptom(
@@ -154,7 +162,7 @@ class SymptomWatch:
             self._diagnosis.update(exercise_id, details)
             if self._may_stop and (reason := self._diagnosis.hopeless()):
                 said = f' The agent\'s last output was "{details[LAST_OUTPUT]}".' if LAST_OUTPUT in details else ""
-                self._control.stop(RunStopped(f"{self._label}{reason}{said} The run stops before it spends more."))
+                self._control.stop(RunStopped(f"{self._label}{reason}{said} {_STOPS}"))
             for name, sentence in self._diagnosis.findings(_FEWEST_FOR_A_WARNING):
                 if name not in self._said:
                     self._said.add(name)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from polyglot_harness.exercises.languages import language_named
+from polyglot_harness.models.reasoning import split_reasoning
 from polyglot_harness.records import Files, Message, Model, Reply, ToolCall, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.settings import ModelSettings
 from polyglot_harness.solving.formats import is_too_long, tools
-from polyglot_harness.solving.reasoning import split_reasoning
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, paragraphs
 

@@ -6,9 +6,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polyglot_harness.models.reasoning import split_reasoning
 from polyglot_harness.solving.formats import FORMATS, MAX_REPLY_CHARACTERS
 from polyglot_harness.solving.formats.draft import MAX_EDITS, Mistake
-from polyglot_harness.solving.reasoning import split_reasoning
 from support import ROOT
 
 REPLIES = yaml.safe_load((Path(__file__).parent.parent / "data" / "replies.yml").read_text())

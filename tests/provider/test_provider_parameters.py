@@ -264,6 +264,10 @@ def test_a_quoted_number_is_sent_as_a_number(tmp_path):
     [
         ({"num_ctx": 2048}, Answer("Hi", prompt_tokens=1026), {"prompt_cut"}),
         ({}, Answer("Hi"), set()),
+        ({}, Answer("<|channel>thought The whole answer."), {"only_reasoning"}),
+        ({"reasoning_effort": "none"}, Answer("[THINK]Hmm[/THINK]Hi"), {"unwanted_reasoning"}),
+        ({"reasoning_effort": "high"}, Answer("Hmm[BEGIN FINAL RESPONSE]Hi"), set()),
+        ({"reasoning_effort": "high"}, Answer("<think></think>Hi"), {"no_reasoning"}),
         ({"reasoning_effort": "high"}, Answer("Hi"), {"no_reasoning"}),
         ({"reasoning_effort": "high"}, Answer("Hi", "Hmm"), set()),
         ({"reasoning_effort": "high"}, Answer("Hmm</think>Hi"), set()),

@@ -240,6 +240,7 @@ def test_five_useless_replies_stop_the_run_and_cont_goes_on(cli, options, useles
         stopped = cli("run", *options(server, 4), *QUICK_JUDGE)
         assert (stopped.exit_code, len(server.requests)) == (1, 5)
         assert re.search(f"The first 5 replies all .*{cause}", " ".join(stopped.stderr.split()))
+        assert "start again with --clean" in stopped.stderr
         continued = cli("run", "--cont")
     assert len(server.requests) == 8
     assert "Warning: " in continued.stderr

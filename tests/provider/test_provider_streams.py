@@ -221,8 +221,8 @@ def test_many_events_reach_litellm_as_few(tmp_path):
     assert len(ask.log.activity.pieces) < 100
 
 
-@pytest.mark.parametrize("streaming", [True, False])
-def test_a_servers_queue_causes_no_retries(tmp_path, streaming):
+@pytest.mark.parametrize(("streaming", "cells"), [(True, 1), (False, 1), (True, 6)])
+def test_a_servers_queue_causes_no_retries(tmp_path, streaming, cells):
     slot = threading.Lock()
 
     def one_at_a_time(request):
@@ -234,7 +234,11 @@ def test_a_servers_queue_causes_no_retries(tmp_path, streaming):
         opened(tmp_path / "warm", server)()
         model = configured(OPENAI, api_base=server.url, request_timeout=2.5, streaming=streaming)
         run = Invocation(tmp_path, model, threads=6)
-        assert list(pool.map(lambda name: run.open(name)(), "abcdef")) == [Reply("Hi")] * 6
+        askers = []
+        for number in range(6):
+            run.model = replace(model, temperature=number % cells / 10)  # as in a grid
+            askers.append(run.open(f"task{number}"))
+        assert list(pool.map(lambda ask: ask(), askers)) == [Reply("Hi")] * 6
     assert len(server.requests) == 7
     (line,) = run.lines
     assert "--threads" in line

@@ -5,7 +5,7 @@ import json
 import pytest
 from model_rig import ANTHROPIC, OLLAMA, OPENAI, RESPONSES, ROUTES, Invocation, configured
 
-from loopback import Answer, LoopbackModel, in_turn, text_of
+from loopback import Answer, LoopbackModel, Raw, in_turn, text_of
 from polyglot_harness.models.calls import read_attempts
 from polyglot_harness.records import Message
 from polyglot_harness.runs.rundir import CALLS
@@ -75,3 +75,45 @@ def test_a_long_conversation_is_saved_once(tmp_path):
     assert (ask.log.folder / CALLS).read_text().count(text) < 20
     (calls,) = read_attempts(ask.log.folder, "main")
     assert [m.content for m in calls[-1].messages] == [m["content"] for m in server.requests[-1]["messages"]]
+
+
+A, B = '{"path": "a.py"}', '{"path": "b.py"}'
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [(0, "x", "read", A), (0, "y", "read", B)],
+        [(0, "", "read", A), (0, "", "read", B)],
+        [(0, "x", "read", A[:5]), (0, None, None, A[5:]), (0, "y", "read", ""), (0, None, None, B)],
+        [(0, "x", "read", A[:5]), (1, "y", "read", B[:5]), (0, "x", "read", A[5:]), (1, None, "read", B[5:])],
+        [(0, "x", "read", ""), (0, "x2", None, A), (1, "y", "read", ""), (1, "y2", None, B)],
+        [(0, "x", "read", ""), (0, None, "read", A), (1, "y", "read", ""), (1, "", "read", B)],
+    ],
+    ids=["one index", "no ids", "one index in pieces", "interleaved", "an id for each piece", "the name again"],
+)
+def test_streamed_calls_stay_apart_however_they_are_numbered(tmp_path, pieces):
+    calls = [{"index": at, "id": id_, "function": {"name": name, "arguments": text}} for at, id_, name, text in pieces]
+    choices = [*({"delta": {"tool_calls": [call]}} for call in calls), {"delta": {}, "finish_reason": "tool_calls"}]
+    body = "".join(f"data: {json.dumps({'id': '1', 'choices': [{'index': 0, **each}]})}\n\n" for each in choices)
+    with LoopbackModel(in_turn(Raw(body, content_type="text/event-stream"))) as server:
+        (reply,) = converse(Invocation(tmp_path, configured(OPENAI, api_base=server.url)).open(), turns=1)
+    assert [(call.name, call.arguments) for call in reply.tool_calls] == [("read", A), ("read", B)]
+    assert len({call.id for call in reply.tool_calls} - {""}) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "tools", "count"),
+    [
+        ("<tool_call>\n<function=read>\n<parameter=path>a.py</parameter>", TOOLS, 1),
+        (f'```json\n{{\n  "name": "read",\n  "arguments": {A}\n}}\n```', TOOLS, 1),
+        (f"[TOOL_CALLS]read[ARGS]{A}", TOOLS, 1),
+        ('I used the read tool. The file holds {"name": "Ann", "age": 3}.', TOOLS, 0),
+        ("<tool_call>an agent's own syntax</tool_call>", None, 0),
+    ],
+)
+def test_a_call_that_the_server_left_in_the_text_is_a_symptom(tmp_path, text, tools, count):
+    with LoopbackModel(in_turn(text)) as server:
+        ask = Invocation(tmp_path, configured(OPENAI, api_base=server.url)).open()
+        converse(ask, tools, turns=1)
+    assert ask.log.details["symptoms"].get("call_in_text", 0) == count
