@@ -92,7 +92,8 @@ class Exercise:
             return True
         directory, _, file_name = name.rpartition("/")
         if directory in self._editable_folders and language_named(self.language).allows_new_file(file_name):
-            return not (self.path / name).exists()
+            # In a task's folder the tests may stand beside the sources, and an agent then adds its own there.
+            return not ((self.path / name).exists() or (self.reference_folder and is_named_like_a_test(name)))
         return (
             bool(self.creatable and _NEW_PATH.fullmatch(name))
             and any(matcher(pattern)(name) for pattern in self.creatable)

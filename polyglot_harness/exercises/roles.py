@@ -13,7 +13,9 @@ _BUILD_FILE = re.compile(
     r"|package(-lock)?\.json|tsconfig.*\.json|\w+\.config\.[cm]?[jt]s|requirements\.txt|pyproject\.toml|pytest\.(ini|py)"
     r"|tox\.ini|setup\.cfg|(conftest|sitecustomize|usercustomize)\.py"
 )
-_TEST_FILE = re.compile(r"(^|/)(tests|__tests__|__mocks__|testdata|src/test)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
+_TEST_FILE = re.compile(
+    r"(^|/)(tests|__tests__|__mocks__|testdata|src/test)/|(^|/)test_[^/]*$|([._](test|spec)|[a-z\d]Tests?)\.\w+$"
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -161,6 +161,14 @@ def test_a_link_may_lead_elsewhere_in_the_set_but_not_out_of_it(tmp_path):
         open_set(str(task.parent)).read("python/one")
 
 
+def test_a_solvers_own_test_beside_the_sources_is_no_part_of_the_solution(tmp_path):
+    files = dict.fromkeys(["instructions.md", "Leap.java", "LeapTest.java", "MoreTests.java"], "text")
+    write_files(tmp_path, {**files, "task.toml": 'edit = "Leap.java"\ntests = "LeapTest.java"'})
+    exercise = Exercise.read("java", tmp_path)
+    assert list(filter(exercise.may_write, ["MyTest.java", "Contest.java"])) == ["Contest.java"]
+    assert exercise.support_files() == []
+
+
 def test_a_digest_of_format_1_still_stands_for_the_same_files(tmp_path):
     leap = tmp_path / "set/python/exercises/practice/leap"
     config = '{"files": {"solution": ["leap.py"], "test": ["leap_test.py"]}}'
