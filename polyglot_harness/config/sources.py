@@ -87,9 +87,7 @@ def _baseline(name: str, options: Options) -> Source:
     manifest = runs[0].manifest
     if others and manifest:
         raise BadInput(f"{name} is a grid. Give --against one of its settings, such as {manifest.cell_name}.")
-    # aider's harness copies the whole set into a run, whatever was selected.
-    pool = {id_ for run in runs for id_ in (run.selection if run.manifest else run.results)}
-    scored = {id_ for run in runs for id_ in pool if run.is_finished(id_) and run.results[id_].tests_outcomes}
+    pool, scored = catalog.selected_and_scored(runs)
     if not scored:
         raise BadInput(f"{name} has no scored exercise, so it cannot be a baseline.")
     baseline = Against(

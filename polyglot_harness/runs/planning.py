@@ -199,10 +199,10 @@ def open_run(
 
 def _widened(path: Path, manifest: Manifest, exercise_set: ExerciseSet, given: Mapping[str, Any]) -> Plan:
     asked = replace(manifest.selector, **given)
-    pool: Collection[str] = exercise_set.folders
+    pool = usable = set(exercise_set.folders)
     if manifest.against and given:
-        pool = {id_ for run in catalog.load_baseline(manifest.against) for id_ in run.results}
-    chosen = asked.select(pool) if given else []
+        pool, usable = catalog.selected_and_scored(catalog.load_baseline(manifest.against))
+    chosen = [id_ for id_ in asked.select(pool) if id_ in usable] if given else []
     # A sample stays the same sample unless -n asks for another size.
     may_widen = ("count" in given or asked.count < 0) and not (manifest.settings.replay or manifest.settings.rejudge)
     added, selector = chosen if may_widen else [], replace(manifest.selector, count=asked.count)

@@ -215,3 +215,12 @@ def test_a_dry_run_says_what_it_goes_by_and_what_a_budget_can_detect(cli, tiny_s
     informed = yaml.safe_load(cli("run", *local(server), *PRICES, "--dry-run", "--max-cost", whole / 2.01).stdout)
     assert (informed["based_on"], informed["cost"]) == ([record_of(trial)["dirname"]], pytest.approx(whole, rel=0.01))
     assert informed["within_max_cost"].startswith("111 exercises detect a drop of 15")
+
+
+def test_repeating_the_command_with_cont_adds_no_exercise_that_the_baseline_lacks(cli, baseline, benchmark_dir):
+    baseline(4)
+    (path,) = benchmark_dir.glob("*--base/*/*/*/task0/.aider.results.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"exception": "The provider failed."}))
+    for _ in range(2):
+        cli("change", "--cont", "--against", "base", "-l", "python")
+        assert len(load_run(next(benchmark_dir.glob("*--change"))).selection) == 3
