@@ -10,6 +10,7 @@ from typing import Any
 from polyglot_harness.models.gateway import events
 from polyglot_harness.models.gateway.events import Json
 from polyglot_harness.models.library import load_litellm
+from polyglot_harness.models.query import json_object
 
 Complete = Callable[[Json], Json]
 """From a request to a response, both as OpenAI's chat API words them."""
@@ -55,14 +56,6 @@ def _with_objects(response: Json) -> Json:
         if json_object(call["function"]["arguments"]) is None:
             call["function"]["arguments"] = "{}"
     return response
-
-
-def json_object(text: str | bytes) -> Json | None:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def _only(request: Json, *names: str) -> Json:
