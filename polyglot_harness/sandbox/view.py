@@ -8,10 +8,12 @@ from pathlib import Path
 from polyglot_harness.sandbox.command import Command
 
 # /etc is listed piece by piece, because it also holds passwords and private keys.
+# The public certificates are needed offline too: npm ends at once if it is denied those that its settings name.
 SYSTEM = """
     usr bin sbin lib lib32 lib64 sys/devices/system/cpu sys/fs/cgroup
     etc/alternatives etc/ld.so.cache etc/passwd etc/group etc/nsswitch.conf etc/hosts etc/localtime etc/os-release
     etc/java* etc/crypto-policies etc/ssl/openssl.cnf etc/pki/tls/openssl.cnf
+    etc/ssl/certs/ca-certificates.crt etc/pki/tls/certs/ca-bundle.crt
 """
 NETWORK = """
     etc/resolv.conf etc/host.conf etc/gai.conf etc/services etc/protocols etc/mime.types

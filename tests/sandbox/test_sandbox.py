@@ -501,3 +501,10 @@ def test_an_older_landlock_leaves_open_what_its_gaps_say(version, decoy, monkeyp
     assert (decoy.env_file.read_text() == "") == any("can empty a file" in gap for gap in sandbox.gaps)
     moved = python(sandbox, "import os; os.mkdir('a'); os.mkdir('b'); os.rename('a', 'b/a')").status == 0
     assert moved != any("moving a file" in gap for gap in sandbox.gaps)
+
+
+@isolating
+def test_the_public_certificates_can_be_read_offline(kind):
+    if not (bundle := Path("/etc/ssl/certs/ca-certificates.crt")).exists():
+        pytest.skip("needs Debian's ca-certificates")
+    assert shell(sandbox_of(kind), f"grep -q CERTIFICATE {bundle}").status == 0
