@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.judging.cache import cached, require_program, run_tool
+from polyglot_harness.judging.cache import blaming, cached, require_program, run_tool
 from polyglot_harness.userfiles import read_text
 
 _POM = Path(__file__).with_name("junit_runner") / "pom.xml"
@@ -83,7 +83,8 @@ def fetch(dependencies: list[Dependency]) -> Path:
     def build(directory: Path) -> None:
         (directory / "pom.xml").write_text(pom, encoding="utf-8")
         maven = require_program("mvn", "sudo apt-get install maven")
-        run_tool([maven, "--batch-mode", "--quiet", "--strict-checksums", "validate"], cwd=directory)
+        with blaming("Cannot fetch the jars that build.gradle lists."):
+            run_tool([maven, "--batch-mode", "--quiet", "--strict-checksums", "validate"], cwd=directory)
         for part in ("main", "test"):
             _unpack(directory / f"{part}-jars", directory / part)
 

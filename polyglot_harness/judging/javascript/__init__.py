@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
-from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.cache import blaming, cached
 from polyglot_harness.judging.javascript import npm
 from polyglot_harness.judging.output import one_line, substitute
 from polyglot_harness.judging.resident import JOB, Resident
@@ -48,7 +48,8 @@ def _prepare(needs: Needs) -> NodeKit:
     scripts = [_SCRIPT, *sorted(npm.RUNNER.glob("*.js"))]
 
     def build(directory: Path) -> None:
-        npm.install(directory, dependencies, lock)
+        with blaming(f"Cannot install the packages of {needs.exercise.id}."):
+            npm.install(directory, dependencies, lock)
         # Among the packages, so that it finds jest, and jest neither transforms it nor shows it in stack traces.
         runner = directory / "node_modules" / ".jest-runner"
         runner.mkdir()
