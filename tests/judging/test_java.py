@@ -294,3 +294,10 @@ def test_a_limit_on_address_space_is_named():
     command = ["sh", "-c", 'ulimit -v 3145728 && exec "$@"', "sh", sys.executable, "-c", script]
     said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr
     assert "RunStopped: Java needs 8 GB of address space, and `ulimit -v` allows 3.0 GB" in said
+
+
+def test_javacs_notes_are_shown_for_the_solution_and_not_for_the_tests(tmp_path):
+    path, unchecked = shutil.copytree(LEAP, tmp_path / "leap"), "new java.util.ArrayList().add(1);"
+    (path / "src/test/java/Raw.java").write_text(f"class Raw {{ {{ {unchecked} }} }}")
+    notes = re.findall(r"Note: (\S+) uses unchecked", judge(f"{unchecked} return false;", path=path).output)
+    assert notes == ["src/main/java/Leap.java"]

@@ -227,6 +227,7 @@ _NOISE = [
     (r"(?m)^[ \t]+at org\.junit\.platform\..*\n(?:[ \t]+at .*\n)*", ""),
     (rf"(?m)^[ \t]+at (?:{_PLUMBING}).*\n", ""),
     (r"(?m)^\tat jdk\.compiler/.*\n", ""),  # where javac ran out of stack
+    (r"(?m)^Note: src/test/\S+ uses .*\nNote: Recompile with .*\n", ""),  # no solution can mend the tests
     (r"\$\$Lambda(?:\$\d+)?/0x[0-9a-f]+", "$$Lambda"),
     (r"(?<=[\w;])@[0-9a-f]{4,8}\b", "@..."),
     (r'(?<=in thread ")((?:Thread|pool|ForkJoinPool)\b[^"\n]{0,60}?)-\d+"', r'\1"'),
