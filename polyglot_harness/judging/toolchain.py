@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from polyglot_harness.control import Control
+from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.sandbox import Command, Completed, Sandbox
 
@@ -69,6 +70,12 @@ class Trial:
     def withdraw(self, completed: Completed) -> None:
         """Let the exit status of a command that was only an experiment not count against the solution."""
         self.commands[self.commands.index(completed)] = replace(completed, status=0)
+
+    def product(self, path: Path) -> Path:
+        """What a step of preparation made in scratch, to be copied from outside, where a link could lead anywhere."""
+        if path.resolve() != path:
+            raise BadInput(f"The preparation of {self.needs.exercise.id} replaced its folder or product with a link.")
+        return path
 
     def read(self, path: Path) -> str:
         """A file that a command wrote in scratch. Empty if there is none that is safe to read."""

@@ -99,6 +99,11 @@ def test_an_old_report_is_no_part_of_what_is_prepared(tmp_path):
     assert (judge(RIGHT).failure, judge("exit 0").failure) == (None, Failure.TESTS_FAILED)
 
 
+def test_what_is_prepared_may_not_be_a_link_out_of_the_sandbox(tmp_path):
+    with pytest.raises(BadInput, match="with a link"):
+        judging(tmp_path, prepare=f"cd ..; mv task aside; ln -s {tmp_path}/task/reference task")
+
+
 def test_a_failed_build_is_a_failure_to_compile(tmp_path):
     assert judging(tmp_path, build="sh -n double.sh")("double() {").failure == Failure.DID_NOT_COMPILE
 

@@ -5,7 +5,9 @@ import shutil
 import pytest
 from task_support import ANSWER, make_task, verified
 
+from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.judging.excerpt import failing_lines
+from polyglot_harness.sandbox import detect
 from support import SAMPLE, need
 
 
@@ -30,6 +32,35 @@ def test_a_typo_in_one_cmake_file_breaks_only_its_exercise(cli, tmp_path):
     status, found = verified(cli, tmp_path / "set", "--repeat", 1)
     assert (status, found["references_passed"], list(found["broken"])) == (1, 1, ["cpp/leap"])
     assert "add_exectuable" in found["broken"]["cpp/leap"]
+
+
+@pytest.mark.parametrize(
+    ("language", "program", "name", "old", "new"),
+    [
+        ("javascript", "npm", "package.json", '"jest": "', '"missing": "file:missing.tgz", "jest": "'),
+        ("java", "mvn", "build.gradle", "dependencies {", 'dependencies {\nimplementation "no:version"'),
+    ],
+)
+def test_a_library_that_cannot_be_fetched_breaks_only_its_exercise(cli, tmp_path, language, program, name, old, new):
+    need(program)
+    file = shutil.copytree(SAMPLE / language, tmp_path / "set" / language) / "exercises/practice/leap" / name
+    file.write_text(file.read_text().replace(old, new))
+    make_task(tmp_path / "set" / "one")
+    status, found = verified(cli, tmp_path / "set", "--repeat", 1)
+    assert (status, found["references_passed"], list(found["broken"])) == (1, 1, [f"{language}/leap"])
+    command = ("--test-command", f"{language}=false", "--languages", language)
+    assert cli("--prepare", "--exercises-dir", tmp_path / "set", *command).exit_code == 2
+
+
+def test_a_sets_code_cannot_read_the_keys_in_dotenv(cli, tmp_path, monkeypatch):
+    if detect().kind == "none":
+        pytest.skip("there is no sandbox here")
+    write_files(project := tmp_path / "project", {".env": "# a key", "notes": "# no key"})
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("POLYGLOT_READABLE", str(project))
+    make_task(tmp_path / "one")
+    command = f"python=grep -q 'no key' {project}/notes && ! grep -q key {project}/.e''nv"
+    assert verified(cli, tmp_path / "one", "--repeat", 1, "--test-command", command)[1]["broken"] == {}
 
 
 def test_a_flaky_test_is_found_by_repeating_it(cli, tmp_path):

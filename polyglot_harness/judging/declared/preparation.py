@@ -68,10 +68,7 @@ def _make(declared: DeclaredToolchain, needs: Needs, names: Sequence[str], made:
         done = needs.sandbox.run(command, needs.control)
         if done.status or done.timed_out or done.exceeded:
             raise BadInput(f"The prepare command failed for {needs.exercise.id}: {complaint(done, needs.sandbox)}")
-        # We copy from outside the sandbox, where a link could lead anywhere.
-        if bench.work.resolve() != bench.work:
-            raise BadInput(f"The prepare command for {needs.exercise.id} replaced its folder with a link.")
-        shutil.copytree(bench.work, made, symlinks=True, copy_function=_copy)
+        shutil.copytree(bench.product(bench.work), made, symlinks=True, copy_function=_copy)
 
 
 def _variables(pattern: re.Pattern[str]) -> dict[str, str]:
