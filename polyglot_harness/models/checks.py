@@ -11,8 +11,8 @@ from polyglot_harness.models.settings_file import read_settings
 from polyglot_harness.settings import REFERENCE, ModelSettings
 
 _GIVE_PRICES = (
-    "Give --input-price and --output-price, in dollars per million tokens (0 if it is free); for an editor, "
-    "input_cost_per_token and output_cost_per_token in the extra_params of a settings file."
+    "Give --input-price and --output-price, in dollars per million tokens (0 if it is free). An architect's editor "
+    "takes its prices from input_cost_per_token and output_cost_per_token, under extra_params in a settings file."
 )
 
 
