@@ -157,8 +157,8 @@ def _figures(comparison: Comparison) -> list[list[str]]:
     return [
         *rows,
         _figure("well formed", comparison.well_formed, "{:.1f}%".format, signed),
-        _figure("cost per exercise", comparison.cost, "${:.4f}".format, "{:+.4f}".format),
-        _figure("seconds per exercise", comparison.seconds, "{:.1f}".format, "{:+.1f}".format),
+        _figure("cost per exercise", comparison.cost, "${:.4f}".format, "{:+z.4f}".format),
+        _figure("seconds per exercise", comparison.seconds, "{:.1f}".format, "{:+z.1f}".format),
     ]
 
 

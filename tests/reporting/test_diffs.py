@@ -65,7 +65,7 @@ def test_one_worse_candidate_among_several_fails_the_gate(cli, benchmark_dir):
     assert shown.exit_code == 3
 
 
-def test_the_originals_runs_pair_by_language_and_name(cli):
+def test_runs_by_aiders_harness_pair_by_language_and_name(cli):
     [data] = json.loads(cli("--diffs", ORIGINAL_A, ORIGINAL_B, "--json").stdout)
     lost = {change["exercise"]: change for change in data["lost"]}
     assert list(lost) == ["javascript/binary", "python/bowling", "python/proverb", "python/wordy"]
