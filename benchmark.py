@@ -53,6 +53,7 @@ if TYPE_CHECKING:
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
 
 PROMPTS = Path(__file__).resolve().with_name("prompts.py")
+YAML = (".yml", ".yaml")
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -324,7 +325,10 @@ def show_reports(options: Options) -> int:
 
 
 def show_runs(names: list[str], languages: set[str] | None, options: Options) -> int:
-    leaderboards = [Path(name) for name in names if options.report and name.lower().endswith((".yml", ".yaml"))]
+    page = options.report
+    if page and page.suffix != ".html" and (page.suffix.lower() in YAML or catalog.find_experiments(str(page))):
+        raise BadInput(f"--report first takes the page to write, as in: --report report.html {page}")
+    leaderboards = [Path(name) for name in names if options.report and name.lower().endswith(YAML)]
     names = [name for name in names if Path(name) not in leaderboards]
     runs = catalog.load_runs(names) if names or not leaderboards else []
     if options.report:

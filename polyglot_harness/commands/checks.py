@@ -30,6 +30,8 @@ from polyglot_harness.userfiles import benchmark_dir
 
 def check_set(options: Options) -> int:
     """--prepare and --verify."""
+    if not options.exercises_dir and (folders := [name for name in options.names or [] if Path(name).is_dir()]):
+        raise BadInput(f"To check the set in {folders[0]}, write --exercises-dir {folders[0]}.")
     exercise_set = open_set(options.exercises_dir or DEFAULT_SET, tell)
     ids = Selector(**options.selector).select(exercise_set.folders)
     control = Control(options.limits, tell)

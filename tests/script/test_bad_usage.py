@@ -41,6 +41,7 @@ RUN = ("run", "--model", "reference")
         ((*RUN, "--exercises-dir", "~no-such-user/set"), "no exercise set"),
         (("run", "--agent", "true", "--agent-env", "UNSET_NAME"), "UNSET_NAME"),
         (("run", "--agent", "true", "--agent-read", "lost"), "lost does not exist"),
+        (("--verify", "."), "--exercises-dir ."),
         (("--stats",), "no runs"),
         (("--diffs",), "baseline"),
     ],
@@ -52,6 +53,18 @@ def test_bad_input_gets_one_line_and_leaves_nothing(cli, tiny_set, benchmark_dir
     assert (outcome.exit_code, outcome.stdout, list(benchmark_dir.iterdir())) == (2, "", [exercises])
     (line,) = outcome.stderr.splitlines()
     assert cause in line
+
+
+def test_a_report_with_its_page_left_out_overwrites_nothing(cli, tiny_set, tmp_path):
+    tiny_set("one")
+    cli(*RUN)
+    board = tmp_path / "board.YML"
+    board.write_text("mine")
+    for first in (board, "run"):
+        outcome = cli("--report", first, "run")
+        assert outcome.exit_code == 2
+        assert f"--report report.html {first}" in outcome.stderr
+    assert board.read_text() == "mine"
 
 
 def test_a_models_code_needs_a_sandbox_or_the_container(cli, tiny_set, monkeypatch):
