@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from native_support import ENDED_EARLY, judge, sample, variant
 
@@ -16,6 +18,17 @@ def test_vet_is_part_of_the_verdict():
     verdict = judge(sample("go"), solution(f'_ = fmt.Sprintf("%s", year)\n{RIGHT}', "fmt"))
     assert verdict.failure == Failure.DID_NOT_COMPILE
     assert "fmt.Sprintf format %s has arg year of wrong type int" in verdict.output
+
+
+def test_after_a_time_out_the_output_names_the_test_that_hung():
+    exercise, started = sample("go"), judge(sample("go")).seconds
+    verdict = judge(exercise, solution('println("still here")\nfor {}'), test_timeout=2 * started + 2)
+    assert verdict.failure == Failure.TIMED_OUT
+    assert ("UNFINISHED: TestIsLeapYear" in verdict.output, "still here" in verdict.output) == (True, True)
+
+
+def test_a_new_file_that_was_emptied_is_left_out():
+    assert judge(replace(sample("go"), creatable=("*.go",)), {"helper.go": ""}).passed
 
 
 def test_the_language_version_of_go_mod_holds():

@@ -26,9 +26,10 @@ _MARK = "\x16"  # starts each line that the testing package itself prints
 _START = f'unset GOGC GOMAXPROCS; echo "{_MARK}--- PACKAGE: $(pwd -P)"; exec "$@" -test.v=test2json'
 # GOGC and GOMAXPROCS save the compiler's time. A time limit of go's own would hide a deadlock.
 # Outcomes also go to a file, so that none is lost when a solution prints more than the sandbox keeps.
+# tee, unlike sed, holds back no output, which would be lost at a time-out.
 _RUN = f"""
     {{ GOGC=800 GOMAXPROCS=1 go test -v -count=1 -timeout=0 "$@" 2>&1; echo $? > ../status; }} |
-        sed '/{_MARK}--- /w ../outcomes'
+        tee /dev/stderr | sed -n '/{_MARK}--- /w ../outcomes'
     read -r status < ../status; exit "$status"
 """
 _PACKAGE = re.compile(rf"{_MARK}--- PACKAGE: (.*)\n")
@@ -144,6 +145,9 @@ def _go_test(trial: Trial, kit: GoKit, packages: dict[str, str], pattern: str) -
 
 def _test(trial: Trial, kit: GoKit) -> Report:
     suites = kit.suites
+    for path in trial.work.rglob("*.go"):  # a solver takes back a file that it added by emptying it
+        if not (path.stat().st_size or (trial.needs.exercise.path / path.relative_to(trial.work)).exists()):
+            path.unlink()
     done = _go_test(trial, kit, suites.packages, "./...")
     before, *parts = _PACKAGE.split(_SUMMARY.sub("", done.output))
     output = re.sub(r"(?m)^# .*\n|^\./", "", before) + "".join(map(_without_passes, parts[1::2]))

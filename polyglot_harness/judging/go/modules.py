@@ -10,9 +10,9 @@ from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.errors import RunStopped
 from polyglot_harness.exercises.exercise import Exercise, write_files
-from polyglot_harness.judging.cache import cached, require_program, run_tool
+from polyglot_harness.judging.cache import UnmetDependency, cached, require_program, run_tool
 from polyglot_harness.judging.toolchain import Access, Trial
 from polyglot_harness.records import Files
 from polyglot_harness.userfiles import read_text
@@ -75,7 +75,7 @@ def blaming(exercise: Exercise) -> Iterator[None]:
     try:
         yield
     except RunStopped as error:
-        raise error if "requires go >=" in str(error) else BadInput(f"{exercise.id}: {error}") from None
+        raise error if "requires go >=" in str(error) else UnmetDependency(f"{exercise.id}: {error}") from None
 
 
 def _standard_packages() -> Path:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.judging.cache import cached, run_tool
+from polyglot_harness.judging.cache import blaming, cached, run_tool
 from polyglot_harness.userfiles import read_text
 
 # Only wheels: building anything else would run its setup.py, with the user's files and keys in reach.
@@ -25,10 +25,8 @@ def install(exercise: Exercise) -> tuple[Path, ...]:
 
     def build(directory: Path) -> None:
         (directory / path.name).write_text("\n".join(lines), encoding="utf-8")
-        try:
+        with blaming(f"{path} cannot be installed from wheels."):
             run_tool([sys.executable, "-P", *_PIP, "--target=.", "-r", path.name], cwd=directory)
-        except RunStopped as error:
-            raise BadInput(f"{path} cannot be installed from wheels. {error}") from None
 
     return (cached("python-libraries", (sys.version, lines), build),)
 

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 
-from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise, write_files
-from polyglot_harness.judging.cache import cached, run_tool
+from polyglot_harness.judging.cache import UnmetDependency, blaming, cached, run_tool
 from polyglot_harness.judging.output import one_line
 from polyglot_harness.judging.toolchain import Access, Needs, Trial
 from polyglot_harness.userfiles import read_text
@@ -54,12 +54,9 @@ def _skeleton(exercise: Exercise, manifest: str) -> dict[str, str]:
 
 def _build(needs: Needs, kit: RustKit) -> None:
     skeleton, exercise_id = _skeleton(needs.exercise, kit.manifest), needs.exercise.id
-    try:
-        with TemporaryDirectory() as temporary:
-            write_files(Path(temporary), skeleton)
-            own_packages = _fetch(Path(temporary), kit)
-    except RunStopped as error:
-        raise BadInput(f"The Cargo.toml of {exercise_id} does not work. {error}") from None
+    with TemporaryDirectory() as temporary, blaming(f"The Cargo.toml of {exercise_id} does not work."):
+        write_files(Path(temporary), skeleton)
+        own_packages = _fetch(Path(temporary), kit)
     if not (kit.crates / "vendor").exists():
         return
     with needs.workbench() as trial:  # a crate's build script and macros are somebody's code
@@ -67,7 +64,7 @@ def _build(needs: Needs, kit: RustKit) -> None:
         access = equip(trial, kit)
         run = partial(trial.run, env=access.env, readable=access.readable)
         if (done := run(["cargo", "test", "-q", "--no-run", *kit.options])).status:
-            raise BadInput(f"The crates of {exercise_id} do not build: {one_line(done.output)}")
+            raise UnmetDependency(f"The crates of {exercise_id} do not build: {one_line(done.output)}")
         run(["cargo", "clean", *(f"--package={name}" for name in own_packages)])
         shutil.copytree(trial.scratch / "target", kit.crates / "target", symlinks=True)
 
