@@ -66,7 +66,7 @@ def test_a_command_judges_a_seventh_language_with_a_program_on_the_users_path(mo
     assert judge(exercise, exercise.stub(), test_commands=commands).output == "The test command exited with status 1."
 
 
-def test_a_command_sees_the_tests_that_the_original_enables():
+def test_a_command_sees_the_tests_that_aiders_harness_enables():
     need("node", "npm")
     exercise = Exercise.read("javascript", SAMPLE / "javascript" / "exercises" / "practice" / "leap")
     assert "xtest(" in (exercise.path / exercise.tests[0]).read_text()
