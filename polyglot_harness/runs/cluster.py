@@ -11,7 +11,7 @@ import sys
 import tarfile
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
@@ -23,6 +23,7 @@ from polyglot_harness import __version__
 from polyglot_harness.control import Control, Limits
 from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped, last_line
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.records import Result
 from polyglot_harness.runs import rundir
 from polyglot_harness.runs.planning import Task
@@ -105,7 +106,7 @@ class Cluster:
         import ray
 
         exercises = {task.exercise.id: task.exercise for task in tasks}
-        packs = ray.put({exercise_id: _pack(exercise.path) for exercise_id, exercise in exercises.items()})
+        packs = ray.put({exercise_id: _pack_exercise(exercise) for exercise_id, exercise in exercises.items()})
         try:
             proofs = ray.get([node.prove.remote(tasks, packs) for node in self._nodes.values()])
         except ray.exceptions.RayError as error:
@@ -125,7 +126,7 @@ class Cluster:
         self._control.permit_call()
         folder = rundir.fresh_folder(task.run_dir, task.exercise)
         calls = {name: (folder / name).read_bytes() for name in (rundir.CALLS, rundir.LENT) if (folder / name).exists()}
-        pending = self._hand_over.remote(self._nodes, task, _pack(task.exercise.path), calls)
+        pending = self._hand_over.remote(self._nodes, task, _pack_exercise(task.exercise), calls)
         grace = _GRACE_SECONDS
         while not ray.wait([pending], timeout=1)[0]:
             grace -= self._control.interrupted.is_set()
@@ -222,10 +223,17 @@ def _moved(task: Task, directory: Path) -> Task:
     return Task(exercise, task.settings, directory / ".run")
 
 
-def _pack(directory: Path) -> bytes:
+def _pack_exercise(exercise: Exercise) -> bytes:
+    """Without build output, and without inner links to folders, which may lead out of the set."""
+    listed = (*exercise.editable, *exercise.tests, *exercise.read_only, *exercise.examples)
+    return _pack(exercise.path, file_names(exercise.path, listed=listed))
+
+
+def _pack(directory: Path, names: Iterable[str] = (".",)) -> bytes:
     with io.BytesIO() as data:
         with tarfile.open(fileobj=data, mode="w:gz", compresslevel=1, dereference=True) as archive:
-            archive.add(directory, ".")
+            for name in names:
+                archive.add(directory / name, name)
         return data.getvalue()
 
 
