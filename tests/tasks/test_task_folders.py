@@ -15,6 +15,7 @@ from polyglot_harness.exercises import dependencies, discovery, folder
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.roles import is_outside
+from polyglot_harness.runs import cluster
 from support import record_of
 
 EDIT, TESTS = 'edit = ["answer.py"]\n', 'tests = ["answer_test.py"]\n'
@@ -192,3 +193,13 @@ def test_past_a_limit_the_set_is_refused(tmp_path, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(BadInput, match="past the limit"):
         open_set(str(tmp_path / "set")).read("python/a")
+
+
+def test_a_node_is_sent_the_task_and_nothing_that_an_inner_link_leads_to(tmp_path):
+    write_files(tmp_path, {"private/key": "a key"})
+    exercise = read_task(tmp_path / "one", {"data/a.txt": "", "node_modules/b.js": ""})
+    (tmp_path / "one/data/link").symlink_to(tmp_path / "private")
+    cluster._unpack(cluster._pack_exercise(exercise), tmp_path / "node")
+    sent = replace(exercise, path=tmp_path / "node")
+    assert (sent.digest(), sent.reference()) == (exercise.digest(), exercise.reference())
+    assert not (sent.path / "node_modules").exists()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from xml.etree import ElementTree
 
 from junitparser import TestCase
-from tap.parser import Parser
+from tap.parser import Parser  # type: ignore[import-untyped]
 
 _PLAIN_HASH = re.compile(r"(?i)\\#|(?<=\S)#|#(?![ \t]*(?:skip|todo)\b)")  # part of a name, and no directive
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # some runners copy colour codes into their reports
