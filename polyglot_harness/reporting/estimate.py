@@ -76,7 +76,7 @@ def _what_it_can_show(plans: Sequence[Plan], cost: float | None, seconds: float,
 def _in_words(exercises: int, repeats: int) -> str:
     if drop := detectable_drop(exercises * repeats):
         return f"{exercises} exercises detect a drop of {drop:g} points four times in five, at {NOISE:.0%} noise."
-    return f"{exercises} exercises are too few to detect a drop reliably."
+    return f"{'1 exercise is' if exercises == 1 else f'{exercises} exercises are'} too few to detect a drop reliably."
 
 
 def _total(ranges: Sequence[tuple[float, float, float] | None]) -> tuple[float, float, float] | None:
