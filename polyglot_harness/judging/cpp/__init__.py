@@ -87,7 +87,7 @@ def _prepare(needs: Needs) -> CppKit:
             exercise.copy_to(trial.work)
             argv = (compiler, *arguments, "-o", trial.scratch / "product")
             cmake.run_step(trial, compiler, *argv, readable=(product.parent,))
-            shutil.copyfile(trial.scratch / "product", product)
+            shutil.copyfile(trial.product(trial.scratch / "product"), product)
 
     def build_header(directory: Path) -> None:
         (directory / "catch.hpp").write_bytes(catch)

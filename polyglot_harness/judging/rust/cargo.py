@@ -66,7 +66,7 @@ def _build(needs: Needs, kit: RustKit) -> None:
         if (done := run(["cargo", "test", "-q", "--no-run", *kit.options])).status:
             raise UnmetDependency(f"The crates of {exercise_id} do not build: {one_line(done.output)}")
         run(["cargo", "clean", *(f"--package={name}" for name in own_packages)])
-        shutil.copytree(trial.scratch / "target", kit.crates / "target", symlinks=True)
+        shutil.copytree(trial.product(trial.scratch / "target"), kit.crates / "target", symlinks=True)
 
 
 def _fetch(project: Path, kit: RustKit) -> list[str]:
