@@ -39,6 +39,11 @@ class ModelSettings:
     input_price: float | None = field(default=None, compare=False)  # dollars per million tokens
     output_price: float | None = field(default=None, compare=False)
 
+    def cost_at_given_prices(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (prompt_tokens * self.input_price + completion_tokens * self.output_price) / 1e6
+
 
 @dataclass(frozen=True, kw_only=True)
 class DeclaredToolchain:

@@ -16,6 +16,7 @@ from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise_set import SAMPLE_SET
 from polyglot_harness.exercises.selection import comma_list, language_list
+from polyglot_harness.runs.catalog import find_experiments
 from polyglot_harness.sandbox.cpus import available_cpus
 from polyglot_harness.settings import REFERENCE
 
@@ -192,14 +193,15 @@ class Options:
     def with_demo_defaults(self) -> Self:
         if not self.demo:
             return self
-        has_solver = self.names_a_solver or self.cont
+        continues = self.cont and (not self.names or find_experiments(self.names[0]))
+        has_solver = self.names_a_solver or continues
         return replace(
             self,
             names=self.names or ["demo"],
             new=self.new or not (self.names or self.cont or self.clean),
             model=self.model if has_solver else [REFERENCE],
             exercises_dir=self.exercises_dir or str(SAMPLE_SET),
-            languages=self.languages or (None if self.cont else "python"),
+            languages=self.languages or (None if continues else "python"),
         )
 
     def _at_most_one(self, *names: str) -> None:

@@ -35,8 +35,7 @@ def usage_of(response: Any, reported: dict[str, Any], model: ModelSettings, rout
     prompt = counts.prompt_tokens or 0
     reasoning = getattr(counts.completion_tokens_details, "reasoning_tokens", None) or 0
     completion = _completion_tokens(counts, reasoning)
-    if model.input_price is not None and model.output_price is not None:
-        cost = (prompt * model.input_price + completion * model.output_price) / 1e6
+    if (cost := model.cost_at_given_prices(prompt, completion)) is not None:
         known = prompt + completion > 0 or model.input_price == model.output_price == 0
     elif route.provider == "openrouter" and isinstance(reported.get("cost"), int | float):
         cost, known = reported["cost"] + _own_key_cost(reported), True

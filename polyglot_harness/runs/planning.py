@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from polyglot_harness import __version__
-from polyglot_harness.errors import BadInput, RunStopped, did_you_mean
+from polyglot_harness.errors import BadInput, LimitReached, RunStopped, did_you_mean
 from polyglot_harness.exercises import repositories
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet
@@ -72,7 +72,7 @@ def plan_new(
         set_sizes=exercise_set.sizes,
         selector=selector,
         selection={exercise.id: exercise.digest() for exercise in exercises},
-        matching=sum(map(selector.matches, exercise_set.folders)),
+        matching=None if against or first.replay or first.rejudge else sum(map(selector.matches, exercise_set.folders)),
         settings=first,
         against=against,
     )
@@ -158,7 +158,8 @@ def paid_so_far(runs: Sequence[Run]) -> float:
 def why_stopped(plans: Sequence[Plan], reason: RunStopped, spent: float) -> RunStopped:
     unsaved = spent - paid_so_far([rundir.load_run(plan.path) for plan in plans])
     loss = f" Replies that cost ${unsaved:.4f} could not be saved, and are not in the record." if unsaved > 5e-5 else ""
-    stopped = type(reason)(f"{reason}{loss} To go on: --cont {name_of(plans)}")
+    limit = " Give the limit again, higher, or --cont will have none." * isinstance(reason, LimitReached)
+    stopped = type(reason)(f"{reason}{loss}{limit} To go on: --cont {name_of(plans)}")
     stopped.run_dirs = [plan.path for plan in plans]
     return stopped
 

@@ -205,3 +205,8 @@ def test_a_replay_keeps_its_source_and_its_models_settings(cli, tiny_set):
         record_of(cli("run", *local(server), "--no-unit-tests"))
     assert "--clean would move" in cli("run", "--clean", "--replay", "run").stderr
     assert "model.reasoning_effort" in cli("again", "--replay", "run", "--reasoning-effort", "high").stderr
+
+
+def test_cont_may_start_the_demo_with_its_usual_defaults(cli):
+    for _ in range(2):
+        assert list(record_of(cli("run", "--demo", "--cont", "--no-unit-tests"))["languages"]) == ["python"]

@@ -104,8 +104,8 @@ class ShellAgent:
             reported = _Reported()
         prompt, completion, cost = reported.prompt_tokens, reported.completion_tokens, reported.cost
         model = self._job.settings.model
-        if prompt + completion and model and model.input_price is not None and model.output_price is not None:
-            cost = (prompt * model.input_price + completion * model.output_price) / 1e6
+        if prompt + completion and model and (given := model.cost_at_given_prices(prompt, completion)) is not None:
+            cost = given
         return Usage(
             prompt_tokens=prompt, completion_tokens=completion, cost=cost or 0.0, unpriced_calls=int(cost is None)
         )

@@ -88,8 +88,9 @@ class AiderAgent:
         prompt, completion, model = reply.prompt_tokens, reply.completion_tokens, self._model
         cost, is_priced = reply.cost, bool(reply.cost)
         # The given prices are the main model's, and serve for another only where aider knows none.
-        if model.input_price is not None and model.output_price is not None and (reply.model == model.name or not cost):
-            cost, is_priced = (prompt * model.input_price + completion * model.output_price) / 1e6, bool(prompt)
+        given = model.cost_at_given_prices(prompt, completion)
+        if given is not None and (reply.model == model.name or not cost):
+            cost, is_priced = given, bool(prompt)
         return Usage(
             prompt_tokens=prompt,
             completion_tokens=completion,
