@@ -22,6 +22,8 @@ def load_litellm() -> Any:
     litellm.disable_streaming_logging = True
     litellm.disable_hf_tokenizer_download = True
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = math.inf  # it takes 100 equal tokens, as in a table, for a server's error
+    # This finalizer only resets ids for logs, and setting a context variable during a collection can crash 3.11.
+    litellm.CustomStreamWrapper.__del__ = lambda stream: None
     # OpenAI's library takes the client, and litellm's own routes take the transport.
     litellm.sync_transport = importlib.import_module("polyglot_harness.models.wire").Transport()
     litellm.client_session = importlib.import_module("httpx").Client(
