@@ -6,9 +6,9 @@ from dataclasses import replace
 from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet
-from polyglot_harness.judging.excerpt import failing_lines
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Check, Failure, Verdict
+from polyglot_harness.runs.excerpt import failing_lines
 
 REPEATS = 3
 _MOST_NAMES = 5

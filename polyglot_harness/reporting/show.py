@@ -1,7 +1,6 @@
 """--show: a run's failures, one exercise's conversation, or the place where two runs' conversations part."""
 
 import difflib
-import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -28,6 +27,7 @@ from polyglot_harness.reporting.transcripts import (
     spending_of,
     tries_in_words,
 )
+from polyglot_harness.runs.excerpt import failing_lines
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.runs.rundir import Run
 
@@ -100,9 +100,8 @@ def _clue(run: Run, exercise_id: str) -> str:
     texts = {kind: text for _, kind, text in passages_of(run, exercise_id)}  # the last of each kind
     if ERROR in texts:
         return texts[ERROR].strip().rpartition("\n")[2][:_LONGEST_CLUE]
-    output = texts.get(Kind.TESTS, "").splitlines()[1:]  # after the line with the verdict
-    causes = (line for line in output if re.search(r"error\b|\bFAIL|:\d+:\d+: ", line, re.IGNORECASE))
-    return " ".join(next(causes, "").split())[:_LONGEST_CLUE]
+    output = texts.get(Kind.TESTS, "").partition("\n")[2]  # after the line with the verdict
+    return failing_lines(output, most=1)[:_LONGEST_CLUE]
 
 
 # With -k

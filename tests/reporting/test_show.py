@@ -54,6 +54,13 @@ def test_without_a_keyword_each_failure_takes_one_line(cli, benchmark_dir):
     ]
 
 
+def test_tests_that_cannot_be_imported_are_listed_with_the_exception(cli, tmp_path):
+    exercises = make_set(tmp_path / "set", ["a"])
+    with LoopbackModel(in_turn(answering("41\nimport nothing_like_it"))) as server:
+        cli("run", *local(server), "--exercises-dir", exercises, "--tries", 1)
+    assert words(cli("--show").stdout)[1].endswith("ModuleNotFoundError: No module named 'nothing_like_it'")
+
+
 @pytest.fixture
 def two_runs(benchmark_dir):
     right = saying((Kind.REASONING, "Hm."), (Kind.REPLY, "It is\nzero."), (Kind.TESTS, "ok"))

@@ -6,7 +6,7 @@ import pytest
 from task_support import ANSWER, make_task, verified
 
 from polyglot_harness.exercises.exercise import write_files
-from polyglot_harness.judging.excerpt import failing_lines
+from polyglot_harness.runs.excerpt import failing_lines
 from polyglot_harness.sandbox import detect
 from support import SAMPLE, need
 

@@ -12,8 +12,8 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.patterns import matcher
 from polyglot_harness.judging.cache import cached
 from polyglot_harness.judging.declared import programs
-from polyglot_harness.judging.excerpt import failing_lines
 from polyglot_harness.judging.toolchain import Access, Needs
+from polyglot_harness.runs.excerpt import failing_lines
 from polyglot_harness.sandbox import Command, Completed, Sandbox
 from polyglot_harness.settings import DeclaredToolchain
 

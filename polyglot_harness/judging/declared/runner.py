@@ -14,9 +14,9 @@ from polyglot_harness.judging.cache import cached
 from polyglot_harness.judging.declared import programs
 from polyglot_harness.judging.declared.preparation import access_for, complaint, link_into, prepared
 from polyglot_harness.judging.declared.reports import ReportedTest, RunnerReport, read_junit, read_tap
-from polyglot_harness.judging.excerpt import failing_lines
 from polyglot_harness.judging.output import without_noise, without_paths
 from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
+from polyglot_harness.runs.excerpt import failing_lines
 from polyglot_harness.sandbox import Command, Sandbox
 from polyglot_harness.settings import DeclaredToolchain
 

@@ -2,7 +2,6 @@
 
 import re
 
-_MOST_LINES = 3
 _LONGEST_LINE = 300
 # Runners open with banners and close with counts, so the most telling kind of line is looked for first.
 _KINDS = (
@@ -13,12 +12,12 @@ _KINDS = (
 )
 
 
-def failing_lines(output: str) -> str:
-    """The first telling line and the two after it, as one line. Where none stands out, the last lines."""
+def failing_lines(output: str, most: int = 3) -> str:
+    """The first telling line and those after it, as one line. Where none stands out, the last lines."""
     lines = [line[:_LONGEST_LINE] for line in output.splitlines() if re.search(r"\w", line)]
     found = (number for kind in _KINDS for number, line in enumerate(lines) if re.search(kind, line))
-    start = next(found, max(len(lines) - _MOST_LINES, 0))
-    chosen = lines[start : start + _MOST_LINES]
+    start = next(found, max(len(lines) - most, 0))
+    chosen = lines[start : start + most]
     if chosen and re.match(_KINDS[0], chosen[0]):
         chosen = [line[1:] for line in chosen if line.startswith("E ")]
     return " | ".join(" ".join(line.split()) for line in chosen)
