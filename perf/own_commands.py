@@ -134,6 +134,7 @@ class Workshop:
     def _environment(self) -> dict[str, str]:
         return {
             **os.environ,
+            "PYTEST_ADDOPTS": "",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "LANG": "C.UTF-8",
             "TZ": "UTC",

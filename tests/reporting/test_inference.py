@@ -94,7 +94,11 @@ def test_repeats_narrow_the_interval_only_when_they_vary():
 
 @pytest.mark.parametrize("exercises, repeats", [(225, 1), (50, 3)])
 def test_a_model_against_itself_seldom_raises_the_alarm(exercises, repeats):
-    shares = power.simulate(exercises, repeats, drop=0)
-    assert power.COMPARISONS == 2000
-    assert 0 < shares.alarms <= 0.05
-    assert shares.covered >= 0.95
+    alarms = covered = 0
+    for net in power.comparisons(2000, exercises, repeats, noise=0.1, drop=0):
+        changes = [Fraction(change, repeats) for change in net]
+        low, high = inference.change_interval(changes, inference.sign_flip_p(changes))
+        alarms += power.whole_run_is_worse(net)
+        covered += low <= 0 <= high
+    assert 0 < alarms / 2000 <= 0.05
+    assert covered / 2000 >= 0.95

@@ -23,12 +23,16 @@ from polyglot_harness.userfiles import read_text
 _GUARD, _GUARD_FILE = "TestHarnessFlags", "zz_harness_test.go"
 _MARK = "\x16"  # starts each line that the testing package itself prints
 # The go command starts each package's test program through this script, in that package's folder.
-_START = f'unset GOGC GOMAXPROCS; echo "{_MARK}--- PACKAGE: $(pwd -P)"; exec "$@" -test.v=test2json'
+# The program prints past the go command, which would keep all of its output in memory.
+_START = f"""
+    unset GOGC GOMAXPROCS; exec >&3 2>&3 3>&-
+    echo "{_MARK}--- PACKAGE: $(pwd -P)"; exec "$@" -test.v=test2json
+"""
 # GOGC and GOMAXPROCS save the compiler's time. A time limit of go's own would hide a deadlock.
 # Outcomes also go to a file, so that none is lost when a solution prints more than the sandbox keeps.
-# tee, unlike sed, holds back no output, which would be lost at a time-out.
+# tee, unlike sed, holds back no output, which would be lost when the tests are killed.
 _RUN = f"""
-    {{ GOGC=800 GOMAXPROCS=1 go test -v -count=1 -timeout=0 "$@" 2>&1; echo $? > ../status; }} |
+    {{ GOGC=800 GOMAXPROCS=1 go test -v -count=1 -timeout=0 "$@" 2>&1 3>&1; echo $? > ../status; }} |
         tee /dev/stderr | sed -n '/{_MARK}--- /w ../outcomes'
     read -r status < ../status; exit "$status"
 """
@@ -164,7 +168,7 @@ def _test(trial: Trial, kit: GoKit) -> Report:
     flags_intact = set(guards) == {"PASS"} or counts["FAIL"] > 0
     return Report(
         output=output,
-        compiled=len(logs[::2]) >= len(suites.packages),
+        compiled=max(len(logs[::2]), len(parts[::2])) >= len(suites.packages),
         passed=counts["PASS"],
         failed=counts["FAIL"],
         failed_tests=tuple(sorted(test for test in outcomes if outcomes[test] == "FAIL")),
