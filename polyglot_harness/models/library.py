@@ -1,14 +1,31 @@
 """Import litellm, which takes seconds."""
 
 import functools
+import gc
 import importlib
 import math
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The import leaves many objects and little garbage, and searching them would take a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
+
+
 @functools.cache
+@_without_collections()
 def load_litellm() -> Any:
     # Without these it loads any .env that it finds, and downloads tables that could change a run's costs midway.
     os.environ["LITELLM_MODE"] = "PRODUCTION"

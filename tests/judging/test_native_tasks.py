@@ -108,7 +108,7 @@ def test_verify_lists_an_exercise_with_a_typo_as_broken_and_goes_on(language, na
     practice = tmp_path / "set" / language / "exercises" / "practice"
     variant(language, practice, {name: typo}).path.rename(practice / "typo")
     variant(language, practice, {})
-    outcome = cli("--verify", "--exercises-dir", tmp_path / "set")
+    outcome = cli("--verify", "--exercises-dir", tmp_path / "set", "--repeat", 1)
     assert outcome.exit_code == 1
     assert f"{language}/typo: broken" in outcome.stderr and f"{language}/leap: ok" in outcome.stderr
     assert said in outcome.stdout
