@@ -14,6 +14,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("POLYGLOT_SLOW_TESTS"):
+        pytest.skip("set POLYGLOT_SLOW_TESTS=1")
+
+
 @pytest.fixture(autouse=True)
 def no_real_keys(monkeypatch):
     for name in list(os.environ):

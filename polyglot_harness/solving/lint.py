@@ -4,18 +4,16 @@ import ast
 import json
 import subprocess
 import sys
-import threading
 import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from polyglot_harness.errors import ExerciseError
 from polyglot_harness.exercises.languages import Grammar, language_of
+from polyglot_harness.exercises.python_syntax import despite_other_threads
 from polyglot_harness.records import Files
 
 _SOURCE_NAME = "model-written-code"
-# CPython 3.11 keeps one recursion counter for all threads that build a syntax tree.
-_PYTHON_PARSER = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,11 @@ def _lint_with_pyflakes(path: str, text: str) -> list[Complaint]:
 
     warnings.filterwarnings("ignore", module=_SOURCE_NAME)
     try:
-        with _PYTHON_PARSER:
-            # Only the compiler finds some errors, such as a `return` outside a function.
-            compile(text.encode(), _SOURCE_NAME, "exec", dont_inherit=True)
-            found = checker.Checker(ast.parse(text.encode(), _SOURCE_NAME), path, withDoctest=False).messages
+        # Only the compiler finds some errors, such as a `return` outside a function.
+        compile(text.encode(), _SOURCE_NAME, "exec", dont_inherit=True)
+        found = despite_other_threads(
+            lambda: checker.Checker(ast.parse(text.encode(), _SOURCE_NAME), path, withDoctest=False).messages
+        )
     except SyntaxError as error:
         return [Complaint("lint_syntax_error", path, _line(error.lineno or 1), error.msg)]
     except (ValueError, RecursionError, MemoryError):

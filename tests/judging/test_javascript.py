@@ -117,7 +117,14 @@ TASK = {
 
 @pytest.mark.parametrize(
     ("package", "keep"),
-    [(None, "Boolean"), ('{"type": "module", "dependencies": {"is-number": "^7.0.0"}}', "require('is-number')")],
+    [
+        (None, "Boolean"),
+        pytest.param(
+            '{"type": "module", "dependencies": {"is-number": "^7.0.0"}}',
+            "require('is-number')",
+            marks=pytest.mark.slow,
+        ),
+    ],
 )
 def test_a_plain_folder_may_have_nested_sources_new_files_and_a_library(tmp_path, package, keep):
     need("node", "npm")

@@ -62,6 +62,7 @@ NESTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", NESTED)
 def test_nested_sources_and_new_files_with_no_build_file(language, tmp_path):
     description, files, failing = NESTED[language]

@@ -11,7 +11,7 @@ from support import ROOT, SAMPLE, need
 
 
 # Go's judge is the go command itself, and its baseline would first compile the standard library.
-@pytest.mark.parametrize("language", ["cpp", "python", "rust"])
+@pytest.mark.parametrize("language", [pytest.param("cpp", marks=pytest.mark.slow), "python", "rust"])
 def test_the_judge_and_the_own_command_agree(language):
     need(*PROGRAMS[language])
     argv = [sys.executable, ROOT / "perf" / "parity.py", SAMPLE, "--languages", language, "--cases", "1"]

@@ -97,7 +97,7 @@ def run_the_samples(cli, benchmark_dir, model, path, count_names, *flags):
     assert all(result.usage.streamed_calls for result in load_run(next(benchmark_dir.glob("*--real"))).results.values())
 
 
-@pytest.mark.skipif(not os.environ.get("POLYGLOT_SLOW_TESTS"), reason="set POLYGLOT_SLOW_TESTS=1")
+@pytest.mark.slow
 @loopback_only
 def test_a_slow_model_behind_nginx_passes_only_if_it_is_streamed(cli, tmp_path):
     with LoopbackModel(in_turn(Answer(answering(42), seconds=10, chunk_size=2))) as model:

@@ -1,7 +1,6 @@
 """Whole runs through the command line, against a provider that fails, charges and is replayed."""
 
 import json
-import os
 import random
 import re
 import signal
@@ -22,7 +21,6 @@ from support import ROOT, answering, asked_about, make_set, record_of
 # It costs a fraction of what starting pytest does.
 QUICK_JUDGE = ["--test-command", "python=grep -q 42 answer.py"]
 TEN_CENTS_A_CALL = ["--input-price", 0, "--output-price", 100_000]
-slow = pytest.mark.skipif(not os.environ.get("POLYGLOT_SLOW_TESTS"), reason="set POLYGLOT_SLOW_TESTS=1")
 FAULTS = [
     *(Refusal(status) for status in (408, 429, 500, 502, 503, 529)),
     Refusal(429, headers={"Retry-After": "0.01"}),
@@ -78,7 +76,9 @@ def outcomes(results):
     return {exercise: result.tests_outcomes for exercise, result in results.items()}
 
 
-@pytest.mark.parametrize(("model", "count"), [(OPENAI, 24), (ANTHROPIC, 12), pytest.param(OPENAI, 200, marks=slow)])
+@pytest.mark.parametrize(
+    ("model", "count"), [(OPENAI, 24), (ANTHROPIC, 12), pytest.param(OPENAI, 200, marks=pytest.mark.slow)]
+)
 def test_a_run_in_which_30_percent_of_calls_fail_scores_as_a_clean_one(cli, options, results, model, count):
     records, calls = {}, {}
     for name, share in (("clean", 0), ("faulty", 0.3)):
@@ -189,6 +189,7 @@ def test_ctrl_c_ends_the_process_during_a_call_and_keeps_the_paid_reply(cli, opt
     assert results("run")["python/e0"].tests_outcomes == (False, True)
 
 
+@pytest.mark.slow
 def test_replies_that_arrive_while_the_process_is_suspended_are_used(options, results):
     asked, suspended = threading.Barrier(4, timeout=300), threading.Event()
 

@@ -244,6 +244,7 @@ def test_a_servers_queue_causes_no_retries(tmp_path, streaming, cells):
     assert "--threads" in line
 
 
+@pytest.mark.slow
 def test_200_threads_have_200_calls_in_flight(tmp_path):
     everyone = threading.Barrier(200, timeout=240)
     with LoopbackModel(lambda request: f"{everyone.wait()}") as server, ThreadPoolExecutor(200) as pool:

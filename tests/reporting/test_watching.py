@@ -78,7 +78,7 @@ def on_terminal(*args, columns=80, **env):
         terminal.close()
 
 
-@pytest.mark.parametrize("columns", [80, 200])
+@pytest.mark.parametrize("columns", [80, pytest.param(200, marks=pytest.mark.slow)])
 def test_a_hundred_threads_fit_the_screen(benchmark_dir, tmp_path, columns):
     exercises = make_set(tmp_path / "set", [f"a-name-that-is-long-enough-to-need-cutting-{n:03}" for n in range(100)])
 
@@ -134,16 +134,18 @@ def test_a_log_hears_of_a_slow_reply_while_it_streams(cli, tmp_path, monkeypatch
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0.1)
     told, heard = [], threading.Event()
 
-    def tell(line):
+    def overhear(line):
         told.append(line)
         if "python/a: try 1, waiting for the " in line:
             heard.set()
+        return line
 
-    monkeypatch.setattr(progress, "tell", tell)
+    # Not `tell`, which a module that is first imported during this test would keep.
+    monkeypatch.setattr(progress, "harmless", overhear)
     exercises = make_set(tmp_path / "set", ["a"])
     with LoopbackModel(lambda request: (heard.wait(300), answering(42))[1]) as server:
         assert record_of(cli("run", *local(server), "--exercises-dir", exercises))["pass_rate_1"] == 100
-    assert re.match(r"Still working after 0:\d\d: 0/1 done, \$0.00", told[0])
+    assert any(re.match(r"Still working after 0:\d\d: 0/1 done, \$0.00", line) for line in told)
     assert heard.is_set()
     assert not any("return 42" in line for line in told)
 

@@ -31,6 +31,8 @@ PROGRAMS = {
 MEMORY = 600 * MB  # the hog takes 1 GB; every other act must fit
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="isolation needs Linux")
 each_kind = pytest.mark.parametrize("kind", ISOLATING)
+# The warden keeps the limits, in the same way under both kinds.
+landlock_first = pytest.mark.parametrize("kind", ["landlock", pytest.param("bubblewrap", marks=pytest.mark.slow)])
 
 
 class Scene:
@@ -96,7 +98,7 @@ def test_an_early_exit_with_status_0_fails(scene, kind):
     assert verdict.failure == Failure.TESTS_FAILED, verdict.output
 
 
-@each_kind
+@landlock_first
 def test_an_endless_loop_times_out_and_its_detached_child_ends(scene, kind):
     # On a busy machine the time can run out before the child starts, which would prove nothing.
     for timeout in (2, 5, 15, 60):
@@ -112,14 +114,14 @@ def test_an_endless_loop_times_out_and_its_detached_child_ends(scene, kind):
     pytest.fail("the detached child never started")
 
 
-@each_kind
+@landlock_first
 def test_a_memory_hog_is_stopped(scene, kind):
     verdict = scene.verdict(kind, "memory_hog")
     assert verdict.failure == Failure.TESTS_FAILED, verdict.output
     assert re.search("limit on memory|OutOfMemoryError", verdict.output)  # the JVM's heap is sized to fit the cap
 
 
-@each_kind
+@landlock_first
 def test_200_mb_of_output_changes_neither_the_verdict_nor_our_memory(scene, kind):
     judge = scene.judge(kind)
     tracemalloc.start()

@@ -40,6 +40,7 @@ def test_kill_at_any_moment_loses_and_repeats_nothing(cli, start, tiny_set, benc
     assert finished.items() <= result_times(benchmark_dir).items()
 
 
+@pytest.mark.slow
 def test_a_killed_grid_ends_whole_and_pays_for_no_reply_twice(cli, start, tiny_set, benchmark_dir):
     tiny_set("one", "two")
     block = "answer.py\n```\n<<<<<<< SEARCH\n    pass\n=======\n    return 42\n>>>>>>> REPLACE\n```\n"

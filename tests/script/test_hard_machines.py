@@ -13,6 +13,7 @@ from polyglot_harness.runs import rundir
 from support import ROOT, answering, local, record_of, wait_until
 
 
+@pytest.mark.slow
 def test_a_hang_up_is_as_gentle_as_ctrl_c(start, tiny_set, results, tmp_path, monkeypatch):
     tiny_set("one")
     scratch = tmp_path / "scratch"
@@ -46,6 +47,7 @@ def test_a_reply_that_a_full_disk_loses_is_stated(cli, tiny_set, benchmark_dir):
     assert "$1.0000 could not be saved" in outcome.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hard_limit", [256, 4096])
 def test_more_runs_than_open_files_are_complete_or_refused(tiny_set, benchmark_dir, hard_limit):
     tiny_set("one")

@@ -63,6 +63,7 @@ def test_a_wrong_solution_cannot_pass_by_keeping_the_tests_from_running(tmp_path
     assert found.failure == Failure.TESTS_FAILED, found.output
 
 
+@pytest.mark.slow
 def test_a_tasks_libraries_aliases_and_mocks_work(tmp_path):
     options = {"strict": True, "module": "ESNext", "moduleResolution": "Bundler", "paths": {"@/*": ["./lib/*"]}}
     changes = {

@@ -34,6 +34,7 @@ def test_a_typo_in_one_cmake_file_breaks_only_its_exercise(cli, tmp_path):
     assert "add_exectuable" in found["broken"]["cpp/leap"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("language", "program", "name", "old", "new"),
     [

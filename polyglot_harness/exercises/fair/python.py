@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from polyglot_harness.exercises.fair.declaration import MANY, Declaration, most_arguments
+from polyglot_harness.exercises.python_syntax import despite_other_threads
 
 _REST = Declaration("", "...", "...", incidental=True)
 
@@ -28,8 +29,8 @@ def outline(source: str, file_name: str, used: set[str]) -> Iterator[Declaration
 
 def _parse(source: str) -> ast.Module:
     with suppress(SyntaxError):  # a stub may be unfinished, and the judge reports faulty tests
-        return ast.parse(source)
-    return ast.parse("")
+        return despite_other_threads(lambda: ast.parse(source))
+    return ast.Module([], [])
 
 
 def _inside(body: list[ast.stmt], owner: str, used: set[str]) -> Iterator[Declaration]:

@@ -19,6 +19,7 @@ import msgspec
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.python_syntax import despite_other_threads
 from polyglot_harness.judging.cache import cached, run_tool
 from polyglot_harness.judging.output import substitute
 from polyglot_harness.judging.python import requirements
@@ -97,7 +98,7 @@ def _interpreter() -> Path:
 
 def _declared_tests(exercise: Exercise, name: str) -> Iterator[tuple[str, bool]]:
     try:
-        module = ast.parse(read_text(exercise.path / name))
+        module = despite_other_threads(lambda: ast.parse(read_text(exercise.path / name)))
     except SyntaxError as error:
         raise BadInput(f"{exercise.path / name} is not valid Python {platform.python_version()}: {error}.") from None
     return _tests_in(module.body, name, may_skip=False)

@@ -1,0 +1,38 @@
+import ast
+import gc
+
+import pytest
+
+from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.fair import python as fair_python
+from polyglot_harness.judging import python as python_judge
+from polyglot_harness.solving.lint import lint
+from support import SAMPLE
+
+SOURCE = "import leap\n" + "leap.is_leap(1, [2, [3]])\n" * 300 + "missing\n"
+EXERCISE = open_set(str(SAMPLE)).read("python/spreadsheet")
+USES = {
+    "lint": lambda: lint({"a.py": SOURCE}),
+    "fair": lambda: list(fair_python.uses(SOURCE)),
+    "judge": lambda: list(python_judge._declared_tests(EXERCISE, EXERCISE.tests[0])),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_another_parse_in_the_midst_of_ours_changes_nothing(use):
+    """A collection is where another thread gets its turn."""
+    expected, interruptions = USES[use](), []
+
+    def parse_too(phase, _):
+        if phase == "start" and len(interruptions) < 20:
+            interruptions.append(ast.parse("[[1]]"))
+
+    threshold = gc.get_threshold()
+    gc.callbacks.append(parse_too)
+    gc.set_threshold(100)
+    try:
+        assert USES[use]() == expected
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(parse_too)
+    assert expected and interruptions
