@@ -31,6 +31,7 @@ CHROMIUM_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-smooth-scrolling",  # or text moves under the mouse while a test selects it
 ]
 WIDE, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 800}
 IDS = [f"{language}/e{number:02}" for language in ("go", "java", "javascript") for number in range(75)]
