@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -30,8 +29,6 @@ def results(benchmark_dir):
 def start(benchmark_dir):
     """Start the script as a process that leads its own group, as it does in a terminal."""
     processes = []
-    # A background job ignores Ctrl-C, and its children would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(*args):
         argv = [sys.executable, ROOT / "benchmark.py", *map(str, args)]
