@@ -89,10 +89,10 @@ class Judge:
 
     def _judge_once(self, exercise: Exercise, files: Files, kit: Any, evidence: machine.Evidence) -> Verdict:
         toolchain, words = self._toolchain(exercise.language), partial(output.worded, self.prompts, exercise)
-        with self._trial(exercise, self.settings.test_timeout) as trial:
-            evidence.commands, evidence.readable = trial.commands, trial.readable
-            write_files(trial.work, {name: text for name, text in files.items() if exercise.may_write(name)})
-            report = toolchain.test(trial, kit)
+        trial = evidence.leftovers.enter_context(self._trial(exercise, self.settings.test_timeout))
+        evidence.commands, evidence.readable = trial.commands, trial.readable
+        write_files(trial.work, {name: text for name, text in files.items() if exercise.may_write(name)})
+        report = toolchain.test(trial, kit)
         evidence.text = report.output
         failure, note = self._outcome(trial, report, words)
         text = toolchain.clean(output.without_paths(report.output, trial.work, trial.scratch))

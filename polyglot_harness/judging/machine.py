@@ -48,6 +48,7 @@ class Evidence:
     failure: Failure | None = None
     started: float = field(default_factory=time.time)
     memory_kills: int = field(default_factory=limits.memory_kills)
+    leftovers: ExitStack = field(default_factory=ExitStack)  # removes the judging's files
 
     def says(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.text, re.IGNORECASE))
@@ -155,11 +156,14 @@ def despite_trouble(judge_once: Callable[[Evidence], Verdict], sandbox: Sandbox,
     troubles: list[Trouble] = []
     for number in range(MOST_JUDGINGS):
         alone = any(trouble.alone for trouble in troubles)
-        with _turn(troubles, alone, sandbox, control):
+        with _turn(troubles, alone, sandbox, control) as slots:
             outcome: Verdict | Exception
             evidence = Evidence()
             try:
-                outcome = judge_once(evidence)
+                with evidence.leftovers:
+                    outcome = judge_once(evidence)
+                    if not alone:  # the next tests need not wait while thousands of files are removed or checked
+                        slots.close()
                 evidence.failure = outcome.failure
             except (OSError, ExerciseError) as error:
                 outcome, evidence.text = error, f"{evidence.text}\n{error}"
@@ -187,7 +191,7 @@ def _is_own(trouble: Trouble, was_alone: bool, sandbox: Sandbox, control: Contro
 
 
 @contextmanager
-def _turn(troubles: Sequence[Trouble], alone: bool, sandbox: Sandbox, control: Control) -> Iterator[None]:
+def _turn(troubles: Sequence[Trouble], alone: bool, sandbox: Sandbox, control: Control) -> Iterator[ExitStack]:
     """Hold a test slot, or all of them, on a machine that is free of these troubles."""
     # With no slot held, so that the other exercises are judged meanwhile.
     _wait_out([trouble for trouble in troubles if not trouble.alone], sandbox, control)
@@ -197,7 +201,7 @@ def _turn(troubles: Sequence[Trouble], alone: bool, sandbox: Sandbox, control: C
         for _ in range(control.limits.test_slots if alone else 1):
             slots.enter_context(control.test_slot())
         _wait_out([trouble for trouble in troubles if trouble.alone], sandbox, control)
-        yield
+        yield slots
 
 
 def _wait_out(troubles: Sequence[Trouble], sandbox: Sandbox, control: Control) -> None:

@@ -129,6 +129,17 @@ def test_after_a_shortage_no_other_tests_run_beside_the_second_judging():
     assert decided.result()[1] >= started + 0.3
 
 
+def test_the_next_tests_do_not_wait_while_a_judging_is_cleared_away():
+    control, slot_was_free = Control(Limits(test_slots=1)), []
+
+    def once(evidence):
+        evidence.leftovers.callback(lambda: slot_was_free.append(control._test_slots.acquire(blocking=False)))
+        return Verdict(failure=None)
+
+    machine.despite_trouble(once, Sandbox(), control)
+    assert slot_was_free == [True]
+
+
 # Real load and real pauses
 
 
