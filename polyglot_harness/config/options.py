@@ -21,7 +21,7 @@ from polyglot_harness.sandbox.cpus import available_cpus
 from polyglot_harness.settings import REFERENCE
 
 _run, _change, _exercises, _model, _agent, _tests, _limits, _reports = (
-    partial(typer.Option, rich_help_panel=panel, show_default=False)
+    partial(typer.Option, rich_help_panel=panel, show_default=False, metavar="")  # or a flag shows "<bool>"
     for panel in ("Run", "Did my change make it worse?", "Exercises", "Model", "Agent", "Tests", "Limits", "Reports")
 )
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ class Options:
     new: Annotated[bool, _run("--new", help="Start a new run although the name exists.")] = False
     cont: Annotated[bool, _run("--cont", help="Continue the run, with its own settings.")] = False
     clean: Annotated[bool, _run("--clean", "-c", help="Move the run to OLD/ and start again.")] = False
-    tries: Annotated[int | None, _run("--tries", "-r", help="Tries per exercise (2).")] = None
-    repeat: Annotated[int | None, _run("--repeat", help="Runs of each setting (1), or of each reference under --verify (3).")] = None
+    tries: Annotated[int | None, _run("--tries", "-r", metavar="N", help="Tries per exercise (2).")] = None
+    repeat: Annotated[int | None, _run("--repeat", metavar="N", help="Runs of each setting (1), or of each reference under --verify (3).")] = None
     replay: Annotated[str | None, _run("--replay", metavar="RUN", help="Use RUN's recorded replies, and call no model.")] = None
     rejudge: Annotated[str | None, _run("--rejudge", metavar="RUN", help="Judge RUN's stored files again. With no NAME, test the folders that -k selects.")] = None
     no_aider: Annotated[bool, _run("--no-aider", help="Call no model: judge the stubs.")] = False
@@ -58,15 +58,15 @@ class Options:
     verbose: Annotated[bool, _run("--verbose", "-v", help="Print each exercise's outcome and, with one thread, each reply as it streams.")] = False
 
     against: Annotated[str | None, _change("--against", metavar="BASELINE", help="Repeat BASELINE with your change, until the answer is clear.")] = None
-    margin: Annotated[float | None, _change("--margin", help="The drop, in points, to rule out (10).")] = None
+    margin: Annotated[float | None, _change("--margin", metavar="POINTS", help="The drop, in points, to rule out (10).")] = None
     fresh: Annotated[bool, _change("--fresh", help="Buy even the replies that the baseline has.")] = False
 
     exercises_dir: Annotated[str | None, _exercises("--exercises-dir", metavar="SET", help="A name, path or git URL (polyglot-benchmark).")] = None
     languages: Annotated[str | None, _exercises("--languages", "-l", metavar="A,B", help="Only these languages.")] = None
     keywords: Annotated[str | None, _exercises("--keywords", "-k", metavar="A,B", help="Only exercises whose path holds one of these.")] = None
-    num_tests: Annotated[int | None, _exercises("--num-tests", "-n", help="Only this many exercises (-1: all).")] = None
+    num_tests: Annotated[int | None, _exercises("--num-tests", "-n", metavar="N", help="Only this many exercises (-1: all).")] = None
     fair: Annotated[bool, _exercises("--fair", help="Show the helper files and declarations that the tests rely on, run all tests, and leave out solved stubs.")] = False
-    seed: Annotated[int | None, _exercises("--seed", help="Decides the order, and which ones -n takes (0).")] = None
+    seed: Annotated[int | None, _exercises("--seed", metavar="N", help="Decides the order, and which ones -n takes (0).")] = None
 
     model: Annotated[list[str] | None, _model("--model", "-m", metavar="MODEL", help="A litellm model name, or reference. Repeat it for a grid.")] = None
     edit_format: Annotated[list[str] | None, _model("--edit-format", "-e", metavar="FORMAT", help="whole (default), diff, diff-fenced, udiff, udiff-simple, patch, tools or architect. Repeatable.")] = None
@@ -81,35 +81,35 @@ class Options:
     reasoning_effort: Annotated[OneOrMore[str] | None, _model("--reasoning-effort", metavar="LEVEL", help="Such as low, medium or high. Repeatable.")] = None
     thinking_tokens: Annotated[OneOrMore[Count] | None, _model("--thinking-tokens", metavar="COUNT", help="A budget for reasoning, such as 8k. Repeatable.")] = None
     num_ctx: Annotated[Count | None, _model("--num-ctx", metavar="COUNT", help="Ollama's context size.")] = None
-    input_price: Annotated[float | None, _model("--input-price", help="Dollars per million prompt tokens.")] = None
-    output_price: Annotated[float | None, _model("--output-price", help="Dollars per million completion tokens.")] = None
+    input_price: Annotated[float | None, _model("--input-price", metavar="DOLLARS", help="Dollars per million prompt tokens.")] = None
+    output_price: Annotated[float | None, _model("--output-price", metavar="DOLLARS", help="Dollars per million completion tokens.")] = None
 
     agent: Annotated[str | None, _agent("--agent", metavar="COMMAND", help="claude, codex, mini, opencode, qwen, aider, or a shell command that takes {prompt_file} and {files}.")] = None
     gateway: Annotated[bool, _agent("--gateway", help="Send the command's calls to --model through the harness, as for a preset.")] = False
     agent_workspace: Annotated[str | None, _agent("--agent-workspace", metavar="KIND", help="What the agent sees: files, build or tests (files; build for a preset).")] = None
-    agent_timeout: Annotated[float | None, _agent("--agent-timeout", help="Seconds per try (1800).")] = None
+    agent_timeout: Annotated[float | None, _agent("--agent-timeout", metavar="SECONDS", help="Seconds per try (1800).")] = None
     agent_env: Annotated[list[str] | None, _agent("--agent-env", metavar="NAME", help="A further variable to pass on. Repeatable.")] = None
     agent_read: Annotated[list[Path] | None, _agent("--agent-read", metavar="PATH", help="A further path that it may read. Repeatable.")] = None
     aider_path: Annotated[Path | None, _agent("--aider-path", metavar="PATH", help="aider's executable, or a checkout (aider on PATH).")] = None
     leaderboard: Annotated[bool, _agent("--leaderboard", help="With --agent aider: send the requests of aider's harness, for its leaderboard.")] = False
 
     all_tests: Annotated[bool, _tests("--all-tests", help="Also run the tests that aider's benchmark skips.")] = False
-    test_timeout: Annotated[float | None, _tests("--test-timeout", help="Seconds to compile and test one try (180).")] = None
+    test_timeout: Annotated[float | None, _tests("--test-timeout", metavar="SECONDS", help="Seconds to compile and test one try (180).")] = None
     toolchain: Annotated[str | None, _tests("--toolchain", metavar="FILE", help="Judge languages as this TOML file declares (the set's toolchain.toml).")] = None
     test_command: Annotated[list[str] | None, _tests("--test-command", metavar="LANG=COMMAND", help="Judge a language by this command's exit status. Repeatable.")] = None
     no_unit_tests: Annotated[bool, _tests("--no-unit-tests", help="Run no tests.")] = False
     prepare: Annotated[bool, _tests("--prepare", help="Only prepare the toolchains.")] = False
     verify: Annotated[bool, _tests("--verify", help="Only check that references pass and stubs fail.")] = False
 
-    threads: Annotated[int, _limits("--threads", "-t", help="Model calls at a time (1).")] = 1
-    test_slots: Annotated[int | None, _limits("--test-slots", help="Test runs at a time (the CPUs available).")] = None
-    sleep: Annotated[float, _limits("--sleep", help="Seconds between exercises on one thread (0).")] = 0.0
+    threads: Annotated[int, _limits("--threads", "-t", metavar="N", help="Model calls at a time (1).")] = 1
+    test_slots: Annotated[int | None, _limits("--test-slots", metavar="N", help="Test runs at a time (the CPUs available).")] = None
+    sleep: Annotated[float, _limits("--sleep", metavar="SECONDS", help="Seconds between exercises on one thread (0).")] = 0.0
     dry_run: Annotated[bool, _limits("--dry-run", help="Only list what would run, and estimate its cost and time.")] = False
-    max_cost: Annotated[float | None, _limits("--max-cost", help="Start no call once the run has cost this many dollars.")] = None
+    max_cost: Annotated[float | None, _limits("--max-cost", metavar="DOLLARS", help="Start no call once the run has cost this many dollars.")] = None
     max_time: Annotated[str | None, _limits("--max-time", metavar="TIME", help="Start no call after this long, such as 2h or 90m.")] = None
-    request_timeout: Annotated[float | None, _limits("--request-timeout", help="Seconds for one model call (600).")] = None
+    request_timeout: Annotated[float | None, _limits("--request-timeout", metavar="SECONDS", help="Seconds for one model call (600).")] = None
     streaming: Annotated[bool | None, _limits("--stream/--no-stream", help="Have replies streamed (yes).")] = None
-    outage_limit: Annotated[float, _limits("--outage-limit", help="Seconds to wait out a provider's outage (3600).")] = Limits.outage_limit
+    outage_limit: Annotated[float, _limits("--outage-limit", metavar="SECONDS", help="Seconds to wait out a provider's outage (3600).")] = Limits.outage_limit
 
     stats: Annotated[bool, _reports("--stats", "-s", help="Print the runs' records (with no NAME, the latest).")] = False
     stats_languages: Annotated[str | None, _reports("--stats-languages", metavar="A,B", help="Report on these languages only.")] = None
