@@ -223,6 +223,8 @@ def _conclude_in_sequence(
     if look.conclusion == "no_large_drop":
         return look.conclusion, f"There is no drop as large as {prefix.margin:g} points ({interval}, {after})."
     if look.conclusion:
+        least, most = (-high, -low) if look.conclusion == "worse" else (low, high)
+        interval = f"95% sequential interval {points(least)} to {points(most)}"
         size = f"{points(abs(final.change))} points ({interval}, {after})"
         return look.conclusion, f"The candidate is {look.conclusion} by {size}."
     if prefix.seen < prefix.size:

@@ -323,7 +323,8 @@ def test_a_run_that_stopped_early_is_marked_and_keeps_its_sequential_verdict(vis
     page = visit(report := report_of(tmp_path, [old, new]))
     expect(page.locator(".cards mark")).to_have_text(["stopped early"])
     expect(page.locator(".cards .caveat")).to_contain_text(["not a score to publish"])
-    expect(page.locator(".verdict.worse")).to_contain_text(re.compile(f"sequential interval .* after {seen} of 225"))
+    size = rf"worse by 100.0 points \(95% sequential interval [\d.]+ to 100.0, after {seen} of 225"
+    expect(page.locator(".verdict.worse")).to_contain_text(re.compile(size))
     expect(page.locator("footer")).to_contain_text("sequential test")
     assert tmp_path.name not in report.read_text()
 
