@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -35,6 +36,8 @@ def loopback_only(test):
         done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True, timeout=1800)
         print(done.stdout, done.stderr)
         assert done.returncode == 0
+        if reason := re.search(r"(?m)^SKIPPED \S+ \S+ (.*)", done.stdout):
+            pytest.skip(reason[1])
         assert "1 passed" in done.stdout
         return None
 
