@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import yaml
 
@@ -45,7 +46,17 @@ def find_aider(settings: Settings) -> AiderInstallation:
     candidates = [f"{checkout}/.venv/bin/{AIDER}", AIDER] if checkout else [str(given or AIDER)]
     if not (program := next(filter(None, map(shutil.which, candidates)), None)):
         raise BadInput(f"{candidates[-1]} is not installed. Install it with: uv tool install --python 3.12 aider-chat")
-    return AiderInstallation(program, _python_of(Path(program)), checkout)
+    python = _python_of(Path(program))
+    return AiderInstallation(program, python, checkout or _editable_source(Path(python)))
+
+
+def _editable_source(python: Path) -> Path | None:
+    """`pip install -e` leaves aider's code outside its environment, where the sandbox would hide it."""
+    for record in python.parent.parent.glob("lib/*/site-packages/aider_chat-*.dist-info/direct_url.json"):
+        origin = json.loads(record.read_bytes())
+        if origin.get("dir_info", {}).get("editable"):
+            return Path(unquote(urlsplit(origin["url"]).path))
+    return None
 
 
 def _python_of(program: Path) -> str:
