@@ -72,15 +72,20 @@ class Trouble:
     patience: float = 30.0  # seconds for which it is waited out
     error: type[HarnessError] = ExerciseError
     alone: bool = True  # another exercise's tests may be the cause, so none run beside the next judging
+    halts: bool = True  # no tests run while it is waited out
     may_be_own: bool = True  # if it comes again, and goes with the solution's processes and files, the failure stands
+
+
+def _crowded(evidence: Evidence) -> bool:
+    """A runner's time limit ran out under load. Tests that want several processors lose more than is measured."""
+    return evidence.failure != Failure.DID_NOT_COMPILE and evidence.lost >= 1 and evidence.says(_TOOK_TOO_LONG)
 
 
 def _starved(evidence: Evidence) -> bool:
     """A time limit ran out that measured the machine. Ours leaves out lost time, but only up to a point."""
     if any(done.timed_out and done.stalled for done in evidence.commands):
         return True
-    ran = evidence.failure != Failure.DID_NOT_COMPILE
-    return ran and evidence.lost >= 3 and evidence.slowdown >= STARVED and evidence.says(_TOOK_TOO_LONG)
+    return _crowded(evidence) and evidence.lost >= 3 and evidence.slowdown >= STARVED
 
 
 def _delayed(evidence: Evidence) -> bool:
@@ -115,15 +120,16 @@ FULL_DISK = Trouble(
     lasts=lambda *_: limits.free_disk() < ENOUGH_DISK,
     error=RunStopped,
 )
+_LOAD = Trouble(
+    cause="The machine is too busy for the tests' time limits. Lower its load, or --test-slots.",
+    seen=lambda evidence: _crowded(evidence) and not _starved(evidence),
+    lasts=_is_busy,
+    patience=900.0,
+    halts=False,
+)
 TROUBLES = (
-    Trouble(
-        cause="The machine is too busy for the tests' time limits. Lower its load, or --test-slots.",
-        seen=_starved,
-        lasts=_is_busy,
-        patience=900.0,
-        alone=False,
-        may_be_own=False,
-    ),
+    replace(_LOAD, seen=_starved, may_be_own=False),
+    _LOAD,
     Trouble(cause="The tests were held up.", seen=_delayed, lasts=lambda *_: False, alone=False),
     FULL_DISK,
     Trouble(
@@ -194,13 +200,13 @@ def _is_own(trouble: Trouble, was_alone: bool, sandbox: Sandbox, control: Contro
 def _turn(troubles: Sequence[Trouble], alone: bool, sandbox: Sandbox, control: Control) -> Iterator[ExitStack]:
     """Hold a test slot, or all of them, on a machine that is free of these troubles."""
     # With no slot held, so that the other exercises are judged meanwhile.
-    _wait_out([trouble for trouble in troubles if not trouble.alone], sandbox, control)
+    _wait_out([trouble for trouble in troubles if not trouble.halts], sandbox, control)
     with ExitStack() as slots:
         if alone:
             slots.enter_context(_taking_all_slots)
         for _ in range(control.limits.test_slots if alone else 1):
             slots.enter_context(control.test_slot())
-        _wait_out([trouble for trouble in troubles if trouble.alone], sandbox, control)
+        _wait_out([trouble for trouble in troubles if trouble.halts], sandbox, control)
         yield slots
 
 

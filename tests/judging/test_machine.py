@@ -60,8 +60,9 @@ def decide(*judgings, control=None):
 def busy(monkeypatch):
     """What each look at the machine's load will find."""
     looks = []
-    starved = replace(machine.TROUBLES[0], lasts=lambda *_: looks.pop(0), patience=0.01)
-    monkeypatch.setattr(machine, "TROUBLES", [starved, *machine.TROUBLES[1:]])
+    given = {"lasts": lambda *_: looks.pop(0), "patience": 0.01}
+    troubles = [replace(each, **given) if each.lasts is machine._is_busy else each for each in machine.TROUBLES]
+    monkeypatch.setattr(machine, "TROUBLES", troubles)
     yield looks
     assert not looks
 
@@ -86,7 +87,6 @@ def test_an_ordinary_outcome_stands_at_once_however_busy_the_machine(only, busy)
     "twice",
     [
         judging("expected 1, got 2", lost=20),
-        judging(JEST_TIMEOUT, lost=2),
         judging("No space left on device"),
         judging(">       assert retry(fetch, timeout=5) == 2", lost=20),
         judging("error: unreported exception TimeoutException", lost=20, failure=Failure.DID_NOT_COMPILE),
@@ -118,12 +118,26 @@ def test_a_time_limit_that_ran_out_under_load_waits_for_calm_or_is_errored(starv
             decide(*[starved] * judgings)
 
 
-def test_after_a_shortage_no_other_tests_run_beside_the_second_judging():
+def test_a_time_limit_that_ran_out_under_slight_load_stands_only_on_a_calm_machine(busy):
+    crowded = judging(JEST_TIMEOUT, lost=1.5)
+    busy += [True, False]
+    assert decide(crowded, judging(failure=None)) is None
+    busy += [False, False]  # a promise that never resolves
+    assert decide(crowded, crowded) == Failure.TESTS_FAILED
+    busy += [False, True, True, True]
+    with pytest.raises(ExerciseError, match="too busy"):
+        decide(crowded, crowded)
+
+
+@pytest.mark.parametrize(
+    "first", [judging(free_disk=0), judging(JEST_TIMEOUT, lost=1.5), judging(JEST_TIMEOUT, lost=20)]
+)
+def test_after_a_shortage_or_a_time_out_no_other_tests_run_beside_the_second_judging(first, busy):
+    busy += [False] * (first[0].lost > 0)
     control, started = Control(Limits(test_slots=2)), time.monotonic()
-    full = judging(free_disk=0)
     with ThreadPoolExecutor() as pool:
         with control.test_slot():
-            decided = pool.submit(lambda: (decide(full, full, control=control), time.monotonic()))
+            decided = pool.submit(lambda: (decide(first, judging(), control=control), time.monotonic()))
             time.sleep(0.3)
         assert decided.result()[0] == Failure.TESTS_FAILED
     assert decided.result()[1] >= started + 0.3
