@@ -262,6 +262,13 @@ def test_a_solution_that_crashes_javac_is_judged_as_by_a_cold_one(monkeypatch):
     assert judge(f"year = {'(' * 650}year{')' * 650}; {RULE}").passed
 
 
+@pytest.mark.parametrize("top", ["", "\tat java.base/java.lang.StringBuilder.setLength(StringBuilder.java:91)\n"])
+def test_the_place_where_javac_ran_out_of_stack_is_not_shown(top):
+    error = "java.lang.StackOverflowError\n"
+    parser = "\tat jdk.compiler/com.sun.tools.javac.parser.JavacParser.term3(JavacParser.java:1)\n"
+    assert java.TOOLCHAIN.clean(error + top + parser * 3) == error
+
+
 @linux_only
 def test_a_solution_that_hangs_javac_times_out():
     resident.end_idle()

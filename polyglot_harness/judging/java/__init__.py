@@ -226,7 +226,8 @@ _NOISE = [
     # Some of AssertJ's messages quote a whole stack, which goes on into JUnit.
     (r"(?m)^[ \t]+at org\.junit\.platform\..*\n(?:[ \t]+at .*\n)*", ""),
     (rf"(?m)^[ \t]+at (?:{_PLUMBING}).*\n", ""),
-    (r"(?m)^\tat jdk\.compiler/.*\n", ""),  # where javac ran out of stack
+    (r"(?<=StackOverflowError\n)(?:\tat (?:java|jdk)\.\w+/.*\n)+", ""),  # where the stack runs out varies
+    (r"(?m)^\tat jdk\.compiler/.*\n", ""),  # where javac crashed
     (r"(?m)^Note: src/test/\S+ uses .*\nNote: Recompile with .*\n", ""),  # no solution can mend the tests
     (r"\$\$Lambda(?:\$\d+)?/0x[0-9a-f]+", "$$Lambda"),
     (r"(?<=[\w;])@[0-9a-f]{4,8}\b", "@..."),
