@@ -130,14 +130,19 @@ def test_a_time_limit_that_ran_out_under_slight_load_stands_only_on_a_calm_machi
 
 
 @pytest.mark.parametrize(
-    "first", [judging(free_disk=0), judging(JEST_TIMEOUT, lost=1.5), judging(JEST_TIMEOUT, lost=20)]
+    ("first", "second", "looks"),
+    [
+        (judging(free_disk=0), judging(free_disk=0), 0),
+        (judging(JEST_TIMEOUT, lost=2), judging(JEST_TIMEOUT, lost=2), 2),
+        (judging(JEST_TIMEOUT, lost=20), judging(JEST_TIMEOUT), 1),
+    ],
 )
-def test_after_a_shortage_or_a_time_out_no_other_tests_run_beside_the_second_judging(first, busy):
-    busy += [False] * (first[0].lost > 0)
+def test_after_a_shortage_or_a_time_out_no_other_tests_run_beside_the_second_judging(first, second, looks, busy):
+    busy += [False] * looks
     control, started = Control(Limits(test_slots=2)), time.monotonic()
     with ThreadPoolExecutor() as pool:
         with control.test_slot():
-            decided = pool.submit(lambda: (decide(first, judging(), control=control), time.monotonic()))
+            decided = pool.submit(lambda: (decide(first, second, control=control), time.monotonic()))
             time.sleep(0.3)
         assert decided.result()[0] == Failure.TESTS_FAILED
     assert decided.result()[1] >= started + 0.3

@@ -19,6 +19,8 @@ from netns import loopback_only
 from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.selection import Selector
+from polyglot_harness.settings import Settings
+from polyglot_harness.solving.agents.aider.installation import find_aider
 from polyglot_harness.solving.formats import FORMATS
 from support import answering, local, record_of
 
@@ -227,3 +229,15 @@ def run_on_loopback(cli, exercises, selection):
     print(record)
     assert (record["pass_num_1"], record["pass_num_2"], len(record["languages"])) == (11, 12, 6)
     assert (record["prompt_tokens"], record["completion_tokens"]) == (server.prompt_tokens, server.completion_tokens)
+
+
+@pytest.mark.parametrize("editable", [True, False])
+def test_an_editable_install_runs_from_its_source(editable, tmp_path):
+    source = tmp_path / "my aider"
+    origin = json.dumps({"url": source.as_uri(), "dir_info": {"editable": editable}})
+    record = "lib/python3.12/site-packages/aider_chat-1.0.dist-info/direct_url.json"
+    write_files(tmp_path, {"bin/aider": f"#!{tmp_path}/bin/python\n", record: origin})
+    (tmp_path / "bin/aider").chmod(0o755)
+    (tmp_path / "bin/python").symlink_to(sys.executable)
+    found = find_aider(Settings(aider_path=str(tmp_path / "bin/aider")))
+    assert found.checkout == (source if editable else None)
