@@ -25,17 +25,14 @@ if __name__ == "__main__":  # together these save a tenth of --stats
 
 import typer
 
-from polyglot_harness.commands.readiness import get_ready, judge_for, without_passing_stubs
-from polyglot_harness.config.options import Options
+from polyglot_harness.cli.options import Options
+from polyglot_harness.cli.readiness import get_ready, judge_for, without_passing_stubs
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import Answered, BadInput, HarnessError, Interrupted, LimitReached, RunStopped
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.records import Files, Result, Try, Turn, Usage, Verdict
-from polyglot_harness.reporting import stats
-from polyglot_harness.reporting.progress import Progress, tell
-from polyglot_harness.reporting.terminal import tolerate_any_text
 from polyglot_harness.runs import catalog, planning, rundir, scoring, symptoms
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.runs.planning import Plan, Task
@@ -45,10 +42,13 @@ from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.sandbox.limits import require_open_files
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
+from polyglot_harness.stats import stats
 from polyglot_harness.userfiles import benchmark_dir, nearest_file, read_text
+from polyglot_harness.views.progress import Progress, tell
+from polyglot_harness.views.terminal import tolerate_any_text
 
 if TYPE_CHECKING:
-    from polyglot_harness.reporting.compare import compare
+    from polyglot_harness.stats.compare import compare
 
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
 
@@ -92,7 +92,7 @@ def do_command(options: Options) -> int:
         load_dotenv(stream=StringIO(read_text(dotenv)))
     if options.asks_for_report:
         return show_reports(options)
-    from polyglot_harness.commands import checks
+    from polyglot_harness.cli import checks
 
     if options.prepare or options.verify:
         return checks.check_set(options.with_demo_defaults())
@@ -113,7 +113,7 @@ def do_command(options: Options) -> int:
 
 def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list[Run]:
     """Start or continue the run, or grid of runs, that the options describe. `solver` stands in for a model."""
-    from polyglot_harness.config.plans import Planner
+    from polyglot_harness.cli.plans import Planner
 
     if options.dry_run:
         raise BadInput("dry_run is for the command line. run_benchmark would start the run.")
@@ -155,7 +155,7 @@ def work_through(
 ) -> None:
     """Do every unfinished exercise, saving each result as it comes, until a limit or a clear answer ends the run."""
     from polyglot_harness.models import reuse
-    from polyglot_harness.reporting.referee import Referees
+    from polyglot_harness.stats.referee import Referees
 
     tasks, runs = planning.unfinished(plans), [load_run(plan.path) for plan in plans]
     control.charge(planning.paid_so_far(runs))
@@ -294,7 +294,7 @@ def take_turn(job: Job, solver: Solver, message: str, files: Files) -> Turn:
 
 def show_outcome(runs: Sequence[Run], options: Options) -> int:
     """End a run with its record or, if it has a baseline, with the comparison."""
-    from polyglot_harness.reporting import diffs
+    from polyglot_harness.views import diffs
 
     status = int(any(result.errored for run in runs for result in run.results.values()))
     if not (against := runs[0].manifest and runs[0].manifest.against):
@@ -310,14 +310,14 @@ def show_reports(options: Options) -> int:
     """--show, --diffs, --report and --stats."""
     names, languages = options.names or [], set(language_list(options.stats_languages or options.languages)) or None
     if options.show:
-        from polyglot_harness.reporting.show import show
+        from polyglot_harness.views.show import show
 
         show(catalog.load_runs(names), comma_list(options.keywords), languages or set())
         return 0
     if options.keywords or options.num_tests is not None:
         tell("Warning: --keywords and --num-tests do not narrow a report. --stats-languages does.")
     if options.diffs:
-        from polyglot_harness.reporting import diffs
+        from polyglot_harness.views import diffs
 
         sides = [cell for name in names for cell in catalog.load_cells(name)]
         return diffs.show_diffs(sides, languages, options.style, options.fail_on_regression)
@@ -332,22 +332,22 @@ def show_runs(names: list[str], languages: set[str] | None, options: Options) ->
     names = [name for name in names if Path(name) not in leaderboards]
     runs = catalog.load_runs(names) if names or not leaderboards else []
     if options.report:
-        from polyglot_harness.reporting.page import write_report
+        from polyglot_harness.views.page.page import write_report
 
         write_report(options.report, runs, leaderboards, languages)
         tell(f"Wrote {options.report}")
     if options.by_exercise:
-        from polyglot_harness.reporting.by_exercise import show_by_exercise
+        from polyglot_harness.views.by_exercise import show_by_exercise
 
         show_by_exercise(runs, languages, options.json)
     elif options.markdown:
-        from polyglot_harness.reporting.summary import show_summary
+        from polyglot_harness.views.summary import show_summary
 
         show_summary(runs, languages)
     elif options.stats:
         stats.show_stats(runs, languages, options.json)
     if options.graphs:
-        from polyglot_harness.reporting.charts import write_graphs
+        from polyglot_harness.views.page.charts import write_graphs
 
         for path in write_graphs(benchmark_dir() / "graphs", runs, languages):
             tell(f"Wrote {path}")
@@ -358,7 +358,7 @@ def __getattr__(name: str) -> Any:
     """`compare` is for other programs, and is slow to import."""
     if name != "compare":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from polyglot_harness.reporting.compare import compare
+    from polyglot_harness.stats.compare import compare
 
     return compare
 

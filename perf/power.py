@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 
-from polyglot_harness.reporting import sequential
-from polyglot_harness.reporting.inference import ALPHA, sign_flip_p
+from polyglot_harness.stats import sequential
+from polyglot_harness.stats.inference import ALPHA, sign_flip_p
 
 MARGIN = 10
 DROPS = (0, 5, 10, 15, 20)  # points

@@ -152,9 +152,6 @@ class Try:
     rejudged: bool = False
 
 
-Attempt = Try  # its name in earlier releases
-
-
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """One exercise. The names are the keys of aider's harness, and the defaults fill in what its files lack."""

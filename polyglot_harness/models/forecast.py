@@ -11,10 +11,10 @@ from polyglot_harness.models.cost import CHARACTERS_PER_TOKEN
 from polyglot_harness.models.reuse import reusable_calls
 from polyglot_harness.models.route import plan_route
 from polyglot_harness.records import Result, Usage
-from polyglot_harness.reporting.estimate import Forecast
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Plan, Task
 from polyglot_harness.runs.rundir import Run
+from polyglot_harness.views.estimate import Forecast
 
 SPREAD = 0.25  # either way from what an earlier run cost
 # With no earlier run: the least, the likeliest and the most.

@@ -1,0 +1,84 @@
+"""The commands that check a set, a plan or an edited folder, and call no model. Each returns the exit status."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from polyglot_harness.cli.configure import judge_settings
+from polyglot_harness.cli.options import Options
+from polyglot_harness.cli.plans import Planner
+from polyglot_harness.cli.readiness import in_test_slots, judge_for
+from polyglot_harness.cli.sources import one_run
+from polyglot_harness.control import Control
+from polyglot_harness.errors import BadInput
+from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
+from polyglot_harness.exercises.selection import Selector
+from polyglot_harness.judging.judge import Judge
+from polyglot_harness.judging.progress import await_preparation
+from polyglot_harness.judging.verify import check_exercise, prepare_exercise
+from polyglot_harness.models.forecast import Forecaster
+from polyglot_harness.runs import planning, scoring
+from polyglot_harness.runs.tries import files_in
+from polyglot_harness.sandbox import detect
+from polyglot_harness.settings import Settings
+from polyglot_harness.userfiles import benchmark_dir
+from polyglot_harness.views.estimate import show_estimate
+from polyglot_harness.views.progress import tell
+from polyglot_harness.views.text import printable
+from polyglot_harness.views.verification import show_checks
+
+
+def check_set(options: Options) -> int:
+    """--prepare and --verify."""
+    if not options.exercises_dir and (folders := [name for name in options.names or [] if Path(name).is_dir()]):
+        raise BadInput(f"To check the set in {folders[0]}, write --exercises-dir {folders[0]}.")
+    exercise_set = open_set(options.exercises_dir or DEFAULT_SET, tell)
+    ids = Selector(**options.selector).select(exercise_set.folders)
+    control = Control(options.limits, tell)
+    settings = exercise_set.with_toolchains(judge_settings(options))
+    judge = Judge(settings, detect([exercise_set.path, benchmark_dir(), Path(".env")]), control)
+    for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
+        tell(f"{language}: {version}")
+    if not options.verify:
+        with in_test_slots(partial(prepare_exercise, judge, exercise_set), ids, control) as done:
+            await_preparation(done, len(ids), tell)
+        tell(f"Prepared {len(ids)} exercises.")
+        return 0
+    checks, check_one = [], partial(check_exercise, judge, exercise_set, repeats=options.repeat)
+    with in_test_slots(check_one, ids, control) as done:
+        for check in done:
+            checks.append(check)
+            tell(f"{len(checks)}/{len(ids)} {check.id}: {check.finding}")
+    return show_checks(checks, judge.settings.test_timeout, judge.sandbox.kind)
+
+
+def estimate_run(options: Options, prompts: Path) -> int:
+    """--dry-run."""
+    plans, _ = Planner(options, prompts, None, tell).plan()
+    lenders = planning.lenders(plans)
+    forecasters = {plan.path: Forecaster(plan, lenders.get(plan.path)) for plan in plans}
+    forecasts = [forecasters[task.run_dir](task) for task in planning.unfinished(plans)]
+    show_estimate(plans, forecasts, options.limits, options.json)
+    return 0
+
+
+def judge_edited_folders(options: Options) -> int:
+    """--rejudge with no name: test exercises' folders as the user has edited them, and change no score."""
+    if not options.keywords:
+        raise BadInput("Give the new run a name, or choose with -k the exercises whose edited folders to test.")
+    run, control = one_run(options.rejudge or "", "--rejudge"), Control(options.limits, tell)
+    settings = run.manifest.settings if run.manifest else Settings()
+    settings = replace(settings, judge=judge_settings(options, settings.judge))
+    exercise_set = open_set(
+        options.exercises_dir or (run.manifest.exercises_dir if run.manifest else DEFAULT_SET), tell
+    )
+    sandbox, passed = detect([benchmark_dir(), exercise_set.path, run.path, Path(".env")]), []
+    if settings.runs_untrusted_code:
+        sandbox.require_safe()
+    judge = judge_for(settings, control, sandbox)
+    for exercise in map(exercise_set.read, sorted(Selector(**options.selector).select(run.selection))):
+        judge.prepare(exercise)
+        verdict = judge.judge(exercise, files_in(run.folder(exercise.id), exercise))
+        print(*map(printable, f"{exercise.id}: {scoring.describe_verdict(verdict)}".expandtabs().split("\n")), sep="\n")
+        passed.append(verdict.passed)
+    return int(not all(passed))

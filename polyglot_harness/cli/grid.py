@@ -1,0 +1,38 @@
+"""The combinations of the options that may be repeated."""
+
+import math
+import re
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from polyglot_harness.cli.options import Options
+from polyglot_harness.errors import BadInput
+
+MAX_RUNS = 1000
+_LONGEST_LABEL = 100
+# How each option's value reads in the name of a run.
+_AXES: dict[str, Any] = {
+    "model": lambda name: name.rpartition("/")[2],
+    "edit_format": str,
+    "prompts": lambda path: path.stem,
+    "api_base": lambda url: re.split("[/?]", url.partition("//")[2])[0].rpartition("@")[2],
+    "temperature": "t{:g}".format,
+    "reasoning_effort": str,
+    "thinking_tokens": "think{}".format,
+    "max_tokens": "max{}".format,
+}
+
+
+def cells(options: Options) -> dict[str, Options]:
+    """Each combination, under a label made of the values that set it apart."""
+    axes = {name: values for name in _AXES if len(values := options.values(name)) > 1}
+    if math.prod(map(len, axes.values())) * (options.repeat or 1) > MAX_RUNS:
+        raise BadInput(f"The grid has more than {MAX_RUNS} runs.")
+    choices = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    labels = ["-".join(_AXES[name](value) for name, value in choice.items()) for choice in choices]
+    labels = [re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-")[-_LONGEST_LABEL:] for label in labels]
+    if len({label.lower() for label in labels}) < len(labels):
+        labels = [f"{number}-{label}" for number, label in enumerate(labels, 1)]
+    narrowed: list[dict[str, Any]] = [{name: [value] for name, value in choice.items()} for choice in choices]
+    return {label: replace(options, **choice) for label, choice in zip(labels, narrowed, strict=True)}

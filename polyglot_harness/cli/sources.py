@@ -1,0 +1,106 @@
+"""The earlier run that a new one starts from, under --replay, --rejudge or --against."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from polyglot_harness.cli.options import Options
+from polyglot_harness.errors import BadInput
+from polyglot_harness.exercises.selection import Selector
+from polyglot_harness.runs import catalog
+from polyglot_harness.runs.rundir import Against, Manifest, Run
+from polyglot_harness.runs.tries import TRIES
+from polyglot_harness.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """What a new run takes from an earlier one. With no earlier run, these are the defaults."""
+
+    flag: str = ""
+    runs: Sequence[Run] = ()
+    settings: Settings = field(default_factory=Settings)
+    exercises_dir: str | None = None
+    selector: Selector = field(default_factory=Selector)
+    pool: Collection[str] = ()  # the exercises to select from, if not the whole set
+    unusable: Collection[str] = ()  # left out after selecting, so that a seed chooses what it always does
+    repeats: int = 1
+    baseline: Against | None = None
+
+    def is_source_of(self, manifest: Manifest) -> bool:
+        if self.baseline:
+            return bool(manifest.against and manifest.against.names == self.baseline.names)
+        return (manifest.settings.replay, manifest.settings.rejudge) == (self.settings.replay, self.settings.rejudge)
+
+
+def find_source(options: Options) -> Source:
+    if options.replay:
+        return _recorded(options.replay, "replay", "replayed")
+    if options.rejudge:
+        return _recorded(options.rejudge, "rejudge", "judged again")
+    return _baseline(options.against, options) if options.against else Source()
+
+
+def own_manifest(run: Run, purpose: str) -> Manifest:
+    if run.manifest is None:
+        raise BadInput(f"{run.name} cannot be {purpose}: it has no manifest, as when aider's harness wrote it.")
+    return run.manifest
+
+
+def require_same_solver(source: Source, settings: Settings) -> None:
+    """The record of a replay or a rejudging must describe the solver that did the work."""
+    for name in source.settings.differences(settings):
+        group = name.partition(".")[0]
+        if settings.replay and group in ("model", "editor") and not name.endswith(".reasoning_tag"):
+            raise BadInput(f"--replay cannot change {name}: the recorded replies were given without that change.")
+        if settings.rejudge and group not in ("judge", "tries"):
+            raise BadInput(f"--rejudge cannot change {name}: the stored files were written without that change.")
+
+
+def one_run(name: str, flag: str) -> Run:
+    run, *others = catalog.load_experiment(name)
+    if others:
+        raise BadInput(f"{name} is a grid. Give {flag} one of its runs, such as {run.name}.")
+    return run
+
+
+def _recorded(name: str, kind: str, purpose: str) -> Source:
+    run = one_run(name, f"--{kind}")
+    manifest = own_manifest(run, purpose)
+    finished = [id_ for id_ in run.selection if run.is_finished(id_)]
+    if kind == "replay":
+        if manifest.settings.agent:
+            raise BadInput(f"{run.name} is an agent's run, which cannot be replayed. --rejudge tests its files again.")
+        if not (finished and (manifest.settings.called_models or manifest.settings.replay)):
+            raise BadInput(f"{run.name} has no finished exercise with recorded replies.")
+        settings = replace(manifest.settings, replay=str(run.path))
+    else:
+        finished = [id_ for id_ in finished if (run.folder(id_) / TRIES).is_file()]
+        if not finished:
+            hint = " It is of format 1, which did not store them: try --replay." * (manifest.format_version == 1)
+            raise BadInput(f"{run.name} has no finished exercise with stored tries.{hint}")
+        settings = replace(manifest.settings, replay=None, rejudge=str(run.path), test=True)
+    return Source(flag=f"--{kind}", runs=[run], settings=settings, exercises_dir=manifest.exercises_dir, pool=finished)
+
+
+def _baseline(name: str, options: Options) -> Source:
+    runs, *others = catalog.load_cells(name)
+    manifest = runs[0].manifest
+    if others and manifest:
+        raise BadInput(f"{name} is a grid. Give --against one of its settings, such as {manifest.cell_name}.")
+    pool, scored = catalog.selected_and_scored(runs)
+    if not scored:
+        raise BadInput(f"{name} has no scored exercise, so it cannot be a baseline.")
+    baseline = Against(
+        baseline=tuple(catalog.address_of(run.path) for run in runs),
+        margin=options.margin or Against.margin,
+        fresh=options.fresh,
+    )
+    source = Source(flag="--against", runs=runs, pool=pool, unusable=pool - scored, baseline=baseline)
+    if manifest is None:
+        return source
+    settings = replace(manifest.settings, prompts={}, replay=None, rejudge=None)
+    settings = replace(settings, solve=settings.solve or bool(options.model or options.agent))
+    selector = Selector(seed=manifest.selector.seed)
+    return replace(
+        source, settings=settings, exercises_dir=manifest.exercises_dir, selector=selector, repeats=len(runs)
+    )

@@ -1,1 +1,0 @@
-"""The flags, and their one conversion into Settings."""

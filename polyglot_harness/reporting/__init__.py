@@ -1,1 +1,0 @@
-"""What runs are turned into: records, comparisons, pages and progress."""

@@ -1,0 +1,1 @@
+"""Records, comparisons and stopping rules. Nothing here prints."""

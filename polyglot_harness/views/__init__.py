@@ -1,0 +1,1 @@
+"""The terminal, Markdown, charts and the page. Nothing here computes a figure."""

@@ -1,0 +1,90 @@
+"""--dry-run: what a run would do, what it would cost, and what it could show."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import groupby
+from typing import Any
+
+from polyglot_harness.control import Limits
+from polyglot_harness.runs import catalog
+from polyglot_harness.runs.planning import Plan
+from polyglot_harness.stats import inference, sequential
+from polyglot_harness.views.text import as_yaml, print_json
+
+NOISE = 0.2  # the share of exercises on which two runs of one model disagree
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """For one exercise. Each range is the least, the likeliest and the most."""
+
+    exercise_id: str
+    cost: tuple[float, float, float] | None  # None where the price is unknown
+    model_seconds: tuple[float, float, float]
+    test_seconds: float
+    basis: str
+
+
+def show_estimate(plans: Sequence[Plan], forecasts: Sequence[Forecast], limits: Limits, as_json: bool) -> None:
+    ids = sorted({forecast.exercise_id.partition("/") for forecast in forecasts})
+    costs = _total([forecast.cost for forecast in forecasts])
+    tests = sum(forecast.test_seconds for forecast in forecasts) / limits.test_slots
+    seconds = [max(each / limits.threads, tests) for each in _total([each.model_seconds for each in forecasts]) or ()]
+    found: dict[str, Any] = {
+        "runs": [catalog.undated(plan.path.name) for plan in plans],
+        "exercises": {language: " ".join(id[2] for id in own) for language, own in groupby(ids, lambda id: id[0])},
+        "exercises_in_all_runs": len(forecasts),
+        "cost": costs and round(costs[1], 4),
+        "cost_range": costs and [round(costs[0], 4), round(costs[2], 4)],
+        "time": _clock(seconds[1]),
+        "time_range": f"{_clock(seconds[0])} to {_clock(seconds[2])}",
+        "based_on": list(dict.fromkeys(forecast.basis for forecast in forecasts)),
+        **_what_it_can_show(plans, costs[1] if costs else None, seconds[1], limits),
+    }
+    if as_json:
+        print_json(found)
+    else:
+        print(as_yaml(found), end="")
+
+
+def detectable_drop(pairs: float) -> float | None:
+    """In points: the drop from a pass rate of 50% that a comparison finds four times in five."""
+    if pairs < inference.FEWEST_PAIRS:
+        return None
+    # A drop d adds 0.6 d to the disagreements; 2.94 standard errors match the simulation in perf/power.py.
+    scale = 2.94**2 / pairs
+    drop = 0.3 * scale + math.sqrt((0.3 * scale) ** 2 + NOISE * scale)
+    return round(100 * drop, 1) if drop <= 0.5 else None
+
+
+def _what_it_can_show(plans: Sequence[Plan], cost: float | None, seconds: float, limits: Limits) -> dict[str, Any]:
+    size, repeats = len(plans[0].manifest.selection), max(plan.manifest.repeat for plan in plans)
+    found: dict[str, Any] = {"detectable_drop": _in_words(size, repeats)}
+    for name, limit, whole in (("max_cost", limits.max_cost, cost), ("max_time", limits.max_time, seconds)):
+        if limit is not None and whole and limit < whole:
+            found[f"within_{name}"] = _in_words(int(size * limit / whole), repeats)
+    if plans[0].manifest.against and (first_look := min(sequential.boundaries(size))) < size:
+        found["early_stop"] = (
+            f"These figures are for all {size} exercises. A clear answer ends the run sooner, at best after "
+            f"{first_look}, and costs that much less."
+        )
+    return found
+
+
+def _in_words(exercises: int, repeats: int) -> str:
+    if drop := detectable_drop(exercises * repeats):
+        return f"{exercises} exercises detect a drop of {drop:g} points four times in five, at {NOISE:.0%} noise."
+    return f"{'1 exercise is' if exercises == 1 else f'{exercises} exercises are'} too few to detect a drop reliably."
+
+
+def _total(ranges: Sequence[tuple[float, float, float] | None]) -> tuple[float, float, float] | None:
+    """The exercises' ranges are not independent, since one change moves them all, so their ends are added."""
+    known = [each for each in ranges if each]
+    least, likeliest, most = (sum((each[end] for each in known), 0.0) for end in range(3))
+    return (least, likeliest, most) if len(known) == len(ranges) else None
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,143 @@
+import json
+from dataclasses import replace
+
+import pytest
+from markdown_it import MarkdownIt
+
+from made_runs import ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
+from polyglot_harness.records import Failure, Try
+from polyglot_harness.runs import rundir
+from polyglot_harness.settings import JudgeSettings
+from polyglot_harness.stats.compare import BothSides, compare
+from polyglot_harness.views.diffs import show_diffs
+
+
+def make_pair(root, lost, gained, same=20):
+    baseline = make_run(root, "old", ["P"] * lost + ["FF"] * gained + ["FP"] * same)
+    return baseline, make_run(root, "new", ["FF"] * lost + ["P"] * gained + ["FP"] * same)
+
+
+@pytest.mark.parametrize(
+    "lost, gained, status, opening, p",
+    [
+        (12, 2, 3, "The candidate is worse by 29.4 points", "p = 0.0129"),
+        (8, 5, 0, "No clear difference", "p = 0.581"),
+        (2, 12, 0, "The candidate is better by 29.4 points", "p = 0.0129"),
+        (0, 0, 0, "No clear difference", "12.6 points worse to 12.6 points better"),
+        (20, 0, 3, "The candidate is worse", "p < 0.0001"),
+    ],
+)
+def test_the_gate(cli, benchmark_dir, lost, gained, status, opening, p):
+    make_pair(benchmark_dir, lost, gained)
+    shown = cli("--diffs", "old", "new", "--fail-on-regression")
+    sentence = shown.stdout.splitlines()[-1]
+    assert sentence.startswith(opening)
+    assert p in sentence
+    assert shown.exit_code == status
+    assert cli("--diffs", "old", "new").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "baseline, candidate, status",
+    [
+        (["P"] * 5, ["FF"] * 5, 1),
+        (["P"] * 6, ["FF"] * 6, 3),
+        (["P"] * 20, ["E"] * 20, 1),
+        (["P"] * 20, [""] * 20, 1),
+        (["P"] * 20, ["P"] * 15 + [None] * 5, 1),
+        (["P"] * 20, ["P"] * 16 + ["E"] * 4, 0),
+        (["FF"] * 20, ["P"] * 8 + ["E"] * 12, 1),
+        (["P"] * 20, ["FF"] * 8 + ["E"] * 12, 3),
+        (["P"] * 20, ["P"] * 8, 0),
+    ],
+)
+@pytest.mark.parametrize("style", ["text", "json", "markdown"])
+def test_the_gate_never_passes_on_too_few_pairs(tmp_path, baseline, candidate, status, style):
+    sides = [[make_run(tmp_path, "old", baseline)], [make_run(tmp_path, "new", candidate)]]
+    assert show_diffs(sides, None, style, gate=True) == status
+
+
+def test_one_worse_candidate_among_several_fails_the_gate(cli, benchmark_dir):
+    make_pair(benchmark_dir, 12, 2)
+    make_run(benchmark_dir, "tiny", ["P"])
+    shown = cli("--diffs", "old", "tiny", "new", "--fail-on-regression", "--json")
+    assert [comparison["conclusion"] for comparison in json.loads(shown.stdout)] == ["too_few_pairs", "worse"]
+    assert shown.exit_code == 3
+
+
+def test_runs_by_aiders_harness_pair_by_language_and_name(cli):
+    [data] = json.loads(cli("--diffs", ORIGINAL_A, ORIGINAL_B, "--json").stdout)
+    lost = {change["exercise"]: change for change in data["lost"]}
+    assert list(lost) == ["javascript/binary", "python/bowling", "python/proverb", "python/wordy"]
+    assert [change["exercise"] for change in data["gained"]] == ["go/bowling", "go/say"]
+    assert lost["python/wordy"]["reason"] == "timed_out"
+    assert lost["python/bowling"]["history"] == f"{ORIGINAL_B}/python/exercises/practice/bowling/.aider.chat.history.md"
+    assert data["left_out"] == {"python/pov": {"baseline": "errored", "candidate": "errored"}}
+    assert (data["pairs"], data["p_value"], data["conclusion"]) == (7, 0.6875, "no_clear_difference")
+    assert list(data["settings"]) == ["model", "reasoning_effort"]
+    assert data["well_formed"] == pytest.approx({"baseline": 400 / 7, "candidate": 500 / 7})
+
+
+def test_sides_with_different_tries_are_judged_at_the_fewer(tmp_path):
+    tries = (Try(passed=False, failure=Failure.MALFORMED), Try(passed=True))
+    later = {f"go/e{n}": result_for(f"go/e{n}", "FP", tries=tries) for n in range(8)}
+    once = make_run(tmp_path, "once", dict.fromkeys(later, "F") | {"go/e0": "P"}, settings_for(tries=1))
+    comparison = compare(make_run(tmp_path, "twice", later), once)
+    assert (comparison.conclusion, comparison.lost, len(comparison.pass_rates)) == ("no_clear_difference", (), 1)
+    assert [(change.exercise, change.reason) for change in comparison.gained] == [("go/e0", "malformed")]
+    assert comparison.warnings == ("The sides had 2 and 1 tries, so both are judged after 1 try.",)
+
+
+def test_repeats_pair_each_exercises_mean(cli, benchmark_dir):
+    make_repeats(benchmark_dir, "old", [["P"] * 8] * 2)
+    make_repeats(benchmark_dir, "new", [["FF"] * 4 + ["P"] * 3 + ["E"], ["P"] * 4 + ["FF"] * 4])
+    [data] = json.loads(cli("--diffs", "old", "new", "--json").stdout)
+    assert [change["candidate"] for change in data["lost"]] == [0.5] * 7 + [0.0]
+    assert (data["p_value"], data["change"], data["conclusion"]) == (2 / 2**8, -56.25, "worse")
+    assert ["new-r1" in change["history"] for change in data["lost"]] == [True] * 4 + [False] * 4
+
+
+def test_identical_repeats_add_no_evidence(tmp_path):
+    old, new = ["P"] * 4 + ["FF"] * 6, ["FF"] * 10
+    single = compare(make_run(tmp_path, "old", old), make_run(tmp_path, "new", new))
+    repeated = compare(make_repeats(tmp_path, "old", [old] * 3), make_repeats(tmp_path, "new", [new] * 3))
+    assert (repeated.p_value, repeated.interval) == (single.p_value, single.interval)
+
+
+def test_changed_settings_prompts_and_sets_are_named(tmp_path, capsys):
+    old = make_run(tmp_path, "old", {"go/a": "P", "go/b": "P"}, settings_for(prompts={"system": "Edit.\nBe exact."}))
+    settings = settings_for(prompts={"system": "Edit.\nBe quick."}, judge=JudgeSettings(all_tests=True))
+    new = make_run(tmp_path, "new", {"go/a": "P"}, settings, selection={"go/a": "another digest"})
+    assert compare(old, new).settings == {"judge.all_tests": BothSides(False, True)}
+    show_diffs([[old], [new]])
+    out, err = capsys.readouterr()
+    assert "  --- system (baseline)\n" in out
+    assert "  -Be exact.\n  +Be quick.\n" in out
+    assert "missing in the candidate: go/b" in out
+    assert all(words in err for words in ("selections differ", "sets differ", "judged differently"))
+
+
+def test_cost_and_time_cover_the_pairs_and_an_unknown_price_is_not_zero(tmp_path):
+    old = make_run(tmp_path, "old", {"go/a": "P", "go/b": result_for("go/b", "P", usage=replace(USAGE, cost=9))})
+    unpriced = result_for("go/a", "P", usage=replace(USAGE, cost=0, unpriced_calls=1, duration=8))
+    comparison = compare(old, make_run(tmp_path, "new", {"go/a": unpriced, "go/b": "E"}))
+    assert (comparison.cost, comparison.seconds) == (BothSides(0.01, None), BothSides(5, 8))
+
+
+def test_languages_narrow_the_pairs():
+    comparison = compare(rundir.load_run(ORIGINAL_A), rundir.load_run(ORIGINAL_B), {"go"})
+    assert (comparison.pairs, comparison.lost, comparison.left_out) == (2, (), {})
+
+
+def test_markup_and_control_characters_stay_text(tmp_path, capsys):
+    hostile = "`x` <img src=x> [a](b) @all \x1b[2J\n````\n<script>"
+    old = make_run(tmp_path, "old", {"go/<b>": "P"})
+    new = make_run(tmp_path, hostile, {"go/<b>": "FF"}, settings_for(hostile, prompts={"system": hostile}))
+    show_diffs([[old], [new]], style="text")
+    assert "\x1b" not in capsys.readouterr().out
+    show_diffs([[old], [new]], style="markdown")
+    markdown = capsys.readouterr().out
+    html = MarkdownIt("commonmark").enable("table").render(markdown)
+    assert "<table>" in html
+    assert "&lt;script&gt;" in html
+    assert not any(markup in html for markup in ("<img", "<a ", "<script", "<b>", "\x1b"))

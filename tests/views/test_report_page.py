@@ -1,0 +1,404 @@
+"""The page, in real Chromium. Drawing the charts is slow, so the tests share a few pages."""
+
+import io
+import re
+import shutil
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+from pypdf import PdfReader
+
+from made_runs import DATE, ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
+from polyglot_harness.records import Failure, Try
+from polyglot_harness.runs.logbook import EVENTS, HISTORY, Kind
+from polyglot_harness.runs.rundir import Against
+from polyglot_harness.stats import sequential
+from polyglot_harness.views.page import charts, grid
+from polyglot_harness.views.page.page import write_report
+from support import need
+
+MARKUP = "</script><img src=x onerror='window.hacked=1'><!--<script> $\\frac$ {{ 7 * 7 }}"
+MARKED_UP = "<img src=z> $\\frac$"
+LEADERBOARD = """
+- {model: "<img src=y>", edit_format: diff, test_cases: 224, pass_rate_1: 20, pass_rate_2: 55.4, total_cost: 12}
+- {model: Unpriced, edit_format: whole, test_cases: 225, pass_rate_1: 4, pass_rate_2: 8.0}
+"""
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-smooth-scrolling",  # or text moves under the mouse while a test selects it
+]
+WIDE, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 800}
+IDS = [f"{language}/e{number:02}" for language in ("go", "java", "javascript") for number in range(75)]
+ROWS = "#grid tbody tr:not([hidden]) th"
+
+expect.set_options(timeout=60_000)
+
+
+def events(exercise_id):
+    edit = f"--- a\n+++ b\n@@ -1 +1 @@\n-stub\n+solution of {exercise_id}\n"
+    task = "Solve it.\n" * 200
+    return [[(Kind.MESSAGE, task), (Kind.REPLY, MARKUP), (Kind.EDIT, edit), (Kind.TESTS, "3 failed")]]
+
+
+def report_of(root, runs, leaderboard=False):
+    (root / "board.yml").write_text(LEADERBOARD)
+    write_report(root / "report.html", runs, [root / "board.yml"] if leaderboard else [])
+    return root / "report.html"
+
+
+@pytest.fixture(scope="module")
+def worse(tmp_path_factory):
+    """225 exercises, of which the second run loses 12 and gains 1."""
+    root = tmp_path_factory.mktemp("worse")
+    old = dict.fromkeys(IDS, "P") | {"go/e00": "FF", "go/e70": "FF"}
+    new = old | dict.fromkeys(IDS[1:13], "FF") | {"java/e00": "E", "go/e70": "FP"}
+    tries = (
+        Try(passed=False, failure=Failure.TESTS_FAILED, verdict=Failure.TESTS_FAILED, tests_passed=1, tests_failed=8),
+    )
+    new["go/e07"] = result_for("go/e07", "F", settings_for(MARKUP), tries=tries)
+    runs = [
+        make_run(root, "old", old, events=events),
+        make_run(root, MARKED_UP, new, settings_for(MARKUP), events=events),
+    ]
+    return report_of(root, runs, leaderboard=True)
+
+
+@pytest.fixture(scope="module")
+def repeated(tmp_path_factory):
+    """Three settings with two repeats. The second loses 2 exercises in both, and 5 in one."""
+    root = tmp_path_factory.mktemp("repeated")
+    outcomes = {
+        "cold": [["P"] * 20] * 2,
+        "warm": [["FF"] * 7 + ["P"] * 13, ["FF"] * 2 + ["P"] * 18],
+        "hot": [["P"] * 20, ["P"] * 19 + [None]],
+    }
+    return report_of(root, [run for name, marks in outcomes.items() for run in make_repeats(root, name, marks)])
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """24 exercises, and an agent's unfinished run that has done 3 of them."""
+    root = tmp_path_factory.mktemp("small")
+
+    def timed(seconds, count):
+        return {id: result_for(id, "P", usage=replace(USAGE, duration=seconds)) for id in IDS[:count]}
+
+    def agents_events(_):
+        calls = [(Kind.TOOL_CALL, 'shell {"command": "go vet"}'), (Kind.TOOL_RESULT, f"{root}/a.go:3: unused")]
+        return [[*calls, (Kind.AGENT, "Logged to /srv/secret/agent.log"), (Kind.REPLY, "GET /api/v1/users")]]
+
+    traceback = f'  File "/srv/secret place/chat.py", line 3\nOSError: {root}/{DATE}--begun/x is full'
+    begun = dict.fromkeys(IDS[:24]) | timed(0.49, 2)
+    begun["go/e02"] = result_for("go/e02", "E", exception=traceback, usage=replace(USAGE, duration=0.49))
+    agent = settings_for(agent="/srv/secret/agent {files}", agent_workspace="tests")
+    cut_short = {"symptoms": {"replies": 2, "cut": 1}}
+    trial = {id: replace(result, details=cut_short) for id, result in timed(0.44, 24).items()}
+    runs = [
+        make_run(root, "trial", trial, settings_for(replay="/srv/secret/old", fair=True)),
+        make_run(root, "begun", begun, agent, events=agents_events),
+    ]
+    return report_of(root, runs, leaderboard=True)
+
+
+@pytest.fixture(scope="module")
+def tab():
+    need("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+        yield browser.new_page(offline=True)
+
+
+@pytest.fixture
+def visit(tab):
+    """Open a report. It may ask for no other file, and report no fault."""
+    requests, faults = set(), []
+    listeners = {
+        "request": lambda request: requests.add(request.url.partition("#")[0]),
+        "pageerror": lambda error: faults.append(error),
+        "console": lambda message: faults.append(message.text),
+    }
+    opened = set()
+
+    def visit(report, address="", size=WIDE):
+        opened.add(report.as_uri())
+        tab.set_viewport_size(size)
+        tab.goto(report.as_uri() + address)
+        return tab
+
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield visit
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    tab.goto("about:blank")
+    assert (requests, faults) == (opened, [])
+
+
+def cell(page, exercise, column):
+    return page.locator(f"[data-exercise='{exercise}'] button").nth(column)
+
+
+def test_the_grid_filters_and_a_cell_opens_its_transcript(visit, worse):
+    page = visit(worse)
+    rows = page.locator(ROWS)
+    expect(rows).to_have_count(225)
+    page.select_option("#language", "java")
+    expect(rows).to_have_count(75)
+    page.select_option("#outcome", "errored")
+    expect(rows).to_have_text(["java/e00"])
+    page.select_option("#language", "")
+    page.select_option("#outcome", "disagree")
+    expect(page.locator("#count")).to_have_text("13 of 225")
+    page.fill("#search", " GO/E07")
+    expect(rows).to_have_count(1)
+
+    cell(page, "go/e07", 1).click()
+    expect(page.locator("#transcript-title")).to_have_text("go/e07")
+    expect(page.locator("#events h3")).to_have_text("Try 1: 8 of 9 tests failed")
+    expect(page.locator("#events .added")).to_have_text("+solution of go/e07")
+    page.get_by_label("Test output").check()
+    expect(page.locator("#events pre")).to_have_text(["3 failed"])
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_be_hidden()
+    expect(page).not_to_have_url(re.compile("exercise="))
+
+
+def test_the_address_holds_the_transcript_and_the_filters(visit, worse):
+    page = visit(worse)
+    page.select_option("#language", "go")
+    page.fill("#search", "e0")
+    cell(page, "go/e03", 1).click()
+    page.get_by_label("Edits").check()
+    page.reload()
+    expect(page.locator("#transcript-facts")).to_contain_text(f"{MARKED_UP} · failed after 2 tries")
+    expect(page.locator("#events summary")).to_have_text(["Edit"])
+    page.go_back()
+    expect(page.locator("dialog")).to_be_hidden()
+    expect(page.locator("#count")).to_have_text("10 of 225")
+    expect(page.locator("#search")).to_have_value("e0")
+    page.go_forward()
+    expect(page.locator("#events .added")).to_have_text("+solution of go/e03")
+
+
+def test_an_address_of_something_that_is_not_there_shows_the_grid(visit, worse):
+    page = visit(worse, "#exercise=go/e01&run=gone&outcome=lost-9&language=%ff")
+    expect(page.locator("#count")).to_have_text("225 of 225")
+    expect(page.locator("dialog")).to_be_hidden()
+
+
+def test_a_clear_worse_names_the_runs_and_links_to_the_lost_and_gained(visit, worse):
+    page = visit(worse)
+    verdict = page.locator(".verdict.worse")
+    expect(verdict).to_contain_text(f"Candidate {MARKED_UP} against baseline old")
+    expect(verdict).to_contain_text("worse by 4.9 points")
+    verdict.get_by_role("link", name="12 lost").click()
+    expect(page.locator(ROWS)).to_have_text(IDS[1:13])
+    expect(page.locator("#grid")).to_be_in_viewport()
+    verdict.get_by_role("link", name="1 gained").click()
+    expect(page.locator(ROWS)).to_have_text(["go/e70"])
+    expect(page.locator("#outcome option:checked")).to_have_text(f"Gained by {MARKED_UP}")
+
+
+def test_an_open_transcript_takes_page_down_and_outlasts_a_dragged_selection(visit, worse):
+    page = visit(worse, "#exercise=go/e01&run=old")
+    behind = page.evaluate("scrollY")
+    page.keyboard.press("PageDown")
+    page.wait_for_function("() => document.getElementById('reader').scrollTop > 300")
+    assert page.evaluate("scrollY") == behind
+    page.mouse.move(400, 400)
+    page.mouse.down()
+    page.mouse.move(5, 300, steps=8)
+    page.mouse.up()
+    assert page.evaluate("document.querySelector('dialog').open && String(getSelection())")
+    page.mouse.click(5, 300)
+    expect(page.locator("dialog")).to_be_hidden()
+
+
+def test_a_pdf_has_every_row(visit, worse):
+    text = "".join(sheet.extract_text() for sheet in PdfReader(io.BytesIO(visit(worse).pdf())).pages)
+    assert re.findall(r"\w+/e\d\d", text) == IDS
+
+
+def test_markup_stays_text(visit, worse):
+    page = visit(worse)
+    page.locator("#grid button").first.click()
+    expect(page.locator("[data-kind=Reply] pre")).to_have_text(MARKUP)
+    expect(page.locator(".cards")).to_contain_text(MARKUP)
+    expect(page.locator(".pass-rates svg")).to_contain_text(MARKED_UP)
+    expect(page.locator("img")).to_have_count(0)
+    assert page.evaluate("window.hacked") is None
+
+
+def test_published_rows_are_marked(visit, worse):
+    page = visit(worse)
+    expect(page.locator("figure svg")).to_have_count(5)
+    marks = ["openai/m", "whole", "published, other prompts", "published, other prompts"]
+    expect(page.locator("#leaderboard small")).to_contain_text(marks)
+    expect(page.locator("#leaderboard .caveat")).to_have_count(0)
+
+
+def test_repeats_are_grouped_by_setting_and_exercises_that_vary_are_marked(visit, repeated):
+    page = visit(repeated)
+    expect(page.locator(".cards h2")).to_have_text(["cold", "warm", "hot"])
+    expect(page.locator(".score strong")).to_have_text(["100.0%", "77.5%", "100.0%"])
+    expect(page.locator(".cards")).to_contain_text("Over 2 repeats: 65.0%, 90.0%.")
+    expect(page.locator(".cards .caveat")).to_contain_text(["Repeat 2: Unfinished"])
+    expect(page.locator("#grid th[colspan='2']")).to_have_text(["cold", "warm", "hot"])
+    expect(page.locator(".failures svg")).to_contain_text("4.5 of 20")
+    expect(page.locator(".verdict").first).to_contain_text("7 lost (2 in every repeat, 5 in only some)")
+    expect(page.locator("#grid .varies")).to_have_count(10)
+    page.select_option("#outcome", "varies")
+    expect(page.locator(ROWS)).to_have_text([f"python/e00{number}" for number in range(2, 7)])
+    cell(page, "python/e002", 3).click()
+    expect(page.locator("#transcript-facts")).to_contain_text("warm-r2 · passed on try 1")
+
+
+@pytest.mark.parametrize("report", ["repeated", "worse"])
+def test_on_a_phone_the_names_stay_and_the_charts_are_legible(visit, request, report):
+    page = visit(request.getfixturevalue(report), size=PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+    name = page.locator(ROWS).first
+    left = name.bounding_box()["x"]
+    scrolled = page.locator("#exercises .scroll").evaluate("box => (box.scrollLeft = 999, box.scrollLeft)")
+    assert scrolled or report == "worse"
+    assert name.bounding_box()["x"] == pytest.approx(left, abs=1)
+    pixels = "texts => texts.map(text => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a)"  # noqa: E501
+    assert min(page.locator("svg text").evaluate_all(pixels)) >= 10
+
+
+def test_an_unfinished_run_with_too_few_pairs_says_so(visit, small):
+    page = visit(small)
+    expect(page.locator(".verdict.too_few_pairs")).to_contain_text("Too few exercises pair up to tell: 2 of the 24")
+    expect(page.locator(".cards")).to_contain_text("Unfinished: only 3 of 24")
+    expect(cell(page, "go/e03", 1)).to_have_text("unfinished")
+    expect(cell(page, "go/e03", 1)).to_be_disabled()
+
+
+def test_a_small_sample_beside_the_leaderboard_gives_its_size(visit, small):
+    caveats = visit(small).locator("#leaderboard .caveat")
+    expect(caveats).to_contain_text(["trial has only 24 exercises", "begun has only 3 exercises"])
+
+
+def test_a_diagnosis_is_shown_and_a_fair_score_is_kept_apart(visit, small):
+    page = visit(small)
+    expect(page.locator(".cards")).to_contain_text("24 of 48 replies were cut at the token limit")
+    expect(page.locator(".pass-rates svg")).to_contain_text("trial · whole · fair")
+    expect(page.locator("#leaderboard .ours small").first).to_contain_text("fair")
+    expect(page.locator(".verdict")).to_contain_text("--fair")
+
+
+def test_speed_is_drawn_unrounded(visit, small):
+    page = visit(small)
+    quick, slow = (
+        page.locator(f".speed path[style*='fill: {charts.run_colour(index)}']").bounding_box() for index in (0, 1)
+    )
+    assert quick["width"] / slow["width"] == pytest.approx(0.44 / 0.49, abs=0.005)
+    expect(page.locator(".speed svg")).to_contain_text("0.44 s")
+
+
+def test_an_agents_tool_calls_are_shown_and_no_local_path_is(visit, small):
+    page = visit(small, "#exercise=go/e02&run=begun")
+    expect(page.locator("[data-kind='Tool call'] pre")).to_have_text('shell {"command": "go vet"}')
+    expect(page.locator("[data-kind='Tool result'] pre")).to_have_text("…/a.go:3: unused")
+    expect(page.locator("[data-kind=Error] pre")).to_contain_text('File "…/chat.py", line 3')
+    expect(page.locator("[data-kind=Reply] pre")).to_have_text("GET /api/v1/users")
+    expect(page.locator(".cards")).to_contain_text("…/agent {files} with openai/m")
+    expect(page.locator(".cards mark")).to_have_text(["fair", "saw the tests"])
+    html = small.read_text()
+    assert "secret" not in html
+    assert small.parent.name not in html
+
+
+def test_a_run_that_stopped_early_is_marked_and_keeps_its_sequential_verdict(visit, tmp_path):
+    old = make_run(tmp_path, "old", dict.fromkeys(IDS, "P"))
+    seen = sorted(sequential.boundaries(len(IDS)))[1]
+    outcomes = dict.fromkeys(IDS) | dict.fromkeys(old.manifest.balanced_order[:seen], "FF")
+    new = make_run(tmp_path, "new", outcomes, against=Against(baseline=(str(old.path),), stopped_at=seen))
+    page = visit(report := report_of(tmp_path, [old, new]))
+    expect(page.locator(".cards mark")).to_have_text(["stopped early"])
+    expect(page.locator(".cards .caveat")).to_contain_text(["not a score to publish"])
+    size = rf"worse by 100.0 points \(95% sequential interval [\d.]+ to 100.0, after {seen} of 225"
+    expect(page.locator(".verdict.worse")).to_contain_text(re.compile(size))
+    expect(page.locator("footer")).to_contain_text("sequential test")
+    assert tmp_path.name not in report.read_text()
+
+
+def test_a_leaderboard_alone_gives_a_page(visit, tmp_path):
+    page = visit(report_of(tmp_path, [], leaderboard=True))
+    expect(page.locator("h1")).to_have_text("Leaderboard")
+    expect(page.locator("figure svg")).to_have_count(2)
+    expect(page.locator("#leaderboard tbody th")).to_contain_text(["<img src=y>", "Unpriced"])
+
+
+def test_a_run_by_aiders_harness_shows_outcomes_and_histories(visit, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-a-dummy-key-for-this-test")
+    run_dir = shutil.copytree(ORIGINAL_A, tmp_path / ORIGINAL_A.name)
+    history = b"> /opt/secret/bin/aider\n#### Said aloud \xff sk-a-dummy-key-for-this-test\n/benchmarks/secret/say.go:3"
+    (run_dir / "go/exercises/practice/say" / HISTORY).write_bytes(history)
+    (tmp_path / "board.yml").write_text(LEADERBOARD)
+    assert cli("--report", "out/r.html", run_dir, ORIGINAL_B, "board.yml").exit_code == 0
+    html = (tmp_path / "out/r.html").read_text()
+    assert all(words in html for words in ("No config file found", "Unpriced", "p = 0.688"))
+    assert not any(words in html for words in ("sk-a-dummy", "secret"))
+
+    page = visit(tmp_path / "out/r.html", "#exercise=go/say&run=fixture-a")
+    expect(page.locator("#events h3")).to_have_text(["Try 1: failed", "Try 2: failed"])
+    expect(page.locator("[data-kind=History] pre")).to_contain_text("Said aloud")
+    page.get_by_label("Close").click()
+    cell(page, "go/bowling", 1).click()
+    expect(page.locator("#transcript-facts")).to_contain_text("passed on try 2")
+    expect(page.locator("#events")).to_contain_text(f"aider's harness keeps it in {HISTORY}, which is missing")
+
+
+def test_huge_and_damaged_transcripts_are_cut_and_the_page_says_so(visit, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(grid, "MAX_TRANSCRIPT_BYTES", 1_000_000)
+
+    def huge(exercise_id):
+        return [[(Kind.REPLY, exercise_id + "<" * 2 * grid.MAX_EVENT_CHARACTERS + "last")]]
+
+    run = make_run(tmp_path, "run", ["P"] * 8 + ["FF"] * 2, events=huge)
+    (run.folder("python/e008") / EVENTS).write_text("not JSON\n")
+    report = report_of(tmp_path, [run, make_run(tmp_path, "empty", [None])])
+    assert report.stat().st_size < 1_100_000
+    warnings = capsys.readouterr().err
+    assert all(words in warnings for words in ("empty has no result", "7 of 10 conversations are left out"))
+
+    page = visit(report, "#exercise=python/e009&run=run")
+    expect(page.locator("#exercises .caveat")).to_contain_text("7 of 10 conversations are left out")
+    assert re.fullmatch(r"python/e009<+\s+\[50,015 characters left out.*\s+<+last", page.text_content("#events pre"))
+    assert visit(report, "#exercise=python/e008&run=run").text_content("[data-kind=History] pre").startswith("# Try 1")
+    visit(report, "#exercise=python/e007&run=run")
+    expect(page.locator("#events")).to_contain_text("Try 1: passed")
+    expect(page.locator("#events")).to_contain_text("--show run -k python/e007 prints it")
+
+
+def test_runs_with_one_name_are_told_apart_without_their_paths(tmp_path):
+    runs = [make_run(tmp_path / place, "run", ["P"]) for place in ("here", "there")]
+    html = report_of(tmp_path, runs).read_text()
+    assert f"{DATE}--run (1) and {DATE}--run (2)" in html
+    assert tmp_path.name not in html
+
+
+def test_a_bad_target_is_an_error(cli, tmp_path):
+    (tmp_path / "file").touch()
+    (tmp_path / "board.yml").write_text(LEADERBOARD)
+    refused = cli("--report", "file/below-a-file.html", "board.yml")
+    assert refused.exit_code == 2
+    assert "Cannot write" in refused.stderr
+
+
+def test_graphs_are_written_as_images(cli, benchmark_dir, tmp_path):
+    make_run(benchmark_dir, "run", ["P", "FP", "FF"])
+    assert cli("--stats", "run", "--graphs").exit_code == 0
+    images = {path.stem: Image.open(path) for path in tmp_path.rglob("*.png")}
+    assert set(images) == {"pass-rates", "cost", "languages", "failures", "speed"}
+    run_blue = (0x25, 0x63, 0xEB)
+    for name in ("pass-rates", "cost", "languages", "speed"):
+        assert run_blue in {colour for _, colour in images[name].convert("RGB").getcolors(1 << 24)}

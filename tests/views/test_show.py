@@ -1,0 +1,113 @@
+import shutil
+
+import pytest
+
+from loopback import LoopbackModel, in_turn
+from made_runs import ORIGINAL_A, ORIGINAL_B, make_run, result_for
+from polyglot_harness.records import Failure, Try
+from polyglot_harness.runs.logbook import HISTORY, Kind
+from support import answering, local, make_set
+
+TASK = [(Kind.SYSTEM, "Be brief."), (Kind.MESSAGE, "Say the number.")]
+WRONG = Try(
+    passed=False, failure=Failure.TESTS_FAILED, tests_passed=1, tests_failed=2, failed_tests=("TestZero", "TestOne")
+)
+
+
+def saying(*passages):
+    return lambda exercise_id: [[*TASK, *passages]]
+
+
+def words(output):
+    return [" ".join(line.split()) for line in output.splitlines()]
+
+
+def test_a_real_runs_conversation_has_its_edits_and_failed_tests(cli, tmp_path):
+    exercises = make_set(tmp_path / "set", ["a"])
+    with LoopbackModel(in_turn(answering(41), answering(43))) as server:
+        cli("run", *local(server), "--exercises-dir", exercises)
+    lines = words(cli("--show", "run", "-k", "a").stdout)
+    assert lines[0].startswith("python/a in run: failed after 2 tries (")
+    landmarks = ["Try 1: 1 of 1 test failed", "Message:", "Reply:", "Edit:", "+ return 41", "Failed tests:"]
+    landmarks += ["Try 2: 1 of 1 test failed", "- return 41", "+ return 43"]
+    places = [lines.index(line) for line in landmarks]
+    assert places == sorted(places)
+    assert "test_answer" in lines[lines.index("Failed tests:") + 1]
+    assert "test_answer" in words(cli("--show").stdout)[1]
+
+
+def test_without_a_keyword_each_failure_takes_one_line(cli, benchmark_dir):
+    outcomes = {
+        "go/broken": result_for("go/broken", "F", failure=Failure.DID_NOT_COMPILE),
+        "go/down": "E",
+        "go/right": "FP",
+        "go/waiting": None,
+        "go/wrong": result_for("go/wrong", "F", tries=(WRONG,)),
+    }
+    output = "Verdict: did_not_compile (0 passed, 0 failed)\n\n# say\n./say.go:3:2: undefined: fmt\nFAIL"
+    make_run(benchmark_dir, "run", outcomes, events=saying((Kind.TESTS, output)))
+    assert words(cli("--show", "run").stdout) == [
+        "run: 3 of 4 exercises did not pass, with 1 more unfinished",
+        "go/broken did not compile ./say.go:3:2: undefined: fmt",
+        "go/down errored, and not scored The provider kept failing.",
+        "go/wrong 2 of 3 tests failed TestZero",
+    ]
+
+
+def test_tests_that_cannot_be_imported_are_listed_with_the_exception(cli, tmp_path):
+    exercises = make_set(tmp_path / "set", ["a"])
+    with LoopbackModel(in_turn(answering("41\nimport nothing_like_it"))) as server:
+        cli("run", *local(server), "--exercises-dir", exercises, "--tries", 1)
+    assert words(cli("--show").stdout)[1].endswith("ModuleNotFoundError: No module named 'nothing_like_it'")
+
+
+@pytest.fixture
+def two_runs(benchmark_dir):
+    right = saying((Kind.REASONING, "Hm."), (Kind.REPLY, "It is\nzero."), (Kind.TESTS, "ok"))
+    wrong = saying((Kind.NOTE, "The call failed."), (Kind.REPLY, "It is\nnought."), (Kind.TESTS, "no"))
+    make_run(benchmark_dir, "old", {"go/say": "P", "go/say-more": "P"}, events=right)
+    make_run(benchmark_dir, "same", {"go/say": "P"}, events=saying((Kind.REPLY, "It is\nzero."), (Kind.TESTS, "ok")))
+    make_run(benchmark_dir, "new", {"go/say": result_for("go/say", "F", tries=(WRONG,))}, events=wrong)
+
+
+def test_two_runs_show_where_their_conversations_part(cli, two_runs):
+    lines = words(cli("--show", "old", "new", "-k", "go/say").stdout)
+    assert "The conversations part at the reply of try 1, after 2 passages in common" in lines
+    start = lines.index("--- old")
+    assert lines[start : start + 6] == ["--- old", "+++ new", "@@ -1,2 +1,2 @@", "It is", "-zero.", "+nought."]
+    assert lines.index("Hm.") < lines.index("From there on, in new") < lines.index("TestOne")
+    assert "Say the number." not in lines
+    assert "are the same" in cli("--show", "old", "same", "-k", "go/say").stdout
+
+
+def test_two_runs_without_a_keyword_list_what_either_failed(cli, two_runs):
+    lines = words(cli("--show", "old", "new").stdout)
+    assert lines[2:] == ["go/say passed on try 1 2 of 3 tests failed the reply of try 1 TestZero"]
+
+
+def test_an_exercise_that_only_one_run_has_is_shown_from_that_run(cli, two_runs):
+    shown = cli("--show", "new", "old", "-k", "more").stdout
+    assert all(text in shown for text in ("go/say-more in new: not run", "Say the number."))
+
+
+def test_a_whole_id_is_one_exercise_and_a_wrong_keyword_is_named(cli, two_runs):
+    assert "say-more" not in cli("--show", "old", "-k", " Go/Say").stdout
+    assert "say-more" in cli("--show", "old", "-k", "say").stdout
+    refused = cli("--show", "old", "-k", "sya")
+    assert (refused.exit_code, refused.stdout) == (2, "")
+    assert "Did you mean say?" in refused.stderr
+
+
+def test_an_exercise_under_way_shows_what_there_is_and_no_control_code(cli, benchmark_dir):
+    make_run(benchmark_dir, "run", {"go/a": None}, events=saying((Kind.REPLY, "\x1b[2J\x9b1m\rTry 9:\r\n\tend\u202e")))
+    lines = cli("--show", "run", "-k", "a").stdout.split("\n")
+    assert lines[0] == "go/a in run: unfinished"
+    assert lines[-3:] == [r"    \x1b[2J\x9b1m\rTry 9:", r"        end\u202e", ""]
+
+
+def test_runs_by_aiders_harness_show_their_history_or_why_there_is_none(cli, tmp_path):
+    run_dir = shutil.copytree(ORIGINAL_A, tmp_path / ORIGINAL_A.name)
+    (run_dir / "go/exercises/practice/say" / HISTORY).write_text("#### Said aloud")
+    shown = cli("--show", run_dir, ORIGINAL_B, "-k", "go/say").stdout
+    assert all(text in shown for text in ("Said aloud", "There is no conversation to show"))
+    assert "ValueError: No config file found" in cli("--show", run_dir).stdout
