@@ -33,6 +33,7 @@ class Judge:
     control: Control
     reference: bool = False
     prompts: Mapping[str, str] = field(default_factory=dict)
+    fair: bool = False  # an exercise whose stub passes is left out
 
     @naming_obstacles()
     def versions(self, languages: Iterable[str]) -> dict[str, str]:
@@ -70,6 +71,14 @@ class Judge:
             raise RunStopped(f"No reference solution that was tried passes here, as --verify will show. {fault}")
         if chosen:  # too few to blame the machine rather than the references
             self.control.notify(f"Warning: a reference solution does not pass here, as --verify will show. {fault}")
+
+    def why_left_out(self, exercise: Exercise) -> str | None:
+        """Why the exercise can tell nothing about a model, in one line."""
+        if exercise.examples and (fault := replace(self, reference=True)._fault_of_reference(exercise)):
+            return f"its reference fails here: {fault.removeprefix(f'{exercise.id}: ')}"
+        if self.fair and self.judge(exercise, exercise.stub()).passed:
+            return "its stub already passes"
+        return None
 
     def dependencies(self, exercise: Exercise) -> dict[str, str]:
         """The version of each library that preparation fetched for the exercise."""
