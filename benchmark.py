@@ -226,7 +226,6 @@ def run_exercise(
 ) -> Result:
     """Do one exercise from its stub. A failure that is not the model's gives an errored result, or stops the run."""
     from polyglot_harness.solving.factory import make_solver
-    from polyglot_harness.solving.stored import StoredSolver
 
     exercise = planning.as_shown(exercise, settings)
     log = Logbook(rundir.fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
@@ -237,7 +236,7 @@ def run_exercise(
         if settings.runs_untrusted_code:
             job.sandbox.require_safe()
         with job.control.watching(log.activity), job.resources:
-            tries.extend(try_loop(job, (StoredSolver if settings.rejudge else solver or make_solver)(job)))
+            tries.extend(try_loop(job, (solver if solver and not settings.rejudge else make_solver)(job)))
     except Exception as error:
         if isinstance(error, RunStopped) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise

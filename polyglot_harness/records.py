@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, Self
 
 import msgspec
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RAN_OUT = "has no recorded"  # in the error of an exercise that needed more replies or tries than its source run had
 
 Files = Mapping[str, str]

@@ -6,7 +6,12 @@ import shlex
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
+import msgspec
+
 REFERENCE = "reference"
+AGENT_TIMEOUT = 1800.0
+_GROUPS = {"solver", "author", "aider", "editing"}  # no option has these names, so a setting's dotted name omits them
+_UNSCORED = {"agent_env", "agent_read"}  # a Struct has no compare=False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,40 +71,122 @@ class JudgeSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Holds no credential. A field with compare=False cannot change a score, so --cont may change it."""
+class Editing:
+    """How a model is asked to edit, by our own chat or by aider."""
 
-    model: ModelSettings | None = None
     edit_format: str = "whole"
-    editor: ModelSettings | None = None
+    editor: ModelSettings | None = None  # of an architect
     editor_edit_format: str | None = None
-    agent: str | None = None  # a shell command, a preset's name, or "aider"
-    gateway: bool = False  # the agent's calls go through the harness to `model`
-    agent_workspace: str = "files"  # or "build", or "tests"
-    agent_timeout: float = 1800.0
+    lint: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aider:
+    editing: Editing = Editing()
     aider_path: str | None = None
     leaderboard: bool = False  # aider is set up and instructed as its own harness does it
     aider_inputs: dict[str, str] = field(default_factory=dict)  # its checkout's revision, and its settings' digest
-    agent_env: tuple[str, ...] = field(default=(), compare=False)  # names of further variables to pass on
-    agent_read: tuple[str, ...] = field(default=(), compare=False)  # further paths that it may read
-    custom_solver: str | None = None  # the name of a solver given through the Python API
+
+
+class _Solver(msgspec.Struct, frozen=True, kw_only=True, tag_field="kind", tag=str.lower):
+    """What changes the files. Each field is stored, and named in messages, under the name of its option."""
+
+
+class Chat(_Solver, frozen=True):
+    model: ModelSettings
+    editing: Editing = Editing()
     replay: str | None = None  # the path of the run whose replies are used
-    rejudge: str | None = None  # the path of the run whose stored files are judged
+
+
+class Agent(_Solver, frozen=True):
+    command: str = msgspec.field(name="agent")  # a shell command, a preset's name, or "aider"
+    model: ModelSettings | None = None
+    gateway: bool = False  # the agent's calls go through the harness to `model`
+    workspace: str = msgspec.field(name="agent_workspace", default="files")  # or "build", or "tests"
+    timeout: float = msgspec.field(name="agent_timeout", default=AGENT_TIMEOUT)
+    env: tuple[str, ...] = msgspec.field(name="agent_env", default=())  # names of further variables to pass on
+    read: tuple[str, ...] = msgspec.field(name="agent_read", default=())  # further paths that it may read
+    aider: Aider | None = None
+
+
+class Custom(_Solver, frozen=True):
+    """A solver given through the Python API."""
+
+    name: str = msgspec.field(name="custom_solver")
+    model: ModelSettings | None = None
+
+
+class NoSolver(_Solver, frozen=True, tag="none"):
+    """The stubs are judged."""
+
+
+class Stored(_Solver, frozen=True):
+    """The files that another run stored are judged again."""
+
+    run: str = msgspec.field(name="rejudge")  # its path
+    author: Chat | Agent | Custom | NoSolver
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Holds no credential. A field with compare=False cannot change a score, so --cont may change it."""
+
+    solver: Chat | Agent | Custom | NoSolver | Stored = field(default_factory=NoSolver)
     tries: int = 2
-    lint: bool = True
     fair: bool = False
-    solve: bool = True
     test: bool = True
     judge: JudgeSettings = field(default_factory=JudgeSettings)
     prompts: dict[str, str] = field(default_factory=dict)
     commit_hash: str | None = field(default=None, compare=False)
 
     @property
+    def author(self) -> Chat | Agent | Custom | NoSolver:
+        """The solver that makes the edits, or that made the stored ones. Records describe it."""
+        return self.solver.author if isinstance(self.solver, Stored) else self.solver
+
+    @property
+    def solves(self) -> bool:
+        return not isinstance(self.author, NoSolver)
+
+    @property
+    def model(self) -> ModelSettings | None:
+        return None if isinstance(self.author, NoSolver) else self.author.model
+
+    @property
+    def agent(self) -> Agent | None:
+        return self.author if isinstance(self.author, Agent) else None
+
+    @property
+    def aider(self) -> Aider | None:
+        return self.agent.aider if self.agent else None
+
+    @property
+    def editing(self) -> Editing | None:
+        asker = self.author if isinstance(self.author, Chat) else self.aider
+        return asker.editing if asker else None
+
+    @property
+    def editor(self) -> ModelSettings | None:
+        return self.editing.editor if self.editing else None
+
+    @property
+    def leaderboard(self) -> bool:
+        return bool(self.aider and self.aider.leaderboard)
+
+    @property
+    def replay(self) -> str | None:
+        return self.solver.replay if isinstance(self.solver, Chat) else None
+
+    @property
+    def rejudge(self) -> str | None:
+        return self.solver.run if isinstance(self.solver, Stored) else None
+
+    @property
     def solver_name(self) -> str:
         """What results give as their `model`."""
-        if not self.solve:
-            return "none"
-        return self.custom_solver or (self.model.name if self.model else "agent")
+        if isinstance(self.author, Custom):
+            return self.author.name
+        return self.model.name if self.model else "agent" if self.agent else "none"
 
     @property
     def address(self) -> str | None:
@@ -108,44 +195,36 @@ class Settings:
     @property
     def is_reference(self) -> bool:
         """Whether every edit is the exercise's own reference solution."""
-        return self._chats and {model.name for model in (self.model, self.editor) if model} == {REFERENCE}
+        names = {model.name for model in (self.model, self.editor) if model}
+        return isinstance(self.author, Chat) and not self.replay and names == {REFERENCE}
 
     @property
     def called_models(self) -> list[ModelSettings]:
         """The models that the harness itself pays for."""
-        calls = (self._chats or (self.solve and self.gateway)) and not self.rejudge
-        models = (self.model, self.editor) if calls else ()
-        return [model for model in models if model and model.name != REFERENCE]
-
-    @property
-    def _chats(self) -> bool:
-        return self.solve and not (self.agent or self.custom_solver or self.replay)
+        match self.solver:
+            case Chat(replay=None) | Agent(gateway=True):
+                return [model for model in (self.model, self.editor) if model and model.name != REFERENCE]
+        return []
 
     @property
     def runs_untrusted_code(self) -> bool:
-        return self.solve and not self.is_reference and (self.test or bool(self.agent))
+        return self.solves and not self.is_reference and (self.test or bool(self.agent))
 
     @property
     def command(self) -> str:
         """The heart of the command line. The real one is not kept, as it may hold a key."""
+        editor = ["--editor-model", self.editor.name] if self.editor else []
+        edit_format = ["--edit-format", self.editing.edit_format] if self.editing else []
         if self.leaderboard and self.model:  # there, it is what a user of aider would type
-            editor = ["--editor-model", self.editor.name] if self.editor else []
-            chosen = ["--edit-format", self.edit_format] if self.edit_format != self.model.edit_format else []
+            chosen = edit_format if edit_format[1] != self.model.edit_format else []
             return shlex.join(["aider", "--model", self.model.name, *chosen, *editor])
         words = ["polyglot-harness"]
-        if self.agent:
-            words += ["--agent", self.agent]
-        if self.gateway:
-            words += ["--gateway"]
-        if self.gateway or self.agent_workspace != Settings.agent_workspace:
-            words += ["--agent-workspace", self.agent_workspace]
+        if agent := self.agent:
+            words += ["--agent", agent.command, *["--gateway"] * agent.gateway]
+            words += ["--agent-workspace", agent.workspace] * (agent.gateway or agent.workspace != "files")
         if self.model:
-            words += ["--model", self.model.name]
-        if self.model and not self.gateway:
-            words += ["--edit-format", self.edit_format]
-        if self.editor:
-            words += ["--editor-model", self.editor.name]
-        return shlex.join(words if self.solve else [words[0], "--no-aider"])
+            words += ["--model", self.model.name, *edit_format, *editor]
+        return shlex.join(words if self.solves else [words[0], "--no-aider"])
 
     @property
     def fingerprint(self) -> str:
@@ -167,11 +246,14 @@ class Settings:
 def _scored(value: Any, name: str = "") -> dict[str, Any]:
     if is_dataclass(value):
         value = {f.name: getattr(value, f.name) for f in fields(value) if f.compare}
+    elif isinstance(value, msgspec.Struct):
+        named = {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
+        value = {key: item for key, item in named.items() if key not in _UNSCORED}
     if not isinstance(value, dict):
         return {name: value}
     flat: dict[str, Any] = {}
     for key, item in value.items():
-        flat |= _scored(item, f"{name}.{key}" if name else key)
+        flat |= _scored(item, f"{name}.{key}" if name else "" if item and key in _GROUPS else key)
     return flat
 
 

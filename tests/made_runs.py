@@ -6,7 +6,7 @@ from pathlib import Path
 from polyglot_harness.records import FORMAT_VERSION, Failure, Result, Try, Usage
 from polyglot_harness.runs import rundir
 from polyglot_harness.runs.logbook import Logbook
-from polyglot_harness.settings import ModelSettings, Settings
+from polyglot_harness.settings import Agent, Chat, Editing, ModelSettings, Settings
 
 ORIGINAL = Path(__file__).resolve().parent / "data" / "original-runs"
 ORIGINAL_A = ORIGINAL / "2026-12-25-16-46-32--fixture-a"
@@ -15,8 +15,11 @@ DATE = "2026-01-02-03-04-05"
 USAGE = Usage(cost=0.01, prompt_tokens=1000, completion_tokens=200, duration=5.0, model_seconds=4.0)
 
 
-def settings_for(model="openai/m", **changes):
-    return Settings(model=ModelSettings(name=model), **changes)
+def settings_for(model="openai/m", agent=None, replay=None, lint=True, **changes):
+    """`agent` is a command, or an Agent."""
+    model = ModelSettings(name=model)
+    agent = Agent(agent, model) if isinstance(agent, str) else agent
+    return Settings(**{"solver": agent or Chat(model, Editing(lint=lint), replay)} | changes)
 
 
 def result_for(exercise_id, marks, settings=None, failure=Failure.TESTS_FAILED, **changes):
@@ -27,7 +30,7 @@ def result_for(exercise_id, marks, settings=None, failure=Failure.TESTS_FAILED, 
     fields = {
         "format_version": FORMAT_VERSION,
         "model": settings.solver_name,
-        "edit_format": settings.edit_format,
+        "edit_format": settings.editing and settings.editing.edit_format,
         "tests_outcomes": outcomes,
         "tries": tuple(Try(passed=passed, failure=None if passed else failure) for passed in outcomes),
         "exception": "The provider kept failing." if marks == "E" else None,

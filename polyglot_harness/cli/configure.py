@@ -2,14 +2,27 @@
 
 from dataclasses import fields, replace
 
+from msgspec import structs
+
 from polyglot_harness import credentials
-from polyglot_harness.cli.agents import with_agent
-from polyglot_harness.cli.options import Options, given
+from polyglot_harness.cli.agents import check_agent_options, configure_agent
+from polyglot_harness.cli.options import Options, chosen, given, opposite
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.declarations import read_toolchains
 from polyglot_harness.exercises.selection import language_list
 from polyglot_harness.models import full_name, new_model, resolve_model
-from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
+from polyglot_harness.settings import (
+    Agent,
+    Aider,
+    Chat,
+    Custom,
+    Editing,
+    JudgeSettings,
+    ModelSettings,
+    NoSolver,
+    Settings,
+    Stored,
+)
 from polyglot_harness.solving import formats
 from polyglot_harness.solving.agents import aider
 from polyglot_harness.solving.architect import ARCHITECT, default_editor_format
@@ -22,52 +35,62 @@ _SHARED_WITH_EDITOR = ("temperature", "max_tokens")
 _KEPT_FOR_ANOTHER_MODEL = (*_SHARED_WITH_EDITOR, "reasoning_effort", "thinking_tokens", "request_timeout", "streaming")
 
 
-def configure(options: Options, base: Settings) -> Settings:
+def configure(options: Options, base: Settings, custom: str | None = None) -> Settings:
     """`options` is one cell of the grid, so each repeatable option has at most one value."""
     for command in (options.agent or "", *(options.test_command or ())):
         if credentials.mask(command) != command:
             raise BadInput("A command holds a key, and commands are saved. Put it in single quotes, as '$NAME'.")
-    model = _main_model(options, base.model)
-    is_new = model and not (base.model and base.model.name == model.name)
-    changes = given(
-        agent_timeout=options.agent_timeout,
-        agent_env=tuple(options.agent_env or ()) or None,
-        agent_read=tuple(str(user_path(path).resolve()) for path in options.agent_read or ()) or None,
-        aider_path=options.aider_path and str(user_path(options.aider_path).absolute()),
-        tries=options.tries,
-    )
+    author = _author(options, base, custom)
     settings = replace(
         base,
-        model=model,
-        leaderboard=base.leaderboard or options.leaderboard,
-        lint=base.lint and not options.no_lint,
-        fair=base.fair or options.fair,
-        solve=base.solve and not options.no_aider,
-        test=base.test and not options.no_unit_tests,
+        solver=Stored(base.rejudge, author) if base.rejudge else author,
+        tries=chosen(options.tries, base.tries),
+        fair=chosen(options.fair, base.fair),
+        test=chosen(opposite(options.no_unit_tests), base.test),
         judge=judge_settings(options, base.judge),
-        **changes,
     )
-    settings = with_agent(options, settings)
-    settings = _for_leaderboard(options, settings, base) if settings.leaderboard and not settings.rejudge else settings
-    if not settings.gateway:
-        suggested = settings.model.edit_format if settings.model and is_new else None
-        settings = replace(settings, edit_format=options.value("edit_format") or suggested or base.edit_format)
-    settings = _with_editor(options, settings, base)
-    _check(settings)
-    if settings.agent != aider.AIDER or settings.rejudge:
-        return settings
-    return replace(settings, aider_inputs=aider.aider_inputs(settings))
+    check_agent_options(options, settings)
+    if settings.aider and settings.leaderboard and not settings.rejudge:
+        return aider.for_leaderboard(settings, settings.aider)
+    return settings
 
 
-def _for_leaderboard(options: Options, settings: Settings, base: Settings) -> Settings:
-    if settings.agent != aider.AIDER:
-        raise BadInput("--leaderboard goes with --agent aider.")
-    if options.prompts:
-        raise BadInput("--leaderboard uses the checkout's own prompts, so it cannot go with --prompts.")
-    settings, model = aider.for_leaderboard(settings), settings.model
-    if not model or (base.model and base.model.name == model.name):
-        return settings
-    return replace(settings, model=aider.with_aiders_defaults(model, options.editor_model, settings))
+def _author(options: Options, base: Settings, custom: str | None) -> Chat | Agent | Custom | NoSolver:
+    if options.no_aider or not (base.solves or options.asks_for_edits or custom):
+        return NoSolver()
+    model = _main_model(options, base.model)
+    if custom := base.author.name if base.rejudge and isinstance(base.author, Custom) else custom:
+        return Custom(custom, model)
+    agent = configure_agent(options, base.agent, model)
+    if agent and agent.command != aider.AIDER:
+        return agent
+    if model is None:
+        raise BadInput("Name a model with --model, such as gpt-4o, or reference for a self-check.")
+    if agent is None:
+        return Chat(model, _editing(options, model, base), base.replay)
+    old = base.aider or Aider()
+    path = options.aider_path and str(user_path(options.aider_path).absolute())
+    new = replace(old, aider_path=path or old.aider_path, leaderboard=chosen(options.leaderboard, old.leaderboard))
+    if new.leaderboard and not (base.model and base.model.name == model.name):
+        model = aider.with_aiders_defaults(model, options.editor_model, new)
+    new = replace(new, editing=_editing(options, model, base))
+    new = new if base.rejudge else replace(new, aider_inputs=aider.aider_inputs(new, model))
+    return structs.replace(agent, model=model, aider=new)
+
+
+def _editing(options: Options, model: ModelSettings, base: Settings) -> Editing:
+    old = base.editing or Editing()
+    suggested = None if base.editing and base.model and base.model.name == model.name else model.edit_format
+    edit_format = options.value("edit_format") or suggested or old.edit_format
+    _require_known(edit_format, [*formats.FORMATS, ARCHITECT])
+    editing = Editing(edit_format=edit_format, lint=chosen(opposite(options.no_lint), old.lint))
+    if edit_format != ARCHITECT:
+        return editing
+    editor = _editor(options, model, base)
+    editor_format = (options.editor_edit_format or "").strip().lower() or old.editor_edit_format
+    editor_format = editor_format or model.editor_edit_format or default_editor_format(editor.edit_format)
+    _require_known(editor_format, [*formats.FORMATS])
+    return replace(editing, editor=editor, editor_edit_format=editor_format)
 
 
 def judge_settings(options: Options, base: JudgeSettings | None = None) -> JudgeSettings:
@@ -78,7 +101,7 @@ def judge_settings(options: Options, base: JudgeSettings | None = None) -> Judge
         if not (language.strip() and command.strip()):
             raise BadInput(f"--test-command takes LANG=COMMAND, not {text}.")
         commands |= dict.fromkeys(language_list(language), command.strip())
-    changes = given(all_tests=options.all_tests or options.fair or None, test_timeout=options.test_timeout)
+    changes = given(all_tests=chosen(options.all_tests, options.fair), test_timeout=options.test_timeout)
     toolchains = base.toolchains | (read_toolchains(user_path(options.toolchain)) if options.toolchain else {})
     return replace(base, test_commands=commands, toolchains=toolchains, **changes)
 
@@ -96,56 +119,41 @@ def _asked_like(earlier: ModelSettings | None, name: str, kept: tuple[str, ...])
     if earlier is None:
         return new_model(name)
     kept += ("api_base", "num_ctx") if _provider(earlier.name) == _provider(full_name(name)) else ()
-    chosen = [key for key in kept if getattr(earlier, key) != getattr(new_model(earlier.name), key)]
-    return replace(new_model(name), **{key: getattr(earlier, key) for key in chosen})
+    keys = [key for key in kept if getattr(earlier, key) != getattr(new_model(earlier.name), key)]
+    return replace(new_model(name), **{key: getattr(earlier, key) for key in keys})
 
 
-def _with_editor(options: Options, settings: Settings, base: Settings) -> Settings:
-    model, editor = settings.model, settings.editor
-    if settings.edit_format != ARCHITECT or model is None:
-        return replace(settings, editor=None, editor_edit_format=None)
+def _editor(options: Options, model: ModelSettings, base: Settings) -> ModelSettings:
+    editor = base.editor
     # An editor that was the main model follows it when --against names another.
     stays = editor and base.model and (editor.name != base.model.name or model.name == base.model.name)
     name = (options.editor_model or (editor.name if editor and stays else model.editor_model_name) or "").strip()
     name = name if editor and editor.name == name else full_name(name)
     if name in ("", model.name):
-        editor = model
-    else:
-        earlier = base.model if editor and editor.name == name else None
-        # Only where the option is new: a continued run's editor stays as it was, and its own settings file wins.
-        shared = {
-            key: getattr(model, key)
-            for key in _SHARED_WITH_EDITOR
-            if options.value(key) is not None and not (earlier and getattr(earlier, key) == getattr(model, key))
-        }
-        if not (editor and earlier):  # a baseline's options reach a new editor, as if they were given again
-            editor = _asked_like(None if model.settings_file else base.model, name, _SHARED_WITH_EDITOR)
-        editor = resolve_model(
-            replace(editor, **shared),
-            options.read_model_settings,
-            # A local server is shared only with a model of the same provider.
-            api_base=options.value("api_base") if _provider(name) == _provider(model.name) else None,
-            request_timeout=options.request_timeout,
-            streaming=options.streaming,
-        )
-    chosen = (options.editor_edit_format or "").strip().lower() or settings.editor_edit_format
-    chosen = chosen or model.editor_edit_format or default_editor_format(editor.edit_format)
-    return replace(settings, editor=editor, editor_edit_format=chosen)
+        return model
+    earlier = base.model if editor and editor.name == name else None
+    # Only where the option is new: a continued run's editor stays as it was, and its own settings file wins.
+    shared = {
+        key: getattr(model, key)
+        for key in _SHARED_WITH_EDITOR
+        if options.value(key) is not None and not (earlier and getattr(earlier, key) == getattr(model, key))
+    }
+    if not (editor and earlier):  # a baseline's options reach a new editor, as if they were given again
+        editor = _asked_like(None if model.settings_file else base.model, name, _SHARED_WITH_EDITOR)
+    return resolve_model(
+        replace(editor, **shared),
+        options.read_model_settings,
+        # A local server is shared only with a model of the same provider.
+        api_base=options.value("api_base") if _provider(name) == _provider(model.name) else None,
+        request_timeout=options.request_timeout,
+        streaming=options.streaming,
+    )
 
 
-def _check(settings: Settings) -> None:
-    needs_model = settings.agent in (None, aider.AIDER) and settings.solve and not settings.custom_solver
-    if needs_model and settings.model is None:
-        raise BadInput("Name a model with --model, such as gpt-4o, or reference for a self-check.")
-    for name, known in (
-        (settings.edit_format, [*formats.FORMATS, ARCHITECT]),
-        (settings.editor_edit_format, [*formats.FORMATS]),
-    ):
-        if name and name not in known:
-            hint = did_you_mean(name, known) or f" There are: {', '.join(known)}."
-            raise BadInput(f"There is no edit format {name}.{hint}")
-    if settings.aider_path and settings.agent != aider.AIDER:
-        raise BadInput("--aider-path goes with --agent aider.")
+def _require_known(edit_format: str, known: list[str]) -> None:
+    if edit_format not in known:
+        hint = did_you_mean(edit_format, known) or f" There are: {', '.join(known)}."
+        raise BadInput(f"There is no edit format {edit_format}.{hint}")
 
 
 def _provider(model_name: str) -> str:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     Count: TypeAlias = int | str
 else:
     OneOrMore, Count = list, str  # typer knows no unions
+_Choice = TypeVar("_Choice")
 _POSITIVE = {"tries", "repeat", "threads", "test_slots", "margin"}
 _POSITIVE |= {"test_timeout", "request_timeout", "agent_timeout"}
 _MOST = {"margin": 100, "tries": 100, "threads": 2000, "test_slots": 2000}
@@ -53,7 +54,7 @@ class Options:
     repeat: Annotated[int | None, _run("--repeat", metavar="N", help="Runs of each setting (1), or of each reference under --verify (3).")] = None
     replay: Annotated[str | None, _run("--replay", metavar="RUN", help="Use RUN's recorded replies, and call no model.")] = None
     rejudge: Annotated[str | None, _run("--rejudge", metavar="RUN", help="Judge RUN's stored files again. With no NAME, test the folders that -k selects.")] = None
-    no_aider: Annotated[bool, _run("--no-aider", help="Call no model: judge the stubs.")] = False
+    no_aider: Annotated[bool, _run("--no-aider/--aider", help="Call no model: judge the stubs.")] = False
     ray: Annotated[str | None, _run("--ray", metavar="ADDRESS", help="Do the exercises on a Ray cluster.")] = None
     verbose: Annotated[bool, _run("--verbose", "-v", help="Print each exercise's outcome and, with one thread, each reply as it streams.")] = False
 
@@ -65,7 +66,7 @@ class Options:
     languages: Annotated[str | None, _exercises("--languages", "-l", metavar="A,B", help="Only these languages.")] = None
     keywords: Annotated[str | None, _exercises("--keywords", "-k", metavar="A,B", help="Only exercises whose path holds one of these.")] = None
     num_tests: Annotated[int | None, _exercises("--num-tests", "-n", metavar="N", help="Only this many exercises (-1: all).")] = None
-    fair: Annotated[bool, _exercises("--fair", help="Show the helper files and declarations that the tests rely on, run all tests, and leave out solved stubs.")] = False
+    fair: Annotated[bool | None, _exercises("--fair/--no-fair", help="Show the helper files and declarations that the tests rely on, run all tests, and leave out solved stubs.")] = None
     seed: Annotated[int | None, _exercises("--seed", metavar="N", help="Decides the order, and which ones -n takes (0).")] = None
 
     model: Annotated[list[str] | None, _model("--model", "-m", metavar="MODEL", help="A litellm model name, or reference. Repeat it for a grid.")] = None
@@ -73,7 +74,7 @@ class Options:
     prompts: Annotated[list[Path] | None, _model("--prompts", metavar="FILE", help="Overrides templates of prompts.py. Repeatable.")] = None
     editor_model: Annotated[str | None, _model("--editor-model", metavar="MODEL", help="The architect's editor (the same model).")] = None
     editor_edit_format: Annotated[str | None, _model("--editor-edit-format", metavar="FORMAT", help="editor-diff, editor-whole, editor-diff-fenced or editor-tools.")] = None
-    no_lint: Annotated[bool, _model("--no-lint", help="Send no follow-up on syntax errors.")] = False
+    no_lint: Annotated[bool | None, _model("--no-lint/--lint", help="Send no follow-up on syntax errors.")] = None
     read_model_settings: Annotated[Path | None, _model("--read-model-settings", metavar="FILE", help="Model settings in aider's YAML.")] = None
     api_base: Annotated[OneOrMore[str] | None, _model("--api-base", metavar="URL", help="The model server's address. Repeatable.")] = None
     temperature: Annotated[OneOrMore[float] | None, _model("--temperature", metavar="NUMBER", help="Sampling temperature (0). Repeatable.")] = None
@@ -85,19 +86,20 @@ class Options:
     output_price: Annotated[float | None, _model("--output-price", metavar="DOLLARS", help="Dollars per million completion tokens.")] = None
 
     agent: Annotated[str | None, _agent("--agent", metavar="COMMAND", help="claude, codex, mini, opencode, qwen, aider, or a shell command that takes {prompt_file} and {files}.")] = None
-    gateway: Annotated[bool, _agent("--gateway", help="Send the command's calls to --model through the harness, as for a preset.")] = False
+    no_agent: Annotated[bool, _agent("--no-agent", help="Chat with the model, although the baseline had an agent.")] = False
+    gateway: Annotated[bool | None, _agent("--gateway/--no-gateway", help="Send the command's calls to --model through the harness, as for a preset.")] = None
     agent_workspace: Annotated[str | None, _agent("--agent-workspace", metavar="KIND", help="What the agent sees: files, build or tests (files; build for a preset).")] = None
     agent_timeout: Annotated[float | None, _agent("--agent-timeout", metavar="SECONDS", help="Seconds per try (1800).")] = None
     agent_env: Annotated[list[str] | None, _agent("--agent-env", metavar="NAME", help="A further variable to pass on. Repeatable.")] = None
     agent_read: Annotated[list[Path] | None, _agent("--agent-read", metavar="PATH", help="A further path that it may read. Repeatable.")] = None
     aider_path: Annotated[Path | None, _agent("--aider-path", metavar="PATH", help="aider's executable, or a checkout (aider on PATH).")] = None
-    leaderboard: Annotated[bool, _agent("--leaderboard", help="With --agent aider: send the requests of aider's harness, for its leaderboard.")] = False
+    leaderboard: Annotated[bool | None, _agent("--leaderboard/--no-leaderboard", help="With --agent aider: send the requests of aider's harness, for its leaderboard.")] = None
 
-    all_tests: Annotated[bool, _tests("--all-tests", help="Also run the tests that aider's benchmark skips.")] = False
+    all_tests: Annotated[bool | None, _tests("--all-tests/--no-all-tests", help="Also run the tests that aider's benchmark skips.")] = None
     test_timeout: Annotated[float | None, _tests("--test-timeout", metavar="SECONDS", help="Seconds to compile and test one try (180).")] = None
     toolchain: Annotated[str | None, _tests("--toolchain", metavar="FILE", help="Judge languages as this TOML file declares (the set's toolchain.toml).")] = None
     test_command: Annotated[list[str] | None, _tests("--test-command", metavar="LANG=COMMAND", help="Judge a language by this command's exit status. Repeatable.")] = None
-    no_unit_tests: Annotated[bool, _tests("--no-unit-tests", help="Run no tests.")] = False
+    no_unit_tests: Annotated[bool | None, _tests("--no-unit-tests/--unit-tests", help="Run no tests.")] = None
     prepare: Annotated[bool, _tests("--prepare", help="Only prepare the toolchains.")] = False
     verify: Annotated[bool, _tests("--verify", help="Only check that references pass and stubs fail.")] = False
 
@@ -137,6 +139,7 @@ class Options:
         self._at_most_one("new", "cont", "clean")
         self._at_most_one("json", "markdown")
         self._at_most_one("agent", "replay", "rejudge", "no_aider")
+        self._at_most_one("agent", "no_agent")
         for other in ("replay", "rejudge", "diffs", "no_unit_tests"):
             self._at_most_one("against", other)
         self._at_most_one("ray", "replay", "rejudge")
@@ -166,7 +169,11 @@ class Options:
 
     @property
     def names_a_solver(self) -> bool:
-        return bool(self.model or self.agent or self.no_aider or self.replay or self.rejudge or self.against)
+        return bool(self.asks_for_edits or self.no_aider or self.replay or self.rejudge or self.against)
+
+    @property
+    def asks_for_edits(self) -> bool:
+        return bool(self.model or self.agent)
 
     def values(self, name: str) -> list[Any]:
         """The distinct values that an option was given."""
@@ -208,6 +215,14 @@ class Options:
         if len(both := [_flag(name) for name in names if getattr(self, name)]) > 1:
             raise BadInput(f"{both[0]} and {both[1]} cannot be used together.")
 # fmt: on
+
+
+def chosen(option: _Choice | None, otherwise: _Choice) -> _Choice:
+    return otherwise if option is None else option
+
+
+def opposite(switch: bool | None) -> bool | None:
+    return None if switch is None else not switch
 
 
 def given(**values: Any) -> dict[str, Any]:

@@ -57,6 +57,8 @@ class Planner:
         options, source = self.options, find_source(self.options)
         if any(run.path in replaced for run in source.runs):
             raise BadInput(f"--clean would move the run that {source.flag} reads. Give the new run another name.")
+        if not (options.asks_for_edits or options.no_aider or self.solver or any(run.manifest for run in source.runs)):
+            raise BadInput("Name a model with --model, such as gpt-4o, or reference for a self-check.")
         cells = self._settings(source.settings)
         for settings in cells.values():
             require_same_solver(source, settings)
@@ -104,17 +106,12 @@ class Planner:
     def _settings(self, base: Settings) -> dict[str, Settings]:
         """Each cell's. A template that `base` lacks, such as one newer than its run, is today's."""
         name = getattr(self.solver, "__name__", type(self.solver).__name__) if self.solver else None
-        base = replace(
-            base,
-            prompts=self._default_prompts | base.prompts,
-            custom_solver=base.custom_solver if base.rejudge else name,
-            commit_hash=self._commit_hash,
-        )
+        base = replace(base, prompts=self._default_prompts | base.prompts, commit_hash=self._commit_hash)
         cells = {}
         for label, options in grid.cells(self.options).items():
             path = options.value("prompts")
             prompts = templates.load_prompts(self.prompts, path) if path else base.prompts
-            cells[label] = configure(options, replace(base, prompts=prompts))
+            cells[label] = configure(options, replace(base, prompts=prompts), name)
         return cells
 
     @cached_property

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from polyglot_harness.cli.options import Options
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Against, Manifest, Run
 from polyglot_harness.runs.tries import TRIES
-from polyglot_harness.settings import Settings
+from polyglot_harness.settings import Agent, Chat, Custom, NoSolver, Settings, Stored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,16 +72,22 @@ def _recorded(name: str, kind: str, purpose: str) -> Source:
     if kind == "replay":
         if manifest.settings.agent:
             raise BadInput(f"{run.name} is an agent's run, which cannot be replayed. --rejudge tests its files again.")
-        if not (finished and (manifest.settings.called_models or manifest.settings.replay)):
+        chat = manifest.settings.solver
+        if not (finished and isinstance(chat, Chat) and not manifest.settings.is_reference):
             raise BadInput(f"{run.name} has no finished exercise with recorded replies.")
-        settings = replace(manifest.settings, replay=str(run.path))
+        settings = replace(manifest.settings, solver=structs.replace(chat, replay=str(run.path)))
     else:
         finished = [id_ for id_ in finished if (run.folder(id_) / TRIES).is_file()]
         if not finished:
             hint = " It is of format 1, which did not store them: try --replay." * (manifest.format_version == 1)
             raise BadInput(f"{run.name} has no finished exercise with stored tries.{hint}")
-        settings = replace(manifest.settings, replay=None, rejudge=str(run.path), test=True)
+        settings = replace(manifest.settings, solver=Stored(str(run.path), _live(manifest.settings)), test=True)
     return Source(flag=f"--{kind}", runs=[run], settings=settings, exercises_dir=manifest.exercises_dir, pool=finished)
+
+
+def _live(settings: Settings) -> Chat | Agent | Custom | NoSolver:
+    """The solver as it was before any replay or rejudging."""
+    return structs.replace(settings.author, replay=None) if isinstance(settings.author, Chat) else settings.author
 
 
 def _baseline(name: str, options: Options) -> Source:
@@ -98,8 +106,7 @@ def _baseline(name: str, options: Options) -> Source:
     source = Source(flag="--against", runs=runs, pool=pool, unusable=pool - scored, baseline=baseline)
     if manifest is None:
         return source
-    settings = replace(manifest.settings, prompts={}, replay=None, rejudge=None)
-    settings = replace(settings, solve=settings.solve or bool(options.model or options.agent))
+    settings = replace(manifest.settings, prompts={}, solver=_live(manifest.settings))
     selector = Selector(seed=manifest.selector.seed)
     return replace(
         source, settings=settings, exercises_dir=manifest.exercises_dir, selector=selector, repeats=len(runs)

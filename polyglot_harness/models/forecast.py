@@ -62,7 +62,7 @@ class Forecaster:
         agent = run.manifest.settings.agent if run.manifest else None
         name = self._settings.solver_name
         used = any(result.model == name and result.usage.duration for result in run.results.values())
-        return used and agent == self._settings.agent
+        return used and (agent and agent.command) == (self._settings.agent and self._settings.agent.command)
 
     def _bought(self, result: Result) -> Usage:
         """What the earlier run used, less the calls that can be reused, and with the prompts' change in length."""

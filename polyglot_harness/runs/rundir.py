@@ -176,9 +176,20 @@ def read_manifest(run_dir: Path) -> Manifest | None:
         data = _read_json(path)
         if data.get("format_version", 0) > FORMAT_VERSION:
             raise BadInput(f"{run_dir} was written by a newer polyglot-harness. Upgrade to read it.")
-        return msgspec.convert(data, Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
+        return msgspec.convert(_upgraded(data) if data.get("format_version", 0) < 3 else data, Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, TypeError, LookupError, AttributeError) as error:
         raise BadInput(f"{path} is damaged: {error}.") from None
+
+
+def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 and 2 kept the fields of every kind of solver side by side. Each kind now picks its own."""
+    flat = {"fair": False} | manifest["settings"]
+    kind = "custom" if flat.get("custom_solver") else "agent" if flat.get("agent") else "chat"
+    aider = flat | {"editing": flat} if flat.get("agent") == "aider" else None
+    solver = flat | {"kind": kind if flat.get("solve", True) else "none", "editing": flat, "aider": aider}
+    if flat.get("rejudge"):
+        solver = {"kind": "stored", "rejudge": flat["rejudge"], "author": solver}
+    return manifest | {"settings": flat | {"solver": solver}}
 
 
 def create(run_dir: Path, manifest: Manifest) -> None:

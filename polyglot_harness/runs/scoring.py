@@ -17,7 +17,7 @@ _MOST_NAMES = 200  # of failed tests, in one try
 
 def record_try(settings: Settings, stub: Files, before: Files, turn: Turn, verdict: Verdict) -> Try:
     # The earliest cause is the one to report: after a malformed edit, or none, the tests were bound to fail.
-    cause = turn.failure or (Failure.NO_EDIT if settings.solve and turn.files == before == stub else verdict.failure)
+    cause = turn.failure or (Failure.NO_EDIT if settings.solves and turn.files == before == stub else verdict.failure)
     return Try(
         passed=verdict.passed,
         failure=None if verdict.passed else cause,
@@ -46,9 +46,9 @@ def score(
         format_version=FORMAT_VERSION,
         testdir=str(log.folder),
         model=settings.solver_name,
-        edit_format=settings.edit_format if settings.model and not settings.gateway else None,
+        edit_format=settings.editing.edit_format if settings.editing else None,
         editor_model=settings.editor.name if settings.editor else None,
-        editor_edit_format=settings.editor_edit_format,
+        editor_edit_format=settings.editing.editor_edit_format if settings.editing else None,
         reasoning_effort=settings.model.reasoning_effort if settings.model else None,
         thinking_tokens=settings.model.thinking_tokens if settings.model else None,
         commit_hash=settings.commit_hash,

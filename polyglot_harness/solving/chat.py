@@ -22,9 +22,9 @@ class ChatSolver:
     def __init__(self, job: Job, model: Model, *, as_editor: bool = False) -> None:
         settings = job.settings
         model_settings = (as_editor and settings.editor) or settings.model
-        assert model_settings, "a chat needs a model"
-        self._job = job
-        self._format = FORMATS[(as_editor and settings.editor_edit_format) or settings.edit_format]
+        assert model_settings and settings.editing, "a chat needs a model"
+        self._job, self._lints = job, settings.editing.lint
+        self._format = FORMATS[(as_editor and settings.editing.editor_edit_format) or settings.editing.edit_format]
         chosen = self._format
         briefing = ChatBriefing((chosen.role, chosen.rules), chosen.reminder, chosen.example, chosen.uses_tools)
         self.conversation = Conversation(job, model, model_settings, briefing)
@@ -39,7 +39,7 @@ class ChatSolver:
             if outcome.problems:
                 message = feedback.about_problems(outcome.problems, files, edited, self._words(files))
                 continue
-            complaints = self._lint(original, files) if edited and follow_ups_left and self._job.settings.lint else []
+            complaints = self._lint(original, files) if edited and follow_ups_left and self._lints else []
             if not complaints:
                 return Turn(files)
             self._job.log.count(Usage(num_user_asks=1))

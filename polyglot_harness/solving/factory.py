@@ -8,15 +8,16 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.models import Recorder, check_model, open_model
 from polyglot_harness.records import Files, Model, Turn
 from polyglot_harness.runs.rundir import exercise_folder
-from polyglot_harness.settings import REFERENCE, ModelSettings, Settings
+from polyglot_harness.settings import REFERENCE, Agent, Chat, ModelSettings, Settings, Stored
 from polyglot_harness.solving.agents.access import check_access
-from polyglot_harness.solving.agents.aider import AIDER, AiderAgent, find_aider
+from polyglot_harness.solving.agents.aider import AiderAgent, find_aider
 from polyglot_harness.solving.agents.presets import PRESETS
 from polyglot_harness.solving.agents.shell import ShellAgent
 from polyglot_harness.solving.architect import ArchitectSolver
 from polyglot_harness.solving.chat import ChatSolver
 from polyglot_harness.solving.reference import reference_model
 from polyglot_harness.solving.solver import Job, Solver
+from polyglot_harness.solving.stored import StoredSolver
 
 
 class Idle:
@@ -27,33 +28,36 @@ class Idle:
 
 
 def make_solver(job: Job) -> Solver:
-    settings = job.settings
-    if settings.solve and settings.agent:
-        return _agent(job, settings.agent, settings.model)
-    if not (settings.solve and settings.model):
-        return Idle()
-    model = _model(job, settings.model, settings.edit_format, "main")
-    if settings.editor and settings.editor_edit_format:
-        return ArchitectSolver(job, model, _model(job, settings.editor, settings.editor_edit_format, "editor"))
-    return ChatSolver(job, model)
+    match job.settings.solver:
+        case Chat(model=model, editing=editing):
+            main = _model(job, model, editing.edit_format, "main")
+            if editing.editor and editing.editor_edit_format:
+                return ArchitectSolver(job, main, _model(job, editing.editor, editing.editor_edit_format, "editor"))
+            return ChatSolver(job, main)
+        case Agent() as agent:
+            return _agent(job, agent)
+        case Stored():
+            return StoredSolver(job)
+    return Idle()
 
 
 def check(settings: Settings, limits: Limits) -> list[str]:
     """Refuse what is bound to fail, before any money is spent. Return warnings."""
-    check_access(settings)
-    if settings.solve and settings.agent == AIDER:
-        find_aider(settings)
-    if settings.called_models and settings.gateway and (name := settings.agent) in PRESETS and not shutil.which(name):
-        raise BadInput(f"{name} is not installed. Install it with: {PRESETS[name].install}")
+    if isinstance(agent := settings.solver, Agent):
+        check_access(agent)
+        if agent.aider:
+            find_aider(agent.aider)
+        if agent.gateway and (name := agent.command) in PRESETS and not shutil.which(name):
+            raise BadInput(f"{name} is not installed. Install it with: {PRESETS[name].install}")
     return [warning for model in settings.called_models for warning in check_model(model, limits)]
 
 
-def _agent(job: Job, agent: str, model: ModelSettings | None) -> Solver:
-    if model and job.settings.gateway:
+def _agent(job: Job, agent: Agent) -> Solver:
+    if agent.model and agent.gateway:
         from polyglot_harness.solving.agents.metered import MeteredAgent  # imports aiohttp
 
-        return MeteredAgent(job, agent, model)
-    return AiderAgent(job, model) if model and agent == AIDER else ShellAgent(job, agent)
+        return MeteredAgent(job, agent.command, agent.model)
+    return AiderAgent(job, agent.model) if agent.model and agent.aider else ShellAgent(job, agent.command)
 
 
 def _model(job: Job, model: ModelSettings, edit_format: str, role: str) -> Model:

@@ -11,7 +11,7 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Files, Message, Model, Reply, Turn
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.sandbox import Sandbox
-from polyglot_harness.settings import Settings
+from polyglot_harness.settings import Agent, Settings
 
 __all__ = ["Equipment", "Job", "Message", "Model", "Reply", "Solver", "SolverFactory"]
 
@@ -37,6 +37,11 @@ class Job:
     sandbox: Sandbox
     resources: ExitStack = field(default_factory=ExitStack)  # closed when the exercise ends
     equip: Callable[[Exercise, Path, Path], Equipment] | None = None  # given a scratch directory and a workspace in it
+
+    @property
+    def agent(self) -> Agent:
+        assert self.settings.agent, "only an agent's solver asks"
+        return self.settings.agent
 
 
 class Solver(Protocol):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.rundir import Manifest, Run
+from polyglot_harness.settings import Agent, Custom
 from polyglot_harness.stats.figures import Record
 from polyglot_harness.stats.outcomes import NOT_TESTED
 from polyglot_harness.views.text import counted
@@ -66,7 +67,7 @@ def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
     settings = manifest.settings
     if settings.is_reference:
         yield "The reference solutions were used: this is a self-check, not a model's score."
-    if not settings.solve:
+    if not settings.solves:
         yield "No model was asked: this scores the untouched stubs."
     if settings.leaderboard:
         yield (
@@ -74,12 +75,12 @@ def _departures(manifest: Manifest, row: Record) -> Iterator[str]:
             "stricter, and aider saw only the editable files. A provider's errors are not scored or in error_outputs, "
             "and tokens and cost include summaries, cut replies and an editor's calls."
         )
-    elif settings.agent or settings.custom_solver:
+    elif isinstance(settings.author, Agent | Custom):
         yield "An agent or custom solver made the edits, so the score is not the model's alone."
     if settings.replay:
         differed = counted(row.get("replay_mismatches", 0), "request")
         yield f"The replies were replayed from another run; {differed} differed from the recording."
-    if not settings.lint:
+    if settings.editing and not settings.editing.lint:
         yield "Lint follow-ups were off; published scores have them."
 
 
@@ -100,9 +101,9 @@ def _other_judging(manifest: Manifest) -> Iterator[str]:
 
 def _agent_advantages(run: Run, manifest: Manifest) -> Iterator[str]:
     settings = manifest.settings
-    if settings.agent_workspace == "tests":
+    if settings.agent and settings.agent.workspace == "tests":
         yield "The agent could read and run the real tests, so this score is of another kind."
-    if settings.agent and not settings.gateway:
+    if settings.agent and not settings.agent.gateway:
         yield "The agent had the network, where the answers to public exercises can be looked up."
     for gap in sorted({result.details.get("agent_network", "") for result in run.results.values()} - {""}):
         yield f"The agent could reach more than the gateway. {gap}"

@@ -5,7 +5,7 @@ from dataclasses import fields
 
 from polyglot_harness.records import Result
 from polyglot_harness.runs.rundir import Manifest, Run
-from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
+from polyglot_harness.settings import AGENT_TIMEOUT, JudgeSettings, ModelSettings, Settings
 from polyglot_harness.stats.figures import Record, joined, worth_saying
 
 _OPTIONAL_SETTINGS = ("editor_model", "editor_edit_format", "reasoning_effort", "thinking_tokens")
@@ -19,13 +19,13 @@ def identity(run: Run) -> Record:
             row[key] = value
     if run.manifest:  # so that a run with no result yet still says what it is
         row["model"] = row["model"] or run.manifest.settings.solver_name
-        if run.manifest.settings.model and not run.manifest.settings.gateway:  # agents edit in their own way
-            row["edit_format"] = row["edit_format"] or run.manifest.settings.edit_format
+        if editing := run.manifest.settings.editing:  # agents edit in their own way
+            row["edit_format"] = row["edit_format"] or editing.edit_format
     return row
 
 
 def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
-    settings = manifest.settings
+    settings, agent = manifest.settings, manifest.settings.agent
     row: Record = {
         **_how_asked(settings),
         **_as_called(results),
@@ -39,10 +39,10 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
         "all_tests": settings.judge.all_tests,
         "test_commands": dict(settings.judge.test_commands),
         "declared_toolchains": {language: each.test for language, each in settings.judge.toolchains.items()},
-        "agent": settings.agent,
-        "gateway": settings.gateway,
-        "agent_workspace": settings.agent and settings.agent_workspace,
-        "agent_timeout": settings.agent_timeout != Settings.agent_timeout and settings.agent_timeout,
+        "agent": agent and agent.command,
+        "gateway": agent and agent.gateway,
+        "agent_workspace": agent and agent.workspace,
+        "agent_timeout": agent and agent.timeout != AGENT_TIMEOUT and agent.timeout,
         "agent_version": joined(result.details.get("agent_version") for result in results),
         "leaderboard": settings.leaderboard and f"polyglot-harness {manifest.harness_version}",
         "replay": settings.replay,
@@ -52,7 +52,7 @@ def conditions(manifest: Manifest, results: Sequence[Result]) -> Record:
         "self_check": settings.is_reference,
     }
     row |= worth_saying(unusual)
-    if not settings.lint:
+    if settings.editing and not settings.editing.lint:
         row["lint"] = False
     if settings.judge.test_timeout != JudgeSettings.test_timeout:
         row["test_timeout"] = settings.judge.test_timeout

@@ -26,8 +26,10 @@ def folders_of(run: Run) -> set[str]:
     }
     if run.manifest:
         settings = run.manifest.settings
-        folders |= {run.manifest.exercises_dir, *settings.agent_read}
-        folders |= set(filter(None, (settings.replay, settings.rejudge, settings.aider_path)))
+        folders |= {run.manifest.exercises_dir, *(settings.agent.read if settings.agent else ())}
+        folders |= set(
+            filter(None, (settings.replay, settings.rejudge, settings.aider.aider_path if settings.aider else None))
+        )
     return {os.path.dirname(folder) if folder.count("/") > 1 else folder for folder in folders}  # noqa: PTH120
 
 

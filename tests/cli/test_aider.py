@@ -19,7 +19,7 @@ from netns import loopback_only
 from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.selection import Selector
-from polyglot_harness.settings import Settings
+from polyglot_harness.settings import Aider
 from polyglot_harness.solving.agents.aider.installation import find_aider
 from polyglot_harness.solving.formats import FORMATS
 from support import answering, local, record_of
@@ -239,5 +239,5 @@ def test_an_editable_install_runs_from_its_source(editable, tmp_path):
     write_files(tmp_path, {"bin/aider": f"#!{tmp_path}/bin/python\n", record: origin})
     (tmp_path / "bin/aider").chmod(0o755)
     (tmp_path / "bin/python").symlink_to(sys.executable)
-    found = find_aider(Settings(aider_path=str(tmp_path / "bin/aider")))
+    found = find_aider(Aider(aider_path=str(tmp_path / "bin/aider")))
     assert found.checkout == (source if editable else None)

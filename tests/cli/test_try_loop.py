@@ -9,7 +9,7 @@ import benchmark
 from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.settings import ModelSettings, Settings
+from polyglot_harness.settings import Chat, ModelSettings, Settings
 from polyglot_harness.solving.templates import load_prompts
 from support import answering, asked_about, local, record_of
 
@@ -161,7 +161,7 @@ def test_threads_bound_the_calls(cli, tiny_set):
 def test_an_exercise_can_be_done_in_another_process(tiny_set, tmp_path):
     """As under Ray: the function, its arguments and its result all travel as pickles."""
     exercise = open_set(str(tiny_set("one"))).read("python/one")
-    settings = Settings(model=ModelSettings(name="reference"), prompts=load_prompts(benchmark.PROMPTS, None))
+    settings = Settings(solver=Chat(ModelSettings(name="reference")), prompts=load_prompts(benchmark.PROMPTS, None))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         result = pool.submit(benchmark.run_exercise, exercise, settings, tmp_path / "run").result()
     assert (result.id, result.tests_outcomes) == ("python/one", (True,))

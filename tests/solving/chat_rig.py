@@ -5,7 +5,7 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Reply
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.sandbox import Sandbox
-from polyglot_harness.settings import ModelSettings, Settings
+from polyglot_harness.settings import Chat, Editing, ModelSettings, Settings
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import load_prompts
 from support import ROOT, SAMPLE
@@ -19,7 +19,8 @@ GOOD = "```python\ndef leap(year):\n    return 1\n```"
 def make_job(folder, edit_format="whole", exercise=LEAP, **options):
     model = ModelSettings(name="scripted", **options)
     settings = Settings(
-        model=model, editor=model, edit_format=edit_format, editor_edit_format="editor-whole", prompts=PROMPTS
+        solver=Chat(model, Editing(editor=model, edit_format=edit_format, editor_edit_format="editor-whole")),
+        prompts=PROMPTS,
     )
     return Job(exercise, settings, Logbook(folder), Control(), Sandbox())
 

@@ -9,7 +9,7 @@ import yaml
 from made_runs import DATE, ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
 from polyglot_harness.records import Failure, Try
 from polyglot_harness.runs import rundir
-from polyglot_harness.settings import JudgeSettings, ModelSettings, Settings
+from polyglot_harness.settings import Agent, Chat, JudgeSettings, ModelSettings, NoSolver, Settings
 from polyglot_harness.stats import stats
 from support import ROOT
 
@@ -88,9 +88,9 @@ def test_an_ordinary_finished_run_has_no_caveat(tmp_path):
     [
         (settings_for("reference"), "self_check", True, "self-check"),
         (settings_for(lint=False), "lint", False, "Lint"),
-        (settings_for(agent="codex", gateway=True), "agent", "codex", "agent"),
+        (settings_for(agent=Agent("codex", gateway=True)), "agent", "codex", "agent"),
         (settings_for(replay="/runs/old"), "replay", "/runs/old", "replayed"),
-        (settings_for(solve=False), "model", "none", "stubs"),
+        (settings_for(solver=NoSolver()), "model", "none", "stubs"),
         (settings_for(judge=JudgeSettings(all_tests=True)), "all_tests", True, "--all-tests"),
         (settings_for(judge=JudgeSettings(test_commands={"go": "x"})), "test_commands", {"go": "x"}, "for go"),
     ],
@@ -129,7 +129,7 @@ def test_a_run_with_no_result_has_no_rate(tmp_path, capsys):
 
 
 def test_an_agent_without_a_model_has_no_edit_format(tmp_path):
-    row = stats.record(make_run(tmp_path, "run", [None], Settings(agent="my-agent {files}")))
+    row = stats.record(make_run(tmp_path, "run", [None], Settings(solver=Agent("my-agent {files}"))))
     assert (row["model"], row["edit_format"]) == ("agent", None)
 
 
@@ -194,7 +194,7 @@ def test_a_toolchain_that_changed_before_cont_is_a_caveat(tmp_path):
 def test_runs_that_were_asked_differently_print_different_records(tmp_path, change, said):
     usual = stats.record(make_run(tmp_path / "a", "run", ["P"]))
     other = stats.record(
-        make_run(tmp_path / "b", "run", ["P"], Settings(model=ModelSettings(name="openai/m", **change)))
+        make_run(tmp_path / "b", "run", ["P"], Settings(solver=Chat(ModelSettings(name="openai/m", **change))))
     )
     assert usual["temperature"] == 0
     assert other == usual | said

@@ -14,6 +14,7 @@ from made_runs import DATE, ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_ru
 from polyglot_harness.records import Failure, Try
 from polyglot_harness.runs.logbook import EVENTS, HISTORY, Kind
 from polyglot_harness.runs.rundir import Against
+from polyglot_harness.settings import Agent
 from polyglot_harness.stats import sequential
 from polyglot_harness.views.page import charts, grid
 from polyglot_harness.views.page.page import write_report
@@ -97,7 +98,7 @@ def small(tmp_path_factory):
     traceback = f'  File "/srv/secret place/chat.py", line 3\nOSError: {root}/{DATE}--begun/x is full'
     begun = dict.fromkeys(IDS[:24]) | timed(0.49, 2)
     begun["go/e02"] = result_for("go/e02", "E", exception=traceback, usage=replace(USAGE, duration=0.49))
-    agent = settings_for(agent="/srv/secret/agent {files}", agent_workspace="tests")
+    agent = settings_for(agent=Agent("/srv/secret/agent {files}", workspace="tests"))
     cut_short = {"symptoms": {"replies": 2, "cut": 1}}
     trial = {id: replace(result, details=cut_short) for id, result in timed(0.44, 24).items()}
     runs = [

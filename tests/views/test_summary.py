@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 from markdown_it import MarkdownIt
 
 from made_runs import DATE, ORIGINAL_A, make_repeats, make_run, settings_for
-from polyglot_harness.settings import ModelSettings, Settings
+from polyglot_harness.settings import Chat, ModelSettings, Settings
 
 
 class Rendered(HTMLParser):
@@ -28,7 +28,7 @@ class Rendered(HTMLParser):
 
 
 def at(temperature, **changes):
-    return Settings(model=ModelSettings(name="openai/m", temperature=temperature, **changes))
+    return Settings(solver=Chat(ModelSettings(name="openai/m", temperature=temperature, **changes)))
 
 
 def test_each_setting_has_a_row_that_says_what_differs(cli, benchmark_dir):

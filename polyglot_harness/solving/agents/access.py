@@ -9,7 +9,7 @@ from pathlib import Path
 from polyglot_harness.credentials import remember
 from polyglot_harness.errors import BadInput
 from polyglot_harness.sandbox.installation import installation
-from polyglot_harness.settings import Settings
+from polyglot_harness.settings import Agent
 from polyglot_harness.userfiles import user_path
 
 _PASSED_ON = re.compile(
@@ -20,30 +20,30 @@ _PASSED_ON = re.compile(
 _BEHIND_GATEWAY = re.compile("PATH")
 
 
-def check_access(settings: Settings) -> None:
-    for name in settings.agent_env:
+def check_access(agent: Agent) -> None:
+    for name in agent.env:
         if name not in os.environ:
             raise BadInput(f"--agent-env {name} names a variable that is not set.")
-    for path in settings.agent_read:
+    for path in agent.read:
         if not Path(path).exists():
             raise BadInput(f"--agent-read {path} does not exist.")
 
 
-def environment(settings: Settings) -> dict[str, str]:
+def environment(agent: Agent) -> dict[str, str]:
     """Values that may be secret, whatever their names, are masked from now on."""
-    wanted = _BEHIND_GATEWAY if settings.gateway else _PASSED_ON
+    wanted = _BEHIND_GATEWAY if agent.gateway else _PASSED_ON
     passed = {name: value for name, value in os.environ.items() if wanted.fullmatch(name)}
     for login in re.findall(r"(?<=://)[^/@\s]+@", " ".join(passed.values())):
         remember(login)
-    for name in settings.agent_env:
+    for name in agent.env:
         passed[name] = os.environ[name]
         remember(passed[name])
     return passed
 
 
-def readable_paths(settings: Settings, words: Iterable[str]) -> list[Path]:
+def readable_paths(agent: Agent, words: Iterable[str]) -> list[Path]:
     """The installations of the programs among the words, the files that they name in full, and --agent-read."""
-    paths = [Path(path) for path in settings.agent_read]
+    paths = [Path(path) for path in agent.read]
     for word in words:
         if word.startswith(("/", "~/")) and os.path.isfile(named := user_path(word)):  # noqa: PTH113
             paths += _parts(named)

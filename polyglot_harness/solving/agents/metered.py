@@ -63,7 +63,7 @@ class MeteredAgent:
         return self._turn(files, done, before, abandoned)
 
     def _command(self, line: str, prompt: str, files: Files) -> Command:
-        argv, readable = shell_line(line, self._workspace.write("prompt.md", prompt), files, self._job.settings)
+        argv, readable = shell_line(line, self._workspace.write("prompt.md", prompt), files, self._job.agent)
         excuses = self._relay.excuses
         earlier = excuses.seconds()
         return replace(

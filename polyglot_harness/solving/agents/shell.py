@@ -15,7 +15,7 @@ import msgspec
 from polyglot_harness.records import Files, Turn, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.sandbox import Command, Completed
-from polyglot_harness.settings import Settings
+from polyglot_harness.settings import Agent
 from polyglot_harness.solving.agents.access import readable_paths
 from polyglot_harness.solving.agents.workspace import BUILD, FILES, TESTS, Workspace
 from polyglot_harness.solving.solver import Job
@@ -32,7 +32,7 @@ class AgentPrompts:
 
     def __init__(self, job: Job) -> None:
         self._wording = Wording(job.settings.prompts, job.exercise, job.exercise.stub())
-        self._template = _WORKSPACE_TEMPLATES.get(job.settings.agent_workspace)
+        self._template = _WORKSPACE_TEMPLATES.get(job.agent.workspace)
         self._task: str | None = None
 
     def prompt(self, message: str, remembers: bool = False) -> str:
@@ -44,15 +44,15 @@ class AgentPrompts:
         return self._wording("agent_retry", task="" if remembers else self._task, failures=message).lstrip()
 
 
-def shell_line(command: str, prompt_file: Path, files: Files, settings: Settings) -> tuple[list[str], Sequence[Path]]:
+def shell_line(command: str, prompt_file: Path, files: Files, agent: Agent) -> tuple[list[str], Sequence[Path]]:
     """The arguments that run the command, and the paths that it must be able to read."""
     words = {"prompt_file": [str(prompt_file)], "files": list(files)}
     # Quotes that the user put around a placeholder give way to ours.
     filled = _PLACEHOLDER.sub(lambda match: shlex.join(words[match[2]]), command)
-    if settings.agent_workspace != FILES:
+    if agent.workspace != FILES:
         # The exercise's toolchain comes first on the agent's PATH, but `python agent.py` means the user's Python.
         filled = _FIRST_WORD.sub(lambda word: shlex.quote(shutil.which(word[0]) or word[0]), filled)
-    return ["/bin/sh", "-c", filled], readable_paths(settings, _words(command))
+    return ["/bin/sh", "-c", filled], readable_paths(agent, _words(command))
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class ShellAgent:
         prompt = self._prompts.prompt(message)
         self._job.log.add(Kind.MESSAGE, prompt)
         usage_file = workspace.write("usage.json", "")
-        argv, readable = shell_line(self._command, workspace.write("prompt.md", prompt), files, settings)
+        argv, readable = shell_line(self._command, workspace.write("prompt.md", prompt), files, self._job.agent)
         env = {"POLYGLOT_USAGE_FILE": str(usage_file), "POLYGLOT_MODEL": settings.model.name if settings.model else ""}
         done = self._run(workspace.command(argv, env, readable), usage_file)
         workspace.note_ending(done)

@@ -38,7 +38,7 @@ class Workspace:
     """Lasts across the tries of one exercise, as does the agent's HOME."""
 
     def __init__(self, job: Job) -> None:
-        exercise, kind = job.exercise, job.settings.agent_workspace
+        exercise, kind = job.exercise, job.agent.workspace
         self.job = job
         self.scratch = job.resources.enter_context(job.sandbox.scratch())
         self.directory = self.scratch / "workspace" / exercise.name
@@ -48,7 +48,7 @@ class Workspace:
         self._toolchain = job.equip(exercise, self.scratch, self.directory) if job.equip and kind != FILES else None
         self._was_used, self._changed, self._last_output = False, False, ""
         job.resources.push(self._diagnose)
-        if not job.settings.gateway:
+        if not job.agent.gateway:
             # Without the gateway no reply is saved to use again, but what an earlier attempt cost is kept.
             job.log.count(Usage(discarded_cost=paid_for(job.log.folder)))
 
@@ -63,8 +63,7 @@ class Workspace:
         return self.job.sandbox.read_file(self.scratch, path)
 
     def command(self, argv: Sequence[str], env: Mapping[str, str], readable: Sequence[Path]) -> Command:
-        settings = self.job.settings
-        env = {**environment(settings), **env}
+        env = {**environment(self.job.agent), **env}
         if toolchain := self._toolchain:
             # The system's folders stay where the user has them, or an old Node there would run the agent.
             own = [folder for folder in toolchain.env.get("PATH", "").split(os.pathsep) if folder not in _SYSTEM_PATH]
@@ -74,10 +73,10 @@ class Workspace:
             argv=argv,
             scratch=self.scratch,
             cwd=self.directory,
-            timeout=settings.agent_timeout,
+            timeout=self.job.agent.timeout,
             env=env,
             readable=readable,
-            network=not settings.gateway,
+            network=not self.job.agent.gateway,
         )
 
     def note_ending(self, done: Completed) -> None:
@@ -85,7 +84,7 @@ class Workspace:
         log.add(Kind.AGENT, done.output)
         self._last_output = " ".join(_ESCAPES.sub("", mask(done.output)).split())[-_LAST_OUTPUT:]
         if done.timed_out:
-            log.add(Kind.NOTE, f"The agent was ended after {self.job.settings.agent_timeout:g} seconds.")
+            log.add(Kind.NOTE, f"The agent was ended after {self.job.agent.timeout:g} seconds.")
         elif done.exceeded:
             log.add(Kind.NOTE, f"The agent was ended: it exceeded the limit on {done.exceeded}.")
         elif done.status in _CANNOT_START:
@@ -129,7 +128,7 @@ class Workspace:
         log = self.job.log
         if not self._was_used or (error and not issubclass(error, ExerciseError)):
             return
-        no_call = self.job.settings.gateway and not log.usage.agent_calls
+        no_call = self.job.agent.gateway and not log.usage.agent_calls
         shown = ["no_call"] if no_call else [] if self._changed else ["no_change"]
         if shown and self._last_output:
             log.details[symptoms.LAST_OUTPUT] = self._last_output

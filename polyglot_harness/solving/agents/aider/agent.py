@@ -49,18 +49,19 @@ class AiderAgent:
 
     def _start(self) -> DriverProcess:
         settings, model, editor = self._job.settings, self._model, self._job.settings.editor
+        assert settings.editing
         driver_job = {
             "model": model.name,
-            "edit_format": settings.edit_format,
+            "edit_format": settings.editing.edit_format,
             "editor_model": editor and editor.name,
-            "editor_edit_format": settings.editor_edit_format,
+            "editor_edit_format": settings.editing.editor_edit_format,
             "settings_files": [str(self._workspace.write("models.yml", settings_file_for(settings, model)))],
             "extra_params": {each.name: flags_as_extra_params(settings, each) for each in (editor, model) if each},
             "reasoning_effort": model.reasoning_effort,
             "thinking_tokens": model.thinking_tokens,
             "request_timeout": model.request_timeout,
             "files": [str(self._workspace.directory / name) for name in self._job.exercise.editable],
-            "lint": settings.lint,
+            "lint": settings.editing.lint,
             "leaderboard": settings.leaderboard,
         }
         return DriverProcess(self._workspace, driver_job)

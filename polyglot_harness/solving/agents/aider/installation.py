@@ -16,7 +16,7 @@ from polyglot_harness.errors import BadInput, last_line
 from polyglot_harness.exercises import repositories
 from polyglot_harness.models.redaction import split_secrets
 from polyglot_harness.models.settings_file import read_entries
-from polyglot_harness.settings import ModelSettings, Settings
+from polyglot_harness.settings import Aider, ModelSettings, Settings
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.templates import read_prompts
 
@@ -36,7 +36,7 @@ class AiderInstallation:
         return {"PYTHONPATH": str(self.checkout)} if self.checkout else {}
 
 
-def find_aider(settings: Settings) -> AiderInstallation:
+def find_aider(settings: Aider) -> AiderInstallation:
     given = Path(settings.aider_path) if settings.aider_path else None
     checkout = given if given and given.is_dir() else None
     if checkout and not (checkout / AIDER / "__init__.py").is_file():
@@ -71,7 +71,7 @@ def _python_of(program: Path) -> str:
     return str(python)
 
 
-def with_aiders_defaults(model: ModelSettings, editor: str | None, settings: Settings) -> ModelSettings:
+def with_aiders_defaults(model: ModelSettings, editor: str | None, settings: Aider) -> ModelSettings:
     """The model, suggesting the edit format and the editor that this aider would choose for it."""
     aider = find_aider(settings)
     entries = read_entries(Path(model.settings_file)) if model.settings_file else {}
@@ -88,23 +88,23 @@ def with_aiders_defaults(model: ModelSettings, editor: str | None, settings: Set
     return replace(model, **json.loads(done.stdout.splitlines()[-1]))
 
 
-def aider_inputs(settings: Settings) -> dict[str, str]:
+def aider_inputs(settings: Aider, model: ModelSettings) -> dict[str, str]:
     """What decides aider's scores from outside the options, so that --cont can refuse a change."""
-    for name in (settings.edit_format, settings.editor_edit_format):
+    for name in (settings.editing.edit_format, settings.editing.editor_edit_format):
         if name in FORMATS and FORMATS[name].uses_tools:
             raise BadInput(f"aider has no edit format {name}.")
     inputs = {}
     if settings.aider_path and (revision := repositories.revision(Path(settings.aider_path))):
         inputs["checkout"] = revision
-    if settings.model and settings.model.settings_file:
-        public, _ = split_secrets(read_entries(Path(settings.model.settings_file)))
+    if model.settings_file:
+        public, _ = split_secrets(read_entries(Path(model.settings_file)))
         inputs["settings_file"] = hashlib.sha256(repr(public).encode()).hexdigest()[:12]
     return inputs
 
 
-def for_leaderboard(settings: Settings) -> Settings:
+def for_leaderboard(settings: Settings, aider: Aider) -> Settings:
     """With the checkout's prompts and commit."""
-    checkout = find_aider(settings).checkout
+    checkout = find_aider(aider).checkout
     assert checkout, "find_aider insists on one"
     prompts = settings.prompts | read_prompts(checkout / _PROMPTS)
     return replace(settings, prompts=prompts, commit_hash=repositories.revision(checkout, 7))

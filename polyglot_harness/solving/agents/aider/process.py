@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from polyglot_harness.sandbox import Completed
+from polyglot_harness.settings import Aider
 from polyglot_harness.solving.agents.access import readable_paths
 from polyglot_harness.solving.agents.aider.installation import AIDER, DRIVER, find_aider
 from polyglot_harness.solving.agents.workspace import Workspace
@@ -35,7 +36,7 @@ class DriverProcess:
     """The two sides talk through files, which every kind of sandbox allows."""
 
     def __init__(self, workspace: Workspace, driver_job: dict[str, Any]) -> None:
-        job, aider = workspace.job, find_aider(workspace.job.settings)
+        job, aider = workspace.job, find_aider(workspace.job.agent.aider or Aider())
         self._workspace = workspace
         self._events, self._seen = workspace.write("events.jsonl", ""), 0
         messages = workspace.write("messages.jsonl", "")
@@ -47,7 +48,7 @@ class DriverProcess:
         env = {"BROWSER": "true", "COLUMNS": "1000", **aider.env}
         if not job.settings.leaderboard:
             env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-        readable = readable_paths(job.settings, [aider.program, aider.python])
+        readable = readable_paths(job.agent, [aider.program, aider.python])
         readable += [aider.checkout / AIDER] if aider.checkout else []
         command = workspace.command(
             [aider.python, *map(str, (driver, job_file, messages, self._events))], env, readable

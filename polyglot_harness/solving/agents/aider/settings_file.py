@@ -38,7 +38,7 @@ def flags_as_extra_params(settings: Settings, model: ModelSettings) -> dict[str,
 
 def _entries(settings: Settings) -> dict[str, dict[str, Any]]:
     path = settings.model.settings_file if settings.model else None
-    return _entries_at_start(path, settings.aider_inputs.get("settings_file"))
+    return _entries_at_start(path, settings.aider.aider_inputs.get("settings_file") if settings.aider else None)
 
 
 @cache
