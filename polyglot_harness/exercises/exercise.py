@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import re
-import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -11,16 +9,20 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercises import exercism, task_file
-from polyglot_harness.exercises.folder import file_names, file_names_of_format_1
+from polyglot_harness.exercises import exercism, folder, task_file
+from polyglot_harness.exercises.folder import write_files as write_files
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.exercises.patterns import matcher
-from polyglot_harness.exercises.roles import ANSWERS, INSTRUCTIONS, is_build_file, is_named_like_a_test
+from polyglot_harness.exercises.roles import (
+    ANSWERS,
+    INSTRUCTIONS,
+    is_build_file,
+    is_named_like_a_test,
+    is_plain_path,
+    parents_of,
+)
 from polyglot_harness.records import Files
 from polyglot_harness.userfiles import read_text
-
-# Only the last part has a dot, so no new file can stand where another needs a folder. None is hidden.
-_NEW_PATH = re.compile(r"(?:[\w$][\w$-]{0,99}/){0,20}[\w$][\w$.-]{0,99}\.\w{1,20}", re.ASCII)
 
 
 def relative_path(exercise_id: str) -> str:
@@ -52,12 +54,12 @@ class Exercise:
     def read(cls, language: str, path: Path) -> Self:
         is_task = (path / task_file.TASK_FILE).exists() or not (path / ".meta").exists()
         roles = task_file.read_roles(path) if is_task else exercism.read_roles(path)
-        exercise = cls(language, path.name, path, **vars(roles))
+        exercise = cls(language, path.name, path, **roles)
         # An unreadable file must show now, not midway through a paid run.
         exercise.stub()
         exercise.context()
         if not exercise.instructions():
-            wanted = roles.instruction_files[0] if is_task else ".docs/instructions.md"
+            wanted = exercise.instruction_files[0] if is_task else ".docs/instructions.md"
             raise BadInput(f"{path} has no {wanted}, or it is empty.")
         return exercise
 
@@ -69,11 +71,20 @@ class Exercise:
         paths = (self.path / name for name in self.instruction_files)
         return "\n\n".join(read_text(path).strip() for path in paths if path.is_file())
 
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def content(self, name: str) -> bytes:
+        return (self.path / name).read_bytes()
+
+    def text(self, name: str) -> str:
+        return read_text(self.path / name)
+
     def stub(self) -> Files:
-        return {name: read_text(self.path / name) for name in self.editable}
+        return {name: self.text(name) for name in self.editable}
 
     def context(self) -> Files:
-        return {name: read_text(self.path / name) for name in self.read_only}
+        return {name: self.text(name) for name in self.read_only}
 
     def reference(self) -> Files:
         """The stub, with the reference solution written over it."""
@@ -94,15 +105,26 @@ class Exercise:
         if directory in self._editable_folders and language_named(self.language).allows_new_file(file_name):
             # In a task's folder the tests may stand beside the sources, and an agent then adds its own there.
             return not ((self.path / name).exists() or (self.reference_folder and is_named_like_a_test(name)))
+        # As in a shell, a pattern matches nothing hidden. Agents keep their own state in such files.
+        is_asked_for = name in self.creatable or (
+            "/." not in f"/{name}" and any(matcher(pattern)(name) for pattern in self.creatable)
+        )
         return (
-            bool(self.creatable and _NEW_PATH.fullmatch(name))
-            and any(matcher(pattern)(name) for pattern in self.creatable)
+            is_asked_for
+            and is_plain_path(name)
             and not (is_build_file(name) or is_named_like_a_test(name) or self._is_taken(name))
         )
 
     def file_names(self) -> list[str]:
-        """Every file, but for answers and build output."""
-        return file_names(self.path, self.answers, (*self.editable, *self.tests, *self.read_only))
+        """Every file, but for answers, credentials and what tools have left behind."""
+        return folder.file_names(self.path, self.answers, self._listed)
+
+    def empty_folders(self) -> list[str]:
+        return [name for name in self.entries() if name.endswith("/")]
+
+    def entries(self) -> list[str]:
+        """The same files, and each folder that has none of them, with a closing slash."""
+        return folder.entries(self.path, self.answers, self._listed)
 
     def test_files(self) -> list[str]:
         """The listed tests, and the files that their names give away as further tests or test data."""
@@ -117,27 +139,29 @@ class Exercise:
 
     def copy_to(self, destination: Path) -> None:
         """Copy the exercise, less its answers. The copy is writable even where the set is not."""
-        for name in set(self.file_names()) - set(self.examples):
-            (destination / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.path / name, destination / name)
-            if (self.path / name).stat().st_mode & 0o100:
-                (destination / name).chmod(0o755)
+        folder.copy(self.path, set(self.entries()) - set(self.examples), destination)
 
     def digest(self) -> str:
         """Changes when the task, the tests or any file that they may read changes."""
-        return self._digest_of(self.file_names())
+        return self._digest_of(self.entries())
 
     def is_unchanged_since(self, digest: str) -> bool:
         """Whether a manifest of any format may have recorded this digest for the files as they are now."""
-        return digest == self.digest() or digest == self._digest_of(file_names_of_format_1(self.path, self.answers))
+        earlier = folder.as_earlier_formats_listed(self.path, self.answers, self._listed)
+        return digest == self.digest() or digest in map(self._digest_of, earlier)
 
     def _digest_of(self, names: list[str]) -> str:
         digest = hashlib.sha256(repr((self.editable, self.tests)).encode())
         if self.reference_folder:
             digest.update(repr((self.read_only, self.creatable, self.dependencies, self.instructions())).encode())
         for name in names:
-            digest.update(os.fsencode(name) + b"\0" + (self.path / name).read_bytes().replace(b"\r\n", b"\n") + b"\0")
+            content = b"" if name.endswith("/") else self.content(name).replace(b"\r\n", b"\n")
+            digest.update(os.fsencode(name) + b"\0" + content + b"\0")
         return digest.hexdigest()[:12]
+
+    @property
+    def _listed(self) -> set[str]:
+        return {*self.editable, *self.tests, *self.read_only}
 
     @cached_property
     def _editable(self) -> frozenset[str]:
@@ -148,8 +172,7 @@ class Exercise:
         return frozenset(name.rpartition("/")[0] for name in self.editable)
 
     def _is_taken(self, name: str) -> bool:
-        parents = [str(parent) for parent in PurePosixPath(name).parents]
-        return (self.path / name).exists() or any(p in self.answers or (self.path / p).is_file() for p in parents)
+        return (self.path / name).exists() or any(p in self.answers or self.has(p) for p in parents_of([name]))
 
     def _mirrored_by(self, example: str) -> str | None:
         name = example.removeprefix(f"{self.reference_folder}/")
@@ -179,9 +202,3 @@ class Exercise:
             beside = str(PurePosixPath(max(self.editable, key=shared_folders)).with_name(file.name))
             return beside if self.may_write(beside) else None
         return max((name for name in self.editable if name.endswith(file.suffix)), key=shared_folders, default=None)
-
-
-def write_files(directory: Path, files: Files) -> None:
-    for name, text in files.items():
-        (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        (directory / name).write_text(text, encoding="utf-8", errors="replace")

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.roles import Roles, is_outside
+from polyglot_harness.exercises.roles import is_outside
 from polyglot_harness.userfiles import read_text
 
 CONFIG = ".meta/config.json"
@@ -26,7 +27,8 @@ class _Config:
     files: _ConfigFiles
 
 
-def read_roles(folder: Path) -> Roles:
+def read_roles(folder: Path) -> dict[str, Any]:
+    """Fields of Exercise."""
     config = folder / CONFIG
     try:
         files = msgspec.json.decode(read_text(config), type=_Config).files
@@ -44,4 +46,4 @@ def read_roles(folder: Path) -> Roles:
     taken = {*files.solution, *files.test, *files.example}
     helpers = tuple(name for name in files.editor if not is_outside(name) and name not in taken)
     helpers = tuple(name for name in helpers if (folder / name).is_file())
-    return Roles(editable=editable, tests=files.test, examples=files.example, helpers=helpers)
+    return {"editable": editable, "tests": files.test, "examples": files.example, "helpers": helpers}

@@ -1,11 +1,12 @@
 """The part that each file of an exercise plays."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 ANSWERS = (".meta", ".approaches", ".articles")  # these hold the answer, or discuss it
 INSTRUCTIONS = (".docs/introduction.md", ".docs/instructions.md", ".docs/instructions.append.md")
+MAX_DEPTH = 32  # parts of a path; an agent can make a tree of any depth
 
 # They decide how the tests are built and run, so they are the author's alone.
 _BUILD_FILE = re.compile(
@@ -18,29 +19,34 @@ _TEST_FILE = re.compile(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Roles:
-    """What an exercise's own description says. Exercise explains the fields."""
-
-    editable: tuple[str, ...]
-    tests: tuple[str, ...]
-    examples: tuple[str, ...]
-    read_only: tuple[str, ...] = ()
-    helpers: tuple[str, ...] = ()
-    creatable: tuple[str, ...] = ()
-    dependencies: tuple[str, ...] = ()
-    instruction_files: tuple[str, ...] = INSTRUCTIONS
-    answers: tuple[str, ...] = ANSWERS
-    reference_folder: str | None = None
-
-
 def is_build_file(name: str) -> bool:
     return bool(_BUILD_FILE.fullmatch(name.rpartition("/")[2]))
 
 
 def is_named_like_a_test(name: str) -> bool:
-    return bool(_TEST_FILE.search(name))
+    """Nothing in a hidden folder is, such as .claude/skills/tests/SKILL.md."""
+    return bool(_TEST_FILE.search(name)) and not name.startswith(".")
 
 
 def is_outside(name: str) -> bool:
     return PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts
+
+
+def is_plain_path(name: str) -> bool:
+    """Whether a new file may have this path: it stays inside, fits any file system, and is no option to a compiler."""
+    parts = name.split("/")
+    return (
+        name.isprintable()
+        and not name.startswith(("-", "@", ".aider"))  # the run keeps its own .aider files beside the solver's
+        and "\\" not in name
+        and len(parts) <= MAX_DEPTH
+        and len(name.encode()) < 1000
+        and all(part.strip(". ") and part == part.strip() and len(part.encode()) < 250 for part in parts)
+        and ".git" not in map(str.lower, parts)
+    )
+
+
+def parents_of(names: Iterable[str]) -> set[str]:
+    """Every folder that these paths lie in, at any depth."""
+    folders = {name.rpartition("/")[0] for name in names}
+    return {str(each) for folder in folders - {""} for each in (folder, *PurePosixPath(folder).parents[:-1])}

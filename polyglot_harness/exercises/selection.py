@@ -22,7 +22,8 @@ class Selector:
         # A keyword may also be an id, as the reports print it.
         return in_language and (not self.keywords or any(k in path or k in exercise_id.lower() for k in self.keywords))
 
-    def select(self, ids: Collection[str]) -> list[str]:
+    def select(self, ids: Collection[str], having: Collection[str] = ()) -> list[str]:
+        """A run that is continued counts first the exercises that it is `having`, whichever release drew them."""
         languages = sorted({exercise_id.split("/")[0].lower() for exercise_id in ids})
         for language in self.languages:
             if language not in languages:
@@ -34,8 +35,17 @@ class Selector:
                 raise BadInput(f"No exercise{where} matches the keyword {keyword}.{did_you_mean(keyword, names)}")
         if self.count == 0:
             raise BadInput("--num-tests 0 selects no exercise. Use -1 for all.")
-        chosen = self.shuffled([exercise_id for exercise_id in ids if self.matches(exercise_id)])
+        chosen = self.ordered([exercise_id for exercise_id in ids if self.matches(exercise_id)])
+        chosen.sort(key=lambda exercise_id: exercise_id not in having)
         return chosen if self.count < 0 else chosen[: self.count]
+
+    def ordered(self, ids: Collection[str]) -> list[str]:
+        """The one seeded order. Every beginning of it holds each language in its share."""
+        by_language: dict[str, list[str]] = {}
+        for exercise_id in self.shuffled(ids):
+            by_language.setdefault(exercise_id.partition("/")[0], []).append(exercise_id)
+        places = {id_: (rank + 0.5) / len(each) for each in by_language.values() for rank, id_ in enumerate(each)}
+        return sorted(places, key=places.__getitem__)
 
     def shuffled(self, ids: Collection[str]) -> list[str]:
         # A hash gives the same order in every Python version, and keeps -n 20 inside -n 40.

@@ -4,13 +4,14 @@ import difflib
 import re
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from polyglot_harness.errors import did_you_mean
 from polyglot_harness.exercises import dependencies
 from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.exercises.languages import LANGUAGES, language_named, language_of
 from polyglot_harness.exercises.patterns import matcher
-from polyglot_harness.exercises.roles import ANSWERS, Roles, is_build_file, is_outside
+from polyglot_harness.exercises.roles import ANSWERS, is_build_file, is_outside
 from polyglot_harness.exercises.tables import TomlTable
 
 TASK_FILE = "task.toml"
@@ -37,7 +38,8 @@ def read_language(folder: Path) -> str:
     return name
 
 
-def read_roles(folder: Path) -> Roles:
+def read_roles(folder: Path) -> dict[str, Any]:
+    """Fields of Exercise."""
     table = _read(folder)
     reference = _one_path(table, "reference", folder, "reference")
     instructions = _one_path(table, "instructions", folder, "instructions.md")
@@ -46,17 +48,17 @@ def read_roles(folder: Path) -> Roles:
     names = file_names(folder, answers, [entry for paths in entries.values() for entry in paths])
     lists = _assigned(table, entries, {name for name in names if name != instructions})
     has_reference = (folder / reference).is_dir()
-    return Roles(
-        editable=lists["edit"],
-        tests=lists["tests"],
-        read_only=lists["context"],
-        examples=tuple(f"{reference}/{name}" for name in file_names(folder / reference)) if has_reference else (),
-        creatable=_patterns(table, "create", _paths(table, "create")),
-        dependencies=table.texts("libraries") if "libraries" in table.values else dependencies.named_in(folder),
-        instruction_files=(instructions,),
-        answers=answers,
-        reference_folder=reference,
-    )
+    return {
+        "editable": lists["edit"],
+        "tests": lists["tests"],
+        "read_only": lists["context"],
+        "examples": tuple(f"{reference}/{name}" for name in file_names(folder / reference)) if has_reference else (),
+        "creatable": _patterns(table, "create", _paths(table, "create")),
+        "dependencies": table.texts("libraries") if "libraries" in table.values else dependencies.named_in(folder),
+        "instruction_files": (instructions,),
+        "answers": answers,
+        "reference_folder": reference,
+    }
 
 
 def _read(folder: Path) -> TomlTable:
