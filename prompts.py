@@ -3,6 +3,8 @@
 Every template may use {file_list}, {language} and {fence}. Write a literal brace as {{ or }}.
 """
 
+import re
+
 # The task
 
 instructions_addendum = """
@@ -239,18 +241,7 @@ def boxes(items):
 
 # diff and diff-fenced
 
-_search_replace_rules = """
-- The SEARCH lines must be whole, consecutive lines of the file as it stands now, copied exactly, with their
-  indentation, comments and blank lines.
-- Only the first place that matches is replaced. Include just enough lines to single out the place that you mean.
-- Use one block for each place. Blocks are applied in order, so they must not overlap.
-- To delete lines, leave the part after ======= empty.
-- To add to the end of a file, or to fill an empty or new file, leave the SEARCH part empty.
-- Code outside these blocks changes nothing.
-"""
-
-diff_rules = (
-    """
+diff_rules = """
 Write each edit as a SEARCH/REPLACE block, like this:
 
 path/of/the/file
@@ -262,9 +253,15 @@ the lines that take their place
 >>>>>>> REPLACE
 {fence}
 
-- Put the path alone on the line above the opening fence, exactly as it was given to you."""
-    + _search_replace_rules
-)
+- Put the path alone on the line above the opening fence, exactly as it was given to you.
+- The SEARCH lines must be whole, consecutive lines of the file as it stands now, copied exactly, with their
+  indentation, comments and blank lines.
+- Only the first place that matches is replaced. Include just enough lines to single out the place that you mean.
+- Use one block for each place. Blocks are applied in order, so they must not overlap.
+- To delete lines, leave the part after ======= empty.
+- To add to the end of a file, or to fill an empty or new file, leave the SEARCH part empty.
+- Code outside these blocks changes nothing.
+"""
 
 diff_reminder = """
 Reply with SEARCH/REPLACE blocks, copying the SEARCH lines exactly from the files as they stand now:
@@ -306,62 +303,16 @@ def boxes(items):
 {fence}
 """
 
-diff_fenced_rules = (
-    """
-Write each edit as a SEARCH/REPLACE block, like this:
 
-{fence}
-path/of/the/file
-<<<<<<< SEARCH
-lines that are in the file now
-=======
-the lines that take their place
->>>>>>> REPLACE
-{fence}
-
-- Put the path alone on the first line inside the fence, exactly as it was given to you."""
-    + _search_replace_rules
-)
-
-diff_fenced_reminder = """
-Reply with SEARCH/REPLACE blocks, copying the SEARCH lines exactly from the files as they stand now:
-
-{fence}
-path/of/the/file
-<<<<<<< SEARCH
-old lines
-=======
-new lines
->>>>>>> REPLACE
-{fence}
-"""
-
-diff_fenced_example = """
-A partly filled box still counts, so the division rounds up.
-
-{fence}
-parcel.py
-<<<<<<< SEARCH
-def weight(items):
-=======
-import math
+def _path_inside_fence(template: str) -> str:
+    """diff-fenced differs from diff only in this."""
+    swapped = re.sub(r"(?m)^(.+)\n\{fence\}\n(?=<<<<<<<)", r"{fence}\n\1\n", template)
+    return swapped.replace("on the line above the opening fence", "on the first line inside the fence")
 
 
-def weight(items):
->>>>>>> REPLACE
-{fence}
-
-{fence}
-parcel.py
-<<<<<<< SEARCH
-def boxes(items):
-    pass
-=======
-def boxes(items):
-    return math.ceil(len(items) / 12)
->>>>>>> REPLACE
-{fence}
-"""
+diff_fenced_rules = _path_inside_fence(diff_rules)
+diff_fenced_reminder = _path_inside_fence(diff_reminder)
+diff_fenced_example = _path_inside_fence(diff_example)
 
 # udiff and udiff-simple
 

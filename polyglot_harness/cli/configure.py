@@ -25,7 +25,7 @@ from polyglot_harness.settings import (
 )
 from polyglot_harness.solving import formats
 from polyglot_harness.solving.agents import aider
-from polyglot_harness.solving.architect import ARCHITECT, default_editor_format
+from polyglot_harness.solving.formats import ARCHITECT, default_editor_format
 from polyglot_harness.userfiles import user_path
 
 # An option reaches the model's settings by having the same name.

@@ -1,21 +1,20 @@
-"""The chat solver: one request, then follow-ups on malformed edits and lint errors."""
+"""The chat solver: one request, then follow-ups on malformed edits and lint errors. An architect may plan for it."""
 
-import re
+from collections import Counter
 from posixpath import basename
 
 from polyglot_harness.exercises.languages import language_named
-from polyglot_harness.records import Failure, Files, Model, Turn, Usage
+from polyglot_harness.exercises.lazy_comments import lazy_comments
+from polyglot_harness.records import Failure, Files, Model, Reply, Turn, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving import feedback
-from polyglot_harness.solving.conversation import ChatBriefing, Conversation, Said
-from polyglot_harness.solving.formats import FORMATS, Applied, tools
+from polyglot_harness.solving.conversation import Conversation
+from polyglot_harness.solving.formats import FORMATS, PLAN, Applied, tools
 from polyglot_harness.solving.lint import Complaint, lint
 from polyglot_harness.solving.solver import Job
-from polyglot_harness.solving.templates import Wording
 
 MAX_FOLLOW_UPS = 3
 MAX_SINGLE_CALLS = 20
-_LAZY_COMMENT = re.compile(r"^\+?[ \t]*+((?:#|//|/\*).* \.\.\.(?: .*)?)$", re.MULTILINE)
 
 
 class ChatSolver:
@@ -25,9 +24,8 @@ class ChatSolver:
         assert model_settings and settings.editing, "a chat needs a model"
         self._job, self._lints = job, settings.editing.lint
         self._format = FORMATS[(as_editor and settings.editing.editor_edit_format) or settings.editing.edit_format]
-        chosen = self._format
-        briefing = ChatBriefing((chosen.role, chosen.rules), chosen.reminder, chosen.example, chosen.uses_tools)
-        self.conversation = Conversation(job, model, model_settings, briefing)
+        self.conversation = Conversation(job, model, model_settings, self._format)
+        self._words = self.conversation.words
 
     def solve(self, message: str, files: Files) -> Turn:
         original = files
@@ -53,33 +51,33 @@ class ChatSolver:
         That is one reply, except from a model that makes one tool call at a time and waits for its result.
         """
         for step in range(MAX_SINGLE_CALLS):
-            said = self.conversation.ask(message, files)
-            if said is None or (step and not said.calls and not tools.has_call_in_text(said.text)):
-                return Applied(files), said is None  # its closing words may well quote the code
-            outcome = self._apply(said, files)
+            reply = self.conversation.ask(message, files)
+            calls = reply.tool_calls
+            if reply.exhausted or (step and not calls and not tools.has_call_in_text(reply.text)):
+                return Applied(files), reply.exhausted  # its closing words may well quote the code
+            outcome = self._apply(reply, files)
             rewrote_all = all(outcome.files[name] != original.get(name) for name in self._job.exercise.editable)
-            is_last = len(said.calls) != 1 or (said.calls[0].name == tools.WRITE_FILE and rewrote_all)
+            is_last = len(calls) != 1 or (calls[0].name == tools.WRITE_FILE and rewrote_all)
             if is_last or outcome.problems or outcome.files == files:
                 break
             files, message = outcome.files, self._words(outcome.files)("more_calls")
         return outcome, False
 
-    def _apply(self, said: Said, files: Files) -> Applied:
-        outcome = self._format.apply(said.text, files, self._may_write, self._job.exercise.read_only, said.calls)
+    def _apply(self, reply: Reply, files: Files) -> Applied:
+        log = self._job.log
+        outcome = self._format.apply(reply.text, files, self._may_write, self._job.exercise.read_only, reply.tool_calls)
         self.conversation.give_results(outcome.calls_applied, self._words(files))
-        malformed = int(bool(outcome.problems))
-        written = "\n".join(outcome.files.values()) if self._format.uses_tools else said.text
-        lazy = count_lazy_comments(written, files)
-        self._job.log.count(Usage(num_malformed_responses=malformed, num_error_outputs=malformed, lazy_comments=lazy))
+        written = "\n".join(outcome.files.values()) if self._format.uses_tools else reply.text
+        log.count(Usage(lazy_comments=len(lazy_comments(written, files.values()))))
+        if mistakes := Counter({problem.mistake.value: 1 for problem in outcome.problems}):
+            log.count(Usage(num_malformed_responses=1, num_error_outputs=1))
+            log.details["malformed"] = dict(mistakes + Counter(log.details.get("malformed")))
         return outcome
 
     def _lint(self, original: Files, files: Files) -> list[Complaint]:
         # Only the exercise's own language, since a suffix such as .h belongs to several.
         own = language_named(self._job.exercise.language).suffixes
         return lint({name: text for name, text in files.items() if original.get(name) != text and name.endswith(own)})
-
-    def _words(self, files: Files) -> Wording:
-        return Wording(self._job.settings.prompts, self._job.exercise, files)
 
     def _may_write(self, name: str) -> bool:
         exercise = self._job.exercise
@@ -88,7 +86,18 @@ class ChatSolver:
         return exercise.may_write(name) and not (is_a_test and not exercise.creatable)
 
 
-def count_lazy_comments(answer: str, files: Files) -> int:
-    """A comment that the model only quotes from a file is not its own."""
-    quoted = {comment.rstrip() for text in files.values() for comment in _LAZY_COMMENT.findall(text)}
-    return sum(comment.rstrip() not in quoted for comment in _LAZY_COMMENT.findall(answer.replace("\r\n", "\n")))
+class ArchitectSolver:
+    """One model says what to change, and a second makes the edits."""
+
+    def __init__(self, job: Job, architect: Model, editor: Model) -> None:
+        assert job.settings.model, "an architect needs a model"
+        self._log, self._editor = job.log, ChatSolver(job, editor, as_editor=True)
+        self._architect = Conversation(job, architect, job.settings.model, PLAN)
+
+    def solve(self, message: str, files: Files) -> Turn:
+        plan = self._architect.ask(message, files)
+        if plan.exhausted or not plan.text.strip():
+            return Turn(files, Failure.CONTEXT_EXHAUSTED if plan.exhausted else None)
+        self._log.add(Kind.NOTE, "The editor takes over, in a fresh conversation.")
+        self._editor.conversation.forget()
+        return self._editor.solve(self._architect.words(files)("editor_message", plan=plan.text.strip()), files)

@@ -2,16 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.models.reasoning import split_reasoning
 from polyglot_harness.records import Files, Message, Model, Reply, ToolCall, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.settings import ModelSettings
-from polyglot_harness.solving.formats import is_too_long, tools
+from polyglot_harness.solving.formats import EditFormat, is_too_long, tools
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, paragraphs
 
@@ -20,42 +18,25 @@ _NOT_APPLIED = (
 )
 
 
-@dataclass(frozen=True)
-class ChatBriefing:
-    """The names of the templates that tell a model its part."""
-
-    system: tuple[str, ...]
-    reminder: str
-    example: str | None = None
-    offers_tools: bool = False
-
-
-@dataclass(frozen=True)
-class Said:
-    """A reply without its reasoning."""
-
-    text: str
-    calls: tuple[ToolCall, ...] = ()
-
-
 class Conversation:
-    def __init__(self, job: Job, model: Model, settings: ModelSettings, briefing: ChatBriefing) -> None:
-        self._job = job
-        self._model = model
-        self._settings = settings
-        self._briefing = briefing
+    def __init__(self, job: Job, model: Model, settings: ModelSettings, edit_format: EditFormat) -> None:
+        self._job, self._model, self._settings, self._format = job, model, settings, edit_format
+        self._habits = [name for name, on in (("lazy", settings.lazy), ("overeager", settings.overeager)) if on]
         self._turns: list[Message] = []
         self._logged_files: Files | None = None
+
+    def words(self, files: Files) -> Wording:
+        return Wording(self._job.settings.prompts, self._job.exercise, files)
 
     def forget(self) -> None:
         self._turns = []
 
-    def ask(self, message: str, files: Files) -> Said | None:
-        """None if the context overflowed or the reply was cut off. Calls must get their results before the next ask."""
-        words = Wording(self._job.settings.prompts, self._job.exercise, files)
+    def ask(self, message: str, files: Files) -> Reply:
+        """The reply without its reasoning. Its calls must get their results before the next ask."""
+        words = self.words(files)
         request = self._request(message, files, words)
-        offered = {"tools": tools.definitions(words)} if self._briefing.offers_tools else {}
-        self._log_request(request, offered, message, files, words)
+        offered = {"tools": tools.definitions(words)} if self._format.uses_tools else {}
+        self._log_request(request, offered, message, files)
         reply = self._model(request, **offered)
         answer = self._log_reply(request, reply)
         calls = reply.tool_calls if offered else ()
@@ -66,7 +47,7 @@ class Conversation:
         else:
             remembered = Message("assistant", words("empty_reply"))  # providers refuse an empty turn
         self._turns += [Message("user", message), remembered]
-        return None if reply.exhausted else Said(answer, calls)
+        return Reply(answer, exhausted=reply.exhausted, tool_calls=calls)
 
     def give_results(self, calls_applied: Sequence[bool], words: Wording) -> None:
         """Answer the tool calls of the last reply, if it is remembered with any."""
@@ -98,7 +79,7 @@ class Conversation:
 
     def _request(self, message: str, files: Files, words: Wording) -> list[Message]:
         """Files go only with the newest message, so that the model never sees a stale copy of them."""
-        reminder = paragraphs(words(self._briefing.reminder), *map(words, self._habits()))
+        reminder = paragraphs(words(self._format.reminder), *map(words, self._habits))
         if self._settings.reminder == "sys" and self._settings.use_system_prompt:
             newest = [Message("user", paragraphs(words.show(files), message)), Message("system", reminder)]
         else:
@@ -106,11 +87,11 @@ class Conversation:
         return _alternating([*self._opening(words), *self._turns, *newest])
 
     def _opening(self, words: Wording) -> list[Message]:
-        settings, briefing = self._settings, self._briefing
-        extras = filter(None, [language_named(self._job.exercise.language).new_file_template])
-        system = paragraphs(settings.system_prompt_prefix, *map(words, [*briefing.system, *extras, *self._habits()]))
+        settings, chosen = self._settings, self._format
+        names = [chosen.role, chosen.rules, language_named(self._job.exercise.language).new_file_template]
+        system = paragraphs(settings.system_prompt_prefix, *map(words, filter(None, [*names, *self._habits])))
         example = []
-        if briefing.example and (reply := words(briefing.example)):
+        if chosen.example and (reply := words(chosen.example)):
             request = words("example_request")
             if settings.examples_as_sys_msg:
                 system = paragraphs(system, words("example_in_system", request=request, reply=reply))
@@ -118,12 +99,7 @@ class Conversation:
                 example = [Message("user", request), Message("assistant", reply), Message("user", words("example_end"))]
         return [Message("system" if settings.use_system_prompt else "user", system), *example]
 
-    def _habits(self) -> list[str]:
-        return [name for name, on in (("lazy", self._settings.lazy), ("overeager", self._settings.overeager)) if on]
-
-    def _log_request(
-        self, request: list[Message], offered: dict[str, Any], message: str, files: Files, words: Wording
-    ) -> None:
+    def _log_request(self, request: list[Message], offered: Mapping[str, object], message: str, files: Files) -> None:
         """The first request in full; of later ones, the message and the files that have changed."""
         if self._logged_files is None:
             newest = max(index for index, each in enumerate(request) if each.role == "user")
@@ -132,7 +108,7 @@ class Conversation:
             self._job.log.add(Kind.MESSAGE, _transcript(request[newest:]))
         else:
             changed = {name: text for name, text in files.items() if self._logged_files.get(name) != text}
-            self._job.log.add(Kind.MESSAGE, paragraphs(words.show(changed) if changed else None, message))
+            self._job.log.add(Kind.MESSAGE, paragraphs(self.words(files).show(changed) if changed else None, message))
         self._logged_files = files
 
 

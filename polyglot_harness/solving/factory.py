@@ -6,25 +6,16 @@ from pathlib import Path
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput
 from polyglot_harness.models import Recorder, check_model, open_model
-from polyglot_harness.records import Files, Model, Turn
+from polyglot_harness.records import Model
 from polyglot_harness.runs.rundir import exercise_folder
 from polyglot_harness.settings import REFERENCE, Agent, Chat, ModelSettings, Settings, Stored
 from polyglot_harness.solving.agents.access import check_access
 from polyglot_harness.solving.agents.aider import AiderAgent, find_aider
 from polyglot_harness.solving.agents.presets import PRESETS
 from polyglot_harness.solving.agents.shell import ShellAgent
-from polyglot_harness.solving.architect import ArchitectSolver
-from polyglot_harness.solving.chat import ChatSolver
-from polyglot_harness.solving.reference import reference_model
+from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver
 from polyglot_harness.solving.solver import Job, Solver
-from polyglot_harness.solving.stored import StoredSolver
-
-
-class Idle:
-    """Leaves the stub as it is."""
-
-    def solve(self, message: str, files: Files) -> Turn:
-        return Turn(files)
+from polyglot_harness.solving.stand_ins import Idle, StoredSolver, reference_model
 
 
 def make_solver(job: Job) -> Solver:

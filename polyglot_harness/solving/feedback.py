@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from polyglot_harness.records import Files
 from polyglot_harness.solving.formats.draft import Mistake, Problem
-from polyglot_harness.solving.formats.fences import fence_for
-from polyglot_harness.solving.formats.matching import to_lines
+from polyglot_harness.solving.formats.lines import to_lines
+from polyglot_harness.solving.formats.markdown import fence_for
 from polyglot_harness.solving.lint import Complaint
 from polyglot_harness.solving.templates import Wording, paragraphs
 

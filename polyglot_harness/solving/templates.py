@@ -10,57 +10,40 @@ from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.languages import LANGUAGES, language_named
 from polyglot_harness.records import Files
-from polyglot_harness.solving.formats import FORMATS
+from polyglot_harness.solving.formats import FORMATS, PLAN
 from polyglot_harness.solving.formats.draft import Mistake
-from polyglot_harness.solving.formats.fences import fence_for
-from polyglot_harness.solving.formats.matching import to_lines, to_text
+from polyglot_harness.solving.formats.lines import to_lines, to_text
+from polyglot_harness.solving.formats.markdown import fence_for
 from polyglot_harness.solving.formats.tools import DESCRIPTIONS
 from polyglot_harness.userfiles import read_text
 
 _EVERYWHERE = ("file_list", "language", "fence")
-_FORMAT_TEMPLATES = (name for each in FORMATS.values() for name in (each.role, each.rules, each.reminder, each.example))
+_FORMATS = (*FORMATS.values(), PLAN)
+_FORMAT_TEMPLATES = (name for each in _FORMATS for name in (each.role, each.rules, each.reminder, each.example))
+_LINT = ("path", "line", "detail", "excerpt")
 # Every template, with the placeholders that it may use besides those above.
 PLACEHOLDERS: dict[str, tuple[str, ...]] = {
-    "instructions_addendum": (),
+    **dict.fromkeys(("instructions_addendum", "test_failures", "tests_incomplete", "tests_output_cut"), ()),
+    **dict.fromkeys(("read_only_files", "declarations", "current_files"), ("files",)),
     "dependencies_addendum": ("dependencies",),
-    "read_only_files": ("files",),
-    "declarations": ("files",),
     "new_files": ("patterns",),
-    "test_failures": (),
     "tests_timed_out": ("seconds",),
     "tests_over_limit": ("limit",),
-    "tests_incomplete": (),
     "tests_exit_status": ("status",),
-    "tests_output_cut": (),
     "agent_can_build": (),
     "agent_sees_tests": (),
     "agent_retry": ("task", "failures"),
     **dict.fromkeys(filter(None, _FORMAT_TEMPLATES), ()),
-    "architect_role": (),
-    "architect_reminder": (),
-    "editor_message": ("plan",),
     **{row.new_file_template: () for row in LANGUAGES.values() if row.new_file_template},
-    "lazy": (),
-    "overeager": (),
-    "example_request": (),
+    **dict.fromkeys(("lazy", "overeager", "example_request", "example_end", "empty_reply", "cut_reply"), ()),
     "example_in_system": ("request", "reply"),
-    "example_end": (),
-    "current_files": ("files",),
+    "editor_message": ("plan",),
     "file_listing": ("path", "content"),
-    **dict.fromkeys(DESCRIPTIONS, ()),
-    "call_applied": (),
-    "call_refused": (),
-    "calls_made": (),
-    "more_calls": (),
-    "empty_reply": (),
-    "cut_reply": (),
+    **dict.fromkeys((*DESCRIPTIONS, "call_applied", "call_refused", "calls_made", "more_calls"), ()),
     "lint_errors": ("complaints",),
     "lint_unparsed": ("path", "line", "excerpt"),
-    "lint_missing_token": ("path", "line", "detail", "excerpt"),
-    "lint_syntax_error": ("path", "line", "detail", "excerpt"),
-    "lint_undefined_name": ("path", "line", "detail", "excerpt"),
-    "edits_failed": ("problems",),
-    "edits_partly_failed": ("problems",),
+    **dict.fromkeys(("lint_missing_token", "lint_syntax_error", "lint_undefined_name"), _LINT),
+    **dict.fromkeys(("edits_failed", "edits_partly_failed"), ("problems",)),
     **dict.fromkeys((mistake.value for mistake in Mistake), ("path", "edit")),
     "nearest_lines": ("path", "lines"),
 }

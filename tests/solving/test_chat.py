@@ -7,11 +7,10 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Failure, Reply
 from polyglot_harness.runs.logbook import Kind, read_events
-from polyglot_harness.solving.architect import ArchitectSolver
-from polyglot_harness.solving.chat import ChatSolver
+from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.lint import lint
-from polyglot_harness.solving.reference import reference_model
+from polyglot_harness.solving.stand_ins import reference_model
 from polyglot_harness.solving.templates import load_prompts, retry_message
 from support import ROOT, SAMPLE
 
@@ -23,6 +22,7 @@ def test_lint_and_malformed_replies_share_three_follow_ups(tmp_path):
     assert ChatSolver(job, model).solve("task", FILES).failure is Failure.MALFORMED
     usage = job.log.usage
     assert (usage.num_user_asks, usage.num_malformed_responses, usage.lazy_comments) == (1, 3, 3)
+    assert job.log.details["malformed"] == {"edit_no_match": 3}
     assert len({request for request, _ in usage.chat_hashes}) == 4
     assert ">   2 |     return yr" in model.requests[1][-1].content
     assert "most similar lines in leap.py are:\n\n```\ndef leap(year):" in model.requests[2][-1].content

@@ -21,7 +21,7 @@ from polyglot_harness.control import Activity
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.views import progress
-from polyglot_harness.views.activities import Echo
+from polyglot_harness.views.progress import Echo
 from support import ROOT, answering, local, make_set, need, record_of
 
 LINES = 24

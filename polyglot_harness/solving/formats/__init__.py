@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from polyglot_harness.records import Files, ToolCall
 from polyglot_harness.solving.formats import diff, patch, tools, udiff, whole
 from polyglot_harness.solving.formats.draft import MAX_EDITS, Draft, Mistake, Problem, TooManyEdits
-from polyglot_harness.solving.formats.fences import fence_for
-from polyglot_harness.solving.formats.foreign import attempts_an_edit
-from polyglot_harness.solving.formats.matching import to_lines
+from polyglot_harness.solving.formats.lines import to_lines, to_text
+from polyglot_harness.solving.formats.markdown import attempts_an_edit, fence_for
 
 MAX_REPLY_CHARACTERS = 500_000
 MAX_REPLY_LINES = 20_000
@@ -22,25 +21,18 @@ class Applied:
 
 
 @dataclass(frozen=True)
-class Syntax:
-    """How edits are written in the text of a reply."""
-
-    read: Callable[[list[str], Draft], None]
-    write: Callable[[str, list[str], list[str], str], list[str]]  # from a name, old lines, new lines and a fence
-
-
-@dataclass(frozen=True)
 class EditFormat:
-    syntax: Syntax | None  # None where edits are tool calls
+    read: Callable[[list[str], Draft], None] | None  # None where edits are tool calls
+    form: str  # an edit that replaces all of a file, which is how the reference model writes
     # The names of its templates.
     rules: str
     reminder: str
-    example: str | None
+    example: str | None = None
     role: str = "coder_role"
 
     @property
     def uses_tools(self) -> bool:
-        return self.syntax is None
+        return self.read is None
 
     def apply(
         self,
@@ -56,8 +48,8 @@ class EditFormat:
         lines = to_lines(reply.removeprefix("\ufeff").replace("\r\n", "\n"))
         draft = Draft(files, may_write, read_only)
         try:
-            if self.syntax:
-                self.syntax.read(lines, draft)
+            if self.read:
+                self.read(lines, draft)
             calls_applied = tuple(tools.run(call, draft) for call in calls)
         except TooManyEdits:
             return too_long
@@ -68,14 +60,23 @@ class EditFormat:
 
     def render(self, before: Files, after: Files) -> str:
         """A reply that turns `before` into `after`, except that each file that it changes ends with a newline."""
-        assert self.syntax, "tools.render gives the calls"
-        fence = fence_for([*before.values(), *after.values()])
-        lines: list[str] = []
-        for name, text in after.items():
-            old, new = to_lines(before.get(name, "")), to_lines(text)
-            if old != new or name not in before:
-                lines += [*self.syntax.write(name, old, new, fence), ""]
-        return "\n".join(lines)
+        changed = [name for name, text in after.items() if before.get(name) != text]
+        return "\n".join(self.form.format_map(_parts(name, before.get(name, ""), after[name])) for name in changed)
+
+
+def _parts(name: str, before: str, after: str) -> dict[str, str]:
+    old, new = to_lines(before), to_lines(after)
+    content = {line.strip() for line in old + new}
+    width = next((width for width in (7, 8, 9, 6, 5) if "=" * width not in content), 7)
+    return {
+        "name": name,
+        "fence": fence_for([before, after]),
+        "new": to_text(new),
+        "block": to_text([f"{'<' * width} SEARCH", *old, "=" * width, *new, f"{'>' * width} REPLACE"]),
+        "hunk": to_text([*(f"-{line}" for line in old), *(f"+{line}" for line in new)]),
+        "old_name": name if old else "/dev/null",
+        "action": "Update" if old else "Add",
+    }
 
 
 def is_too_long(reply: str, calls: Sequence[ToolCall] = ()) -> bool:
@@ -83,18 +84,27 @@ def is_too_long(reply: str, calls: Sequence[ToolCall] = ()) -> bool:
     return characters > MAX_REPLY_CHARACTERS or reply.count("\n") > MAX_REPLY_LINES or len(calls) > MAX_EDITS
 
 
-_UDIFF = Syntax(udiff.read, udiff.write)
+_WHOLE = "{name}\n{fence}\n{new}{fence}\n"
+_FENCED = "{fence}\n{name}\n{block}{fence}\n"
+_UDIFF = "{fence}diff\n--- {old_name}\n+++ {name}\n@@ ... @@\n{hunk}{fence}\n"
+_PATCH = "*** Begin Patch\n*** {action} File: {name}\n@@\n{hunk}*** End Patch\n"
 FORMATS = {
-    "whole": EditFormat(Syntax(whole.read, whole.write), "whole_rules", "whole_reminder", "whole_example"),
-    "diff": EditFormat(Syntax(diff.read, diff.write), "diff_rules", "diff_reminder", "diff_example"),
-    "diff-fenced": EditFormat(
-        Syntax(diff.read, diff.write_fenced), "diff_fenced_rules", "diff_fenced_reminder", "diff_fenced_example"
-    ),
-    "udiff": EditFormat(_UDIFF, "udiff_rules", "udiff_reminder", "udiff_example"),
-    "udiff-simple": EditFormat(_UDIFF, "udiff_simple_rules", "udiff_reminder", None),
-    "patch": EditFormat(Syntax(patch.read, patch.write), "patch_rules", "patch_reminder", "patch_example"),
-    "tools": EditFormat(None, "tools_rules", "tools_reminder", None),
+    "whole": EditFormat(whole.read, _WHOLE, "whole_rules", "whole_reminder", "whole_example"),
+    "diff": EditFormat(diff.read, "{name}\n{fence}\n{block}{fence}\n", "diff_rules", "diff_reminder", "diff_example"),
+    "diff-fenced": EditFormat(diff.read, _FENCED, "diff_fenced_rules", "diff_fenced_reminder", "diff_fenced_example"),
+    "udiff": EditFormat(udiff.read, _UDIFF, "udiff_rules", "udiff_reminder", "udiff_example"),
+    "udiff-simple": EditFormat(udiff.read, _UDIFF, "udiff_simple_rules", "udiff_reminder"),
+    "patch": EditFormat(patch.read, _PATCH, "patch_rules", "patch_reminder", "patch_example"),
+    "tools": EditFormat(None, "", "tools_rules", "tools_reminder"),
 }
 FORMATS |= {
     f"editor-{name}": replace(FORMATS[name], role="editor_role") for name in ("whole", "diff", "diff-fenced", "tools")
 }
+ARCHITECT = "architect"  # no format of its own, but a plan in prose that an editor turns into edits
+PLAN = EditFormat(whole.read, _WHOLE, "", "architect_reminder", role="architect_role")
+
+
+def default_editor_format(edit_format: str | None) -> str:
+    """The editor's format, given the one that its settings suggest for a model that works alone."""
+    name = f"editor-{(edit_format or 'whole').removeprefix('editor-')}"
+    return name if name in FORMATS else "editor-diff"

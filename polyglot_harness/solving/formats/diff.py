@@ -5,30 +5,14 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from polyglot_harness.solving.formats.draft import Draft, Mistake
-from polyglot_harness.solving.formats.fences import fence_info
-from polyglot_harness.solving.formats.foreign import SEARCH_MARKER
-from polyglot_harness.solving.formats.matching import Haystack, indent_of, is_blank, outdent, shift_like
-from polyglot_harness.solving.formats.names import label, mentions
+from polyglot_harness.solving.formats.lines import Haystack, indent_of, is_blank, outdent, shift_like
+from polyglot_harness.solving.formats.markdown import SEARCH_MARKER, fence_info, label, mentions
 
 _HEAD = re.compile(r"\s*+(<{5,9}) ?(?:SEARCH|ORIGINAL)>?\s*+")
 _DIVIDER = re.compile(r"\s*+={5,9}\s*+")
 _TAIL = re.compile(r"\s*+>{5,9} ?(?:REPLACE|UPDATED)>?\s*+(?:`{3,}+\s*+)?")
 # Places that match but for their indents are checked one by one, so only this many.
 _MAX_SHIFTS = 20
-
-
-def write(name: str, old: list[str], new: list[str], fence: str) -> list[str]:
-    return [name, fence, *_block(old, new), fence]
-
-
-def write_fenced(name: str, old: list[str], new: list[str], fence: str) -> list[str]:
-    return [fence, name, *_block(old, new), fence]
-
-
-def _block(old: list[str], new: list[str]) -> list[str]:
-    content = {line.strip() for line in old + new}
-    width = next((width for width in (7, 8, 9, 6, 5) if "=" * width not in content), 7)
-    return [f"{'<' * width} SEARCH", *old, "=" * width, *new, f"{'>' * width} REPLACE"]
 
 
 def read(lines: list[str], draft: Draft) -> None:

@@ -7,7 +7,7 @@ from itertools import takewhile
 from posixpath import basename, dirname, join, splitext
 
 from polyglot_harness.records import Files
-from polyglot_harness.solving.formats.matching import to_lines, to_text
+from polyglot_harness.solving.formats.lines import to_lines, to_text
 
 # Each edit searches a file, so this limit is what keeps the work linear in the size of a reply.
 MAX_EDITS = 200

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from polyglot_harness.solving.formats.draft import Draft, Mistake
-from polyglot_harness.solving.formats.fences import fence_info
-from polyglot_harness.solving.formats.hunks import Hunk, is_change
-from polyglot_harness.solving.formats.matching import Haystack, indent_of, is_blank, outdent
+from polyglot_harness.solving.formats.lines import Haystack, Hunk, indent_of, is_blank, is_change, outdent
+from polyglot_harness.solving.formats.markdown import fence_info
 
 _FILE = re.compile(r"\s*+\*\*\* ?(Update|Add|Delete) File:(.*)", re.IGNORECASE)
 _END = re.compile(r"\s*+\*\*\* ?End Patch[\s*`]*+", re.IGNORECASE)
@@ -22,11 +21,6 @@ class _Section:
     indent: str
     lines: list[str] = field(default_factory=list)
     finished: bool = False
-
-
-def write(name: str, old: list[str], new: list[str], fence: str) -> list[str]:
-    head = [f"*** Update File: {name}", "@@"] if old else [f"*** Add File: {name}"]
-    return ["*** Begin Patch", *head, *Hunk.between(old, new).lines, "*** End Patch"]
 
 
 def read(lines: list[str], draft: Draft) -> None:

@@ -1,35 +1,22 @@
 """tools: function calls that write a whole file, or replace a string in one."""
 
+import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, make_dataclass
 from typing import Any
 
 import msgspec
 
 from polyglot_harness.records import Files, ToolCall
 from polyglot_harness.solving.formats.draft import Draft, Mistake
-from polyglot_harness.solving.formats.matching import is_blank, to_lines, to_text
-
-
-@dataclass(frozen=True)
-class WriteFile:
-    path: str
-    content: str
-
-
-@dataclass(frozen=True)
-class ReplaceString:
-    path: str
-    old_string: str
-    new_string: str
-
+from polyglot_harness.solving.formats.lines import is_blank, to_lines, to_text
 
 WRITE_FILE = "write_file"
-_TOOLS: dict[str, type[WriteFile | ReplaceString]] = {WRITE_FILE: WriteFile, "replace_string": ReplaceString}
-_ARGUMENTS = {name: [field.name for field in fields(tool)] for name, tool in _TOOLS.items()}
+_TOOLS = {WRITE_FILE: ("path", "content"), "replace_string": ("path", "old_string", "new_string")}
+_SCHEMAS = {name: make_dataclass(name, [(each, str) for each in arguments]) for name, arguments in _TOOLS.items()}
 # The templates that describe each tool and each argument.
-DESCRIPTIONS = tuple(dict.fromkeys(f"tool_{word}" for name in _TOOLS for word in (name, *_ARGUMENTS[name])))
+DESCRIPTIONS = tuple(dict.fromkeys(f"tool_{word}" for name in _TOOLS for word in (name, *_TOOLS[name])))
 _CALL_IN_TEXT = re.compile(rf"\b(?:{'|'.join(_TOOLS)})\b\W[\s\S]{{0,200}}?\bpath\b")
 
 
@@ -37,7 +24,7 @@ def definitions(words: Callable[[str], str]) -> list[dict[str, Any]]:
     """As OpenAI's chat API takes them."""
 
     def function(name: str) -> dict[str, Any]:
-        properties = {each: {"type": "string", "description": words(f"tool_{each}")} for each in _ARGUMENTS[name]}
+        properties = {each: {"type": "string", "description": words(f"tool_{each}")} for each in _TOOLS[name]}
         schema = {"type": "object", "properties": properties, "required": list(properties)}
         return {"name": name, "description": words(f"tool_{name}"), "parameters": schema}
 
@@ -46,11 +33,8 @@ def definitions(words: Callable[[str], str]) -> list[dict[str, Any]]:
 
 def render(before: Files, after: Files) -> tuple[ToolCall, ...]:
     """Calls that turn `before` into `after`."""
-    edits = [WriteFile(name, text) for name, text in after.items() if before.get(name) != text]
-    return tuple(
-        ToolCall(f"call_{number}", WRITE_FILE, msgspec.json.encode(asdict(edit)).decode())
-        for number, edit in enumerate(edits)
-    )
+    edits = [json.dumps({"path": name, "content": text}) for name, text in after.items() if before.get(name) != text]
+    return tuple(ToolCall(f"call_{number}", WRITE_FILE, edit) for number, edit in enumerate(edits))
 
 
 def describe(call: ToolCall) -> str:
@@ -72,17 +56,18 @@ def run(call: ToolCall, draft: Draft) -> bool:
     """Whether the call was applied."""
     known = len(draft.problems)
     try:
-        edit = msgspec.json.decode(call.arguments.encode(errors="replace"), type=_TOOLS[call.name])
+        edit = asdict(msgspec.json.decode(call.arguments.encode(errors="replace"), type=_SCHEMAS[call.name]))
     except (KeyError, msgspec.DecodeError, RecursionError) as error:
         draft.count_edit()
         mistake = Mistake.BAD_ARGUMENTS if call.name in _TOOLS else Mistake.UNKNOWN_TOOL
         draft.refuse(mistake, call.name, [str(error)])
         return False
-    if path := draft.target(edit.path.strip()):
-        if isinstance(edit, WriteFile):
-            draft.write(path, to_lines(_unix(edit.content)))
+    if path := draft.target(edit["path"].strip()):
+        texts = [edit[name].replace("\r\n", "\n") for name in _TOOLS[call.name][1:]]
+        if call.name == WRITE_FILE:
+            draft.write(path, to_lines(texts[0]))
         else:
-            _replace(path, _unix(edit.old_string), _unix(edit.new_string), draft)
+            _replace(path, texts[0], texts[1], draft)
     return len(draft.problems) == known
 
 
@@ -98,7 +83,3 @@ def _replace(path: str, old: str, new: str, draft: Draft) -> None:
         draft.refuse(Mistake.NOT_UNIQUE, path, to_lines(old))
     else:
         draft.write(path, to_lines(text.replace(old, new)))
-
-
-def _unix(text: str) -> str:
-    return text.replace("\r\n", "\n")

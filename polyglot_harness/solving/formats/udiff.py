@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from itertools import groupby, product
 
 from polyglot_harness.solving.formats.draft import Draft, Mistake
-from polyglot_harness.solving.formats.fences import Block, find_blocks
-from polyglot_harness.solving.formats.hunks import SIGNS, Hunk, content, is_change
-from polyglot_harness.solving.formats.matching import Haystack, indent_of, is_blank
-from polyglot_harness.solving.formats.names import block_label
+from polyglot_harness.solving.formats.lines import SIGNS, Haystack, Hunk, content, indent_of, is_blank, is_change
+from polyglot_harness.solving.formats.markdown import Block, block_label, find_blocks
 
 _NO_FILE = "/dev/null"
 _GIT_HEADER = re.compile(r"diff -|index \w+\.\.|(?:new|deleted) file mode")
@@ -21,17 +19,6 @@ class _FileDiff:
     old_name: str | None
     new_name: str | None
     hunks: list[list[str]] = field(default_factory=lambda: [[]])
-
-
-def write(name: str, old: list[str], new: list[str], fence: str) -> list[str]:
-    return [
-        f"{fence}diff",
-        f"--- {name if old else _NO_FILE}",
-        f"+++ {name}",
-        "@@ ... @@",
-        *Hunk.between(old, new).lines,
-        fence,
-    ]
 
 
 def read(lines: list[str], draft: Draft) -> None:

@@ -7,17 +7,19 @@ from posixpath import basename, splitext
 
 from polyglot_harness.exercises.languages import fence_tags
 from polyglot_harness.solving.formats.draft import Draft, Mistake
-from polyglot_harness.solving.formats.fences import Block, fence_info, find_blocks
-from polyglot_harness.solving.formats.foreign import is_marker
-from polyglot_harness.solving.formats.matching import is_blank, to_text
-from polyglot_harness.solving.formats.names import block_label, label, mentions
+from polyglot_harness.solving.formats.lines import is_blank, to_text
+from polyglot_harness.solving.formats.markdown import (
+    Block,
+    block_label,
+    fence_info,
+    find_blocks,
+    is_marker,
+    label,
+    mentions,
+)
 
 _COMMENT = re.compile(r"\s*+(?:#|//|/\*)")
 _DOTTED_WORD = re.compile(r"\s*+[\w/-]++\.\w++\s*+")
-
-
-def write(name: str, old: list[str], new: list[str], fence: str) -> list[str]:
-    return [name, fence, *new, fence]
 
 
 def read(lines: list[str], draft: Draft) -> None:

@@ -6,6 +6,7 @@ from posixpath import basename
 
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.lazy_comments import lazy_comments
 from polyglot_harness.models.faults import one_line
 from polyglot_harness.records import Failure, Files, Turn, Usage
 from polyglot_harness.runs.logbook import Kind
@@ -13,7 +14,6 @@ from polyglot_harness.settings import ModelSettings, Settings
 from polyglot_harness.solving.agents.aider.process import DriverEvent, DriverProcess
 from polyglot_harness.solving.agents.aider.settings_file import flags_as_extra_params, settings_file_for
 from polyglot_harness.solving.agents.workspace import Workspace
-from polyglot_harness.solving.chat import count_lazy_comments
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import first_message, retry_message
 from polyglot_harness.userfiles import read_text
@@ -73,7 +73,7 @@ class AiderAgent:
             case "started":
                 log.details["agent_version"] = f"aider {event.text}"
             case "reply":
-                lazy = 0 if event.is_summary else count_lazy_comments(event.text, files)
+                lazy = 0 if event.is_summary else len(lazy_comments(event.text, files.values()))
                 self._workspace.account(self._usage(event) + Usage(lazy_comments=lazy))
             case "error":
                 log.count(Usage(provider_errors=int("ContextWindowExceeded" not in event.text)))
