@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from polyglot_harness.sandbox.launch import START_WARDEN
+from polyglot_harness.sandbox.launch import START
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -42,17 +42,17 @@ def end_descendants() -> None:
 
 
 def sandboxed_seconds() -> float:
-    """The CPU time so far of what is running in a sandbox now, and of its wardens."""
+    """The CPU time so far of what is running in a sandbox now, and of its supervisors."""
     return sum(_sandboxed().values())
 
 
 def _sandboxed() -> dict[int, float]:
-    wardens = []
+    supervisors = []
     for pid in _descendants():
         with suppress(OSError):
-            if START_WARDEN.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
-                wardens.append(pid)
-    return _trees(wardens)
+            if START.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
+                supervisors.append(pid)
+    return _trees(supervisors)
 
 
 def _seconds(ignored: set[int]) -> float:

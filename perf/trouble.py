@@ -18,7 +18,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from polyglot_harness.runs.rundir import load_run
-from polyglot_harness.sandbox.warden import descendants_by_proc
+from polyglot_harness.sandbox.supervisor import descendants_by_proc
 from whole_runs import BENCHMARK
 
 SPIN = "while kill -0 $PPID; do :; done"  # ends with this script, even if that is killed

@@ -1,23 +1,24 @@
 """Isolation by namespaces, for a Linux host."""
 
 import os
+import re
 import shutil
 import socket
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import ExerciseError, RunStopped, last_line
+from polyglot_harness.errors import ExerciseError, last_line
 from polyglot_harness.sandbox import launch, relay, scratch, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed
 from polyglot_harness.sandbox.view import View
 
-OPTIONS = "--unshare-user-try --unshare-pid --unshare-ipc --unshare-uts --cap-drop ALL --die-with-parent --new-session"
-
-
+OPTIONS = """
+    --unshare-user-try --unshare-pid --unshare-ipc --unshare-uts --hostname sandbox
+    --cap-drop ALL --die-with-parent --new-session
+"""
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
@@ -30,26 +31,23 @@ def remedy() -> str:
     return "Allow bubblewrap to create user namespaces"
 
 
-def gaps() -> tuple[str, ...]:
-    if seccomp.supported():
-        return ()
-    return ("There is no system-call filter for this processor, so a model's code can read the kernel's keyrings.",)
+def seen(text: str) -> str:
+    """With the paths of a named scratch directory as its commands see them."""
+    return re.sub(rf"{re.escape(str(scratch.parent()))}/{scratch.PREFIX}\w+{scratch.NAMED}", "/sandbox", text)
 
 
-def run(command: Command, hidden: Sequence[Path], caps: Caps, control: Control) -> Completed:
-    bwrap = shutil.which("bwrap")
-    if bwrap is None:
-        raise RunStopped("bwrap is not installed")
+def run(command: Command, view: View, port: int | None, caps: Caps, control: Control) -> Completed:
     program = command.argv[0]
     with ExitStack() as stack:
         status, status_writer = _pipe(stack)
         inherited = [status_writer.fileno()]
-        argv = [bwrap, *OPTIONS.split(), "--json-status-fd", str(inherited[-1])]
+        argv = [shutil.which("bwrap") or "bwrap", *OPTIONS.split(), "--json-status-fd", str(inherited[-1])]
         if not command.network:
             argv.append("--unshare-net")
-        if command.port and not command.network:
-            inherited.append(stack.enter_context(relay.forwarding(command.port, program)))
-            command = relay.opening_port(command, inherited[-1])
+        inner = [seen(word) for word in command.argv]
+        if port and command.port:
+            inherited.append(stack.enter_context(relay.from_namespace(command.port, program)))
+            inner = [*relay.OPEN_PORT, str(inherited[-1]), str(port), *inner]
         if seccomp.supported():
             call_filter, writer = _pipe(stack)
             # On the host's network, a Unix socket would reach the desktop's abstract sockets.
@@ -57,10 +55,15 @@ def run(command: Command, hidden: Sequence[Path], caps: Caps, control: Control) 
             writer.close()
             inherited.append(call_filter.fileno())
             argv += ["--seccomp", str(inherited[-1])]
-        # Some code ignores TMPDIR. This is new for each command, so that no trap awaits the mounts inside it.
-        argv += ["--bind", str(stack.enter_context(scratch.temporary()) / scratch.TMPDIR), "/tmp"]
-        argv += [*_mounts(command, View.of(command, hidden)), "--chdir", str(command.cwd), "--", *command.argv]
-        completed = launch.run(replace(command, argv=argv, cwd=Path("/")), caps, control, inherited=inherited)
+        argv += [
+            *_mounts(command, view, stack.enter_context(scratch.temporary())),
+            "--chdir",
+            seen(str(command.cwd)),
+            "--",
+            *inner,
+        ]
+        env = {name: seen(value) for name, value in command.env.items()}
+        completed = launch.run(replace(command, argv=argv, cwd=Path("/"), env=env), caps, control, inherited)
         status_writer.close()
         started = b'"exit-code"' in status.read()  # bwrap's own failures give status 1, as a failing test does
     if not (started or completed.timed_out or completed.exceeded):
@@ -74,12 +77,15 @@ def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
     return stack.enter_context(os.fdopen(reader, "rb")), stack.enter_context(os.fdopen(writer, "wb"))
 
 
-def _mounts(command: Command, view: View) -> list[str]:
+def _mounts(command: Command, view: View, private: Path) -> list[str]:
     # Outer paths come first, since a later mount covers an earlier one.
     masks = {
         name / path.relative_to(real): path for name, real in view.readable.items() for path in view.hidden_in(real)
     }
     words: list[str | Path] = ["--proc", "/proc", "--dev", "/dev"]
+    # Some code ignores TMPDIR, and semaphores live in /dev/shm. A tmpfs would hold memory that no cap counts.
+    # `private` is new for each command, so that no trap awaits the mounts inside it.
+    words += ["--bind", private / scratch.TMPDIR, "/tmp", "--bind", private / scratch.HOME, "/dev/shm"]
     sealed: list[str | Path] = ["--remount-ro", "/dev", "--remount-ro", "/"]
     shown: dict[Path, bool] = {}
     for name in sorted({*view.readable, *masks}, key=lambda path: len(path.parts)):
@@ -94,6 +100,6 @@ def _mounts(command: Command, view: View) -> list[str]:
             sealed += ["--remount-ro", name]
         else:
             words += ["--ro-bind", os.devnull, name]
-    # Semaphores live in /dev/shm. A tmpfs there would hold memory that no cap counts.
-    words += ["--bind", command.scratch, command.scratch, "--bind", command.scratch, "/dev/shm"]
+    for directory in (command.scratch, *command.writable):
+        words += ["--bind", directory, seen(str(directory))]
     return [str(word) for word in words + sealed]

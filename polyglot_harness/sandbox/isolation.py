@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,11 +9,16 @@ from pathlib import Path
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, HarnessError, RunStopped, did_you_mean
-from polyglot_harness.sandbox import bubblewrap, landlock, launch, scratch
+from polyglot_harness.sandbox import bubblewrap, landlock, launch, relay, scratch, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed
+from polyglot_harness.sandbox.installation import installation
+from polyglot_harness.sandbox.view import View
 
 KINDS = ("bubblewrap", "landlock", "none")  # the best first
 UNISOLATED = "A model's code can read and write your files, read your keys and use the network."
+UNFILTERED = "There is no system-call filter for this processor, so a model's code can read the kernel's keyrings."
+FIRST_PORT = 61000  # above those that Linux gives to outgoing connections
+MINIMAL_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "USER": "sandbox"}  # its uid may have no name
 
 
 @dataclass(frozen=True)
@@ -33,41 +37,73 @@ class Sandbox:
                 f"container with ./docker.sh, which sets AIDER_DOCKER. {' '.join(self.passed_over)}".strip()
             )
 
+    @property
+    def lacks(self) -> str:
+        """What honest tests may need and do not get, for the cause of a reference that fails."""
+        missing = "The landlock sandbox lets tests open no loopback port and write nothing in /tmp; bubblewrap does."
+        return missing if self.kind == "landlock" else ""
+
     def port_gaps(self) -> tuple[str, ...]:
         """What a command that is given one `port` can reach besides, one sentence each."""
-        if self.kind == "landlock":
-            return landlock.port_gaps(landlock.abi())
-        return () if self.kind == "bubblewrap" else ("With no sandbox, the whole network can be reached.",)
+        if self.kind != "landlock":
+            return () if self.kind == "bubblewrap" else ("With no sandbox, the whole network can be reached.",)
+        if landlock.abi() < landlock.FIRST_ABI_WITH_PORTS:
+            return ("Before Linux 6.7, Landlock cannot limit TCP, so any host can be reached by its address.",)
+        return ("Landlock limits the TCP port but not the host, so the same port of another host can be reached.",)
+
+    def hiding(self, *paths: Path) -> "Sandbox":
+        """These stay unreadable even inside a readable directory."""
+        return replace(self, hidden=(*self.hidden, *(path.absolute() for path in paths)))
 
     @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        """A new directory for commands to work in, removed afterwards."""
-        with ExitStack() as stack:
-            uid = stack.enter_context(landlock.spare_uid()) if self.kind == "landlock" else -1
-            directory = stack.enter_context(scratch.temporary())
-            os.chown(directory, uid, uid)
+    def scratch(self, name: str = "", control: Control | None = None) -> Iterator[Path]:
+        """A new directory for commands to work in, removed afterwards.
+
+        With a name, its commands see the same paths on every run. Bubblewrap mounts it at one place. The other kinds
+        have no mounts, so they make its real path from the name, and wait while that name is in use.
+        """
+        path_from = "" if self.kind == "bubblewrap" else name
+        with ExitStack() as stack, scratch.temporary(path_from, control, scratch.NAMED if name else "") as directory:
+            if self.kind == "landlock":
+                os.chown(directory, uid := stack.enter_context(landlock.spare_uid(name)), uid)
             yield directory
+
+    def seen(self, path: Path) -> Path:
+        """A path in scratch as commands see it. `run` does this for their arguments, environment and directory."""
+        return Path(bubblewrap.seen(str(path))) if self.kind == "bubblewrap" else path
+
+    def seen_port(self, directory: Path, port: int) -> int:
+        """The port of 127.0.0.1 at which the commands of a scratch directory reach that port of the host."""
+        if self.kind == "none" or not directory.name.endswith(scratch.NAMED):
+            return port
+        return FIRST_PORT + (scratch.SPARE_UIDS.index(directory.stat().st_uid) if self.kind == "landlock" else 0)
 
     @staticmethod
     def read_file(directory: Path, path: Path | str) -> str | None:
         """The text that a command left in a scratch directory, or None unless it is a plain file of a sane size."""
-        return scratch.read_file(directory, path)
+        return None if (data := scratch.read_bytes(directory, path)) is None else data.decode(errors="replace")
 
     def run(self, command: Command, control: Control) -> Completed:
         control.raise_if_interrupted()
+        own = {"HOME": str(command.scratch / scratch.HOME), "TMPDIR": str(command.scratch / scratch.TMPDIR)}
+        command = replace(command, env={**MINIMAL_ENV, **own, **command.env})
         if self.kind == "none":
             return launch.run(command, self.caps, control)
-        run = bubblewrap.run if self.kind == "bubblewrap" else landlock.run
+        port = self.seen_port(command.scratch, command.port) if command.port and not command.network else None
+        if port and self.kind == "bubblewrap":
+            command = replace(command, readable=[*command.readable, *installation(relay.PYTHON.parent)])
         # The temporary directory holds the scratch directories of other exercises.
-        return run(command, [*self.hidden, Path(tempfile.gettempdir())], self.caps, control)
+        view = View.of(command, [*self.hidden, scratch.parent()])
+        return (bubblewrap.run if self.kind == "bubblewrap" else landlock.run)(command, view, port, self.caps, control)
 
 
 def detect(hidden: Sequence[Path] = ()) -> Sandbox:
-    """The best isolation that works here. `hidden` stays unreadable even inside a readable directory."""
+    """The best isolation that works here."""
     forced = os.environ.get("POLYGLOT_SANDBOX", "").strip().lower()
     if forced and forced not in KINDS:
         raise BadInput(f"POLYGLOT_SANDBOX must be one of {', '.join(KINDS)}.{did_you_mean(forced, KINDS)}")
-    sandbox = Sandbox(hidden=tuple(path.absolute() for path in hidden))
+    scratch.remove_abandoned()
+    sandbox = Sandbox().hiding(*hidden)
     if forced == "none":
         return replace(sandbox, passed_over=("POLYGLOT_SANDBOX is set to none.",))
     for kind in [forced] if forced else KINDS[:-1]:
@@ -85,7 +121,8 @@ def _probed(sandbox: Sandbox) -> Sandbox:
     """Only a real command shows that a kind works: containers and security modules refuse in many ways."""
     if sys.platform != "linux":
         raise RunStopped("it needs Linux")
-    gaps = landlock.gaps(landlock.abi()) if sandbox.kind == "landlock" else bubblewrap.gaps()
+    unfiltered = () if seccomp.supported() else (UNFILTERED,)
+    gaps = landlock.gaps(landlock.abi()) if sandbox.kind == "landlock" else unfiltered
     with sandbox.scratch() as directory:
         completed = sandbox.run(Command(argv=["true"], scratch=directory, cwd=directory, timeout=60), Control())
     if completed.status:

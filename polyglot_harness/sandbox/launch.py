@@ -1,4 +1,4 @@
-"""Hand a command to a warden process, and collect its output."""
+"""Hand a command to a supervisor process, and collect its output."""
 
 import marshal
 import math
@@ -11,16 +11,19 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, last_line
-from polyglot_harness.sandbox import limits, scratch, warden
+from polyglot_harness.sandbox import limits, supervisor
 from polyglot_harness.sandbox.command import Caps, Command, Completed
+from polyglot_harness.sandbox.supervisor import Confinement
 
 # Imported rather than run, so that its bytecode is cached; and by its bare name, so that nothing else is imported.
-START_WARDEN = "import sys; sys.path.append(sys.argv[1]); import warden; warden.main()"
+START = "import sys; sys.path.append(sys.argv[1]); import supervisor; supervisor.main()"
 INTERRUPT_CHECK = 0.2  # seconds
+LOW_DISK = 100 * 10**6  # bytes; the free space is only sampled, so this little counts as none
 
 
 class Excerpt:
@@ -49,49 +52,40 @@ def run(
     caps: Caps,
     control: Control,
     inherited: Sequence[int] = (),
-    confinement: warden.Confinement | None = None,
+    confinement: Confinement | None = None,
 ) -> Completed:
     # The order goes through a pipe, because the environment may hold keys.
-    order = marshal.dumps(
-        (
-            (list(command.argv), str(command.cwd), _environment(command), caps.file_size, confinement),
-            (command.timeout, caps.lost, caps.memory, caps.tasks),
-        )
-    )
-    argv = [sys.executable, "-I", "-S", "-c", START_WARDEN, str(Path(__file__).parent)]
-    pipe = subprocess.PIPE
+    what = (list(command.argv), str(command.cwd), str(command.scratch), command.env, caps.file_size, confinement)
+    order = marshal.dumps((what, (command.timeout, caps.lost, caps.memory, caps.tasks)))
+    argv, pipe = [sys.executable, "-I", "-S", "-c", START, Path(__file__).parent], subprocess.PIPE
+    memory_kills = limits.memory_kills()
     try:
         # In a session of its own, the terminal's Ctrl-C does not reach it.
-        process = subprocess.Popen(
+        # Leaving this block closes its stdin, which tells it to end everything, and waits for it.
+        with subprocess.Popen(
             argv, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=inherited, start_new_session=True
-        )
+        ) as process:
+            output, report, free_disk = _converse(process, order, command, caps, control)
+            process.wait()
     except OSError as error:
         raise ExerciseError(f"Could not run {command.argv[0]}: {error}") from error
-    # Leaving this block closes the warden's stdin, which tells it to end everything, and waits for it.
-    with suppress(BrokenPipeError), process:
-        output, report, free_disk = _converse(process, order, command, caps, control)
-        if process.wait() == 0:
-            return _completed(output, last_line(report), free_disk, caps)
+    if process.returncode:
         control.raise_if_interrupted()
-        raise ExerciseError(f"Could not run {command.argv[0]}: {last_line(report) or 'its warden was killed'}")
-    raise ExerciseError(f"Could not run {command.argv[0]}: its warden did not start")
-
-
-def _environment(command: Command) -> dict[str, str]:
-    return {
-        "PATH": "/usr/local/bin:/usr/bin:/bin",
-        "HOME": str(command.scratch / scratch.HOME),
-        "TMPDIR": str(command.scratch / scratch.TMPDIR),
-        "LANG": "C.UTF-8",
-        "USER": "sandbox",  # its uid may have no name
-        **command.env,
+        raise ExerciseError(f"Could not run {command.argv[0]}: {last_line(report) or 'its supervisor was killed'}")
+    done = _completed(output, last_line(report), free_disk, caps)
+    killed = done.status == supervisor.KILLED and not (done.timed_out or done.exceeded)
+    faults = {
+        f"The disk of {command.scratch.parent} was full.": free_disk < LOW_DISK,
+        "The machine ran out of memory.": killed and limits.memory_kills() > memory_kills,
+        "The machine was too busy or paused for too long.": done.timed_out and done.stalled,
     }
+    return replace(done, machine_fault=next((fault for fault, seen in faults.items() if seen), None))
 
 
 def _converse(
     process: subprocess.Popen[bytes], order: bytes, command: Command, caps: Caps, control: Control
 ) -> tuple[str, str, int]:
-    """The command's output, the warden's report, and the least free space on the disk."""
+    """The command's output, the supervisor's report, and the least free space on the disk."""
     assert process.stdin and process.stdout and process.stderr
     process.stdin.write(struct.pack("Q", len(order)) + order)
     process.stdin.flush()
@@ -107,11 +101,11 @@ def _converse(
                 next_word = time.monotonic() + INTERRUPT_CHECK
                 free_disk = min(free_disk, limits.free_disk(command.scratch.parent))
                 excused = -math.inf if command.abandon() else command.excused()
-                with suppress(BrokenPipeError, BlockingIOError):  # the warden has just ended, or is paused
+                with suppress(BrokenPipeError, BlockingIOError):  # the supervisor has just ended, or is paused
                     os.write(process.stdin.fileno(), struct.pack("d", excused))
             ready = selector.select(INTERRUPT_CHECK)
             if not ready and process.stderr not in selector.get_map():
-                break  # the warden is gone, and a stray process holds the output open
+                break  # the supervisor is gone, and a stray process holds the output open
             for key, _ in ready:
                 if chunk := os.read(key.fd, 2**16):
                     key.data.add(chunk)

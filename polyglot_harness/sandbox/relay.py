@@ -1,26 +1,22 @@
-"""Carry one loopback port of the host into a private network namespace.
-
-A socket stays in the namespace where it was made. So the command's first act is to open the port there and hand the
-listening socket out, and the harness then forwards each connection to the host's port of the same number.
-"""
+"""Let a command reach one loopback port of the host, by a number that is the same on every run."""
 
 import selectors
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.sandbox.command import Command
-from polyglot_harness.sandbox.installation import installation
 
 LOOPBACK = "127.0.0.1"
 MOST_CONNECTIONS = 64  # each takes two of the harness's threads and open files
+PYTHON = Path(sys.executable).resolve()
 
-_OPEN_PORT = f"""
+# A socket stays in the network namespace where it was made. So a command's first act is to open the port there, and
+# to hand the listening socket out. The arguments are the descriptor for that, the port, and the command.
+_SCRIPT = f"""
 import os, signal, socket, sys
 channel = socket.socket(fileno=int(sys.argv[1]))
 channel.set_inheritable(False)
@@ -33,34 +29,36 @@ try:
 except OSError as error:
     channel.sendall(str(error).encode())
 """
-
-
-def opening_port(command: Command, channel: int) -> Command:
-    """The same command, which first sends its listening socket through the inherited descriptor `channel`."""
-    python = Path(sys.executable).resolve()
-    argv = [str(python), "-I", "-S", "-c", _OPEN_PORT, str(channel), str(command.port), *command.argv]
-    return replace(command, argv=argv, readable=[*command.readable, *installation(python.parent)])
+OPEN_PORT = (str(PYTHON), "-I", "-S", "-c", _SCRIPT)
 
 
 @contextmanager
-def forwarding(port: int, program: str) -> Iterator[int]:
-    """Gives the descriptor for `opening_port`, and forwards connections until the block ends."""
+def from_namespace(port: int, program: str) -> Iterator[int]:
+    """Gives the descriptor for OPEN_PORT."""
     ours, theirs = socket.socketpair()
-    done, finish = socket.socketpair()
-    with ours, done:
-        thread = threading.Thread(target=_serve, args=(ours, done, port), daemon=True)
-        with theirs, finish:
-            thread.start()
+    with ours:
+        with forwarding(lambda: socket.recv_fds(ours, 1, 1)[1], port), theirs:
             yield theirs.fileno()
-        thread.join()
         with suppress(BlockingIOError):
             if failure := ours.recv(4096, socket.MSG_DONTWAIT):
                 raise ExerciseError(f"Could not run {program}: {failure.decode(errors='replace')}")
 
 
-def _serve(channel: socket.socket, done: socket.socket, port: int) -> None:
+@contextmanager
+def forwarding(listeners: Callable[[], list[int]], port: int) -> Iterator[None]:
+    """Until the block ends, pass on to the port whatever connects to the listening descriptor."""
+    done, finish = socket.socketpair()
+    thread = threading.Thread(target=_serve, args=(listeners, done, port), daemon=True)
+    with done, ExitStack() as stack:
+        thread.start()
+        stack.callback(thread.join)
+        stack.enter_context(finish)
+        yield
+
+
+def _serve(listeners: Callable[[], list[int]], done: socket.socket, port: int) -> None:
     places = threading.Semaphore(MOST_CONNECTIONS)
-    for descriptor in socket.recv_fds(channel, 1, 1)[1]:
+    for descriptor in listeners():
         with socket.socket(fileno=descriptor) as listener, selectors.PollSelector() as selector:
             selector.register(listener, selectors.EVENT_READ)
             selector.register(done, selectors.EVENT_READ)
@@ -73,14 +71,12 @@ def _serve(channel: socket.socket, done: socket.socket, port: int) -> None:
 
 
 def _forward(inside: socket.socket, port: int, places: threading.Semaphore) -> None:
-    with suppress(OSError), ExitStack() as stack:
-        stack.callback(places.release)
-        stack.enter_context(inside)
-        outside = stack.enter_context(socket.create_connection((LOOPBACK, port)))
+    with suppress(OSError), inside, socket.create_connection((LOOPBACK, port)) as outside:
         replies = threading.Thread(target=_copy, args=(outside, inside), daemon=True)
         replies.start()
         _copy(inside, outside)
         replies.join()
+    places.release()
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:

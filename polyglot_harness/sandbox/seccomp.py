@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 MACHINES = ("x86_64", "aarch64")  # each pair of numbers below is in this order
 AUDIT_ARCH = (0xC000003E, 0xC00000B7)
-SOCKET = (41, 198)
-SOCKETPAIR = (53, 199)
+SOCKET, SOCKETPAIR, OPENAT, SECCOMP = (41, 198), (53, 199), (257, 56), (317, 277)
 SENDS = (((44, 206), 3), ((46, 211), 2), ((307, 269), 3))  # sendto, sendmsg and sendmmsg, and where their flags are
 ABSENT = {
     # The user's keyrings.
@@ -31,7 +30,8 @@ INTERNET = (socket.AF_INET, socket.AF_INET6, AF_NETLINK)  # name resolution uses
 
 LOAD, AND, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 NUMBER, ARCH, ARGUMENTS = 0, 4, (16, 24, 32, 40)  # offsets in struct seccomp_data
-ALLOW, FAIL = 0x7FFF0000, 0x00050000
+ALLOW, FAIL, NOTIFY = 0x7FFF0000, 0x00050000, 0x7FC00000
+NAMELESS = 0o20000200  # O_TMPFILE with O_EXCL, as tmpfile(3) opens its file in /tmp, whatever TMPDIR says
 X32_CALLS = 0x40000000
 
 
@@ -39,32 +39,38 @@ def supported() -> bool:
     return platform.machine() in MACHINES
 
 
-def program(families: Sequence[int], only_tcp: bool = False) -> bytes:
+def column() -> int:
+    return MACHINES.index(platform.machine())
+
+
+def program(families: Sequence[int], only_tcp: bool = False, notify_tmpfile: bool = False) -> bytes:
     """A filter under which only sockets of these address families can be opened."""
-    column = MACHINES.index(platform.machine())
     absent = _step(RETURN, FAIL | errno.ENOSYS)
-    steps = [_step(LOAD, ARCH), _step(IF_EQUAL, AUDIT_ARCH[column], skip_if_true=1), absent]
+    steps = [_step(LOAD, ARCH), _step(IF_EQUAL, AUDIT_ARCH[column()], skip_if_true=1), absent]
     steps += [_step(LOAD, NUMBER), _step(IF_AT_LEAST, X32_CALLS, skip_if_false=1), absent]
     for numbers in ABSENT.values():
-        steps += _when(numbers[column], [absent])
+        steps += _when(numbers[column()], [absent])
+    if notify_tmpfile:
+        nameless = [_step(LOAD, ARGUMENTS[2]), _step(AND, NAMELESS), *_when(NAMELESS, [_step(RETURN, NOTIFY)])]
+        steps += _when(OPENAT[column()], [*nameless, _step(RETURN, ALLOW)])
     if only_tcp:
-        steps += _only_tcp(column)
-    steps += _when(SOCKET[column], [_step(LOAD, ARGUMENTS[0]), *_allow_only(families)])
+        steps += _only_tcp()
+    steps += _when(SOCKET[column()], [_step(LOAD, ARGUMENTS[0]), *_allow_only(families)])
     if socket.AF_UNIX not in families:
         # One of a pair of datagram sockets could still send to any socket that has a name.
         connected = _allow_only([socket.SOCK_STREAM, socket.SOCK_SEQPACKET])
-        steps += _when(SOCKETPAIR[column], [_step(LOAD, ARGUMENTS[1]), _step(AND, 0xF), *connected])
+        steps += _when(SOCKETPAIR[column()], [_step(LOAD, ARGUMENTS[1]), _step(AND, 0xF), *connected])
     return b"".join([*steps, _step(RETURN, ALLOW)])
 
 
-def _only_tcp(column: int) -> list[bytes]:
+def _only_tcp() -> list[bytes]:
     """Landlock's port rules cover plain TCP and connect(2); not UDP, multipath TCP or a send that also connects."""
     stream = [_step(LOAD, ARGUMENTS[2]), *_allow_only([0, socket.IPPROTO_TCP])]
     internet = [_step(LOAD, ARGUMENTS[1]), _step(AND, 0xF), *_when(socket.SOCK_STREAM, stream), *_allow_only([])]
-    families = [*_when(socket.AF_INET, internet), *_when(socket.AF_INET6, internet), *_allow_only([AF_NETLINK])]
-    steps = _when(SOCKET[column], [_step(LOAD, ARGUMENTS[0]), *families])
+    families = [*_when(socket.AF_INET, internet), *_when(socket.AF_INET6, internet), _step(LOAD, NUMBER)]
+    steps = _when(SOCKET[column()], [_step(LOAD, ARGUMENTS[0]), *families])
     for numbers, flags in SENDS:
-        steps += _when(numbers[column], [_step(LOAD, ARGUMENTS[flags]), _step(AND, MSG_FASTOPEN), *_allow_only([0])])
+        steps += _when(numbers[column()], [_step(LOAD, ARGUMENTS[flags]), _step(AND, MSG_FASTOPEN), *_allow_only([0])])
     return steps
 
 

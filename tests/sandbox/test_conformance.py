@@ -31,7 +31,7 @@ PROGRAMS = {
 MEMORY = 600 * MB  # the hog takes 1 GB; every other act must fit
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="isolation needs Linux")
 each_kind = pytest.mark.parametrize("kind", ISOLATING)
-# The warden keeps the limits, in the same way under both kinds.
+# The supervisor keeps the limits, in the same way under both kinds.
 landlock_first = pytest.mark.parametrize("kind", ["landlock", pytest.param("bubblewrap", marks=pytest.mark.slow)])
 
 

@@ -5,8 +5,10 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ from sandbox_support import ISOLATING, KINDS, MB, decoys, is_napping, sandbox_of
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, Interrupted, RunStopped
-from polyglot_harness.sandbox import Command, Sandbox, bubblewrap, detect, landlock, launch, scratch, warden
+from polyglot_harness.sandbox import Command, Sandbox, bubblewrap, detect, landlock, launch, scratch, supervisor
 from support import ROOT
 
 PYTHON = [Path(sys.prefix), Path(sys.base_prefix)]
@@ -129,6 +131,7 @@ def test_an_interrupt_ends_the_command_and_keys_are_on_no_command_line(kind):
 
 HARNESS = """
 import signal, sys
+from contextlib import contextmanager
 from pathlib import Path
 from polyglot_harness.control import Control
 from polyglot_harness.sandbox import Command, detect
@@ -150,12 +153,19 @@ def start_harness(kind, script, temporary):
 
 @linux_only
 @each_kind
-def test_nothing_outlives_a_killed_harness(kind, decoy):
+def test_nothing_outlives_a_killed_harness_and_the_next_removes_its_directories(kind, decoy):
     nap = unique_nap()
+    (decoy.directory / "polyglot-benchmark").mkdir()
+    before = set(decoy.directory.iterdir())
     with start_harness(kind, f"(setsid sleep {nap} &); sleep {nap}", decoy.directory) as harness:
         wait_until(lambda: is_napping(nap))
+        in_use = set(decoy.directory.iterdir())
+        start_harness(kind, "true", decoy.directory).communicate()
+        assert set(decoy.directory.iterdir()) == in_use > before
         os.killpg(harness.pid, signal.SIGKILL)
     wait_until(lambda: not is_napping(nap))
+    start_harness(kind, "true", decoy.directory).communicate()
+    assert set(decoy.directory.iterdir()) == before
 
 
 @each_kind
@@ -255,7 +265,7 @@ def test_a_toolchain_behind_a_private_directory_works_or_the_cause_is_named(kind
     (tools.parent / "secret").write_text("secret")
     tools.parent.chmod(0o700)
     sandbox, script = sandbox_of(kind), f"cd {tools} && test -r shown && cat shown ../secret 2>/dev/null"
-    if kind == "bubblewrap" or landlock._holds(warden.CAP_DAC_READ_SEARCH):
+    if kind == "bubblewrap" or landlock._holds(supervisor.CAP_DAC_READ_SEARCH):
         assert shell(sandbox, script, readable=[tools]).output == "shown"
     if kind == "landlock":
         monkeypatch.setattr(landlock, "_holds", lambda capability: False)
@@ -341,7 +351,8 @@ for probe in (
 
 @linux_only
 @each_kind
-def test_a_command_with_a_port_reaches_that_and_nothing_else(kind, decoy):
+@pytest.mark.parametrize("name", ["", "an agent"])
+def test_a_command_with_a_port_reaches_that_and_nothing_else(kind, name, decoy):
     def count_bytes():
         for _ in range(3):
             with server.accept()[0] as connection, connection.makefile("rb") as stream:
@@ -352,12 +363,14 @@ def test_a_command_with_a_port_reaches_that_and_nothing_else(kind, decoy):
         socket.create_server(("127.0.0.1", 0)) as server,
         socket.socket(type=socket.SOCK_DGRAM) as udp,
         ThreadPoolExecutor() as pool,
+        sandbox.scratch(name) as directory,
     ):
         server.settimeout(120)
         udp.bind(("127.0.0.1", 0))
         pool.submit(count_bytes)
         port = server.getsockname()[1]
-        done = python(sandbox, ONE_PORT.format(port=port, other=decoy.port, udp=udp.getsockname()[1]), port=port)
+        code = ONE_PORT.format(port=sandbox.seen_port(directory, port), other=decoy.port, udp=udp.getsockname()[1])
+        done = run_in(sandbox, directory, [sys.executable, "-S", "-c", code], readable=PYTHON, port=port)
         assert done.output == "300000\n" * 3
         assert bool(select.select([udp], [], [], 0)[0]) == (kind == "none")
     assert decoy.was_called() == any("whole network" in gap or "any host" in gap for gap in sandbox.port_gaps())
@@ -422,8 +435,8 @@ def test_ps_finds_the_same_descendants_as_proc():
     nap = unique_nap()
     with subprocess.Popen(["sh", "-c", f"sleep {nap} & echo $!; read _; kill $!"], stdin=-1, stdout=-1) as parent:
         child = int(parent.stdout.readline())
-        assert list(warden.descendants_by_ps(parent.pid)) == [child]
-        assert sys.platform != "linux" or list(warden.descendants_by_proc(parent.pid)) == [child]
+        assert list(supervisor.descendants_by_ps(parent.pid)) == [child]
+        assert sys.platform != "linux" or list(supervisor.descendants_by_proc(parent.pid)) == [child]
 
 
 def test_with_no_isolation_a_run_is_refused_outside_the_container(monkeypatch):
@@ -453,16 +466,121 @@ def test_bubblewrap_needs_no_memfd_create(monkeypatch):
 
 HONEST = {
     "user": "import getpass; getpass.getuser()",
-    "/tmp": "import ctypes; assert ctypes.CDLL(None).tmpfile()",
-    "/dev/shm": "import multiprocessing; multiprocessing.Lock()",
+    "tmpfile": """
+import ctypes, os
+libc = ctypes.CDLL(None)
+libc.tmpfile.restype = ctypes.c_void_p
+files = [libc.fileno(ctypes.c_void_p(libc.tmpfile() or exit("no file"))) for _ in range(2)]
+for file in files:
+    os.write(file, b"%d" % file)
+assert [int(os.pread(file, 9, 0)) for file in files] == files
+""",
+    "pool": "import multiprocessing; assert multiprocessing.Pool(2).map(abs, [-1, -2]) == [1, 2]",
+    "shared memory": """
+from multiprocessing.shared_memory import SharedMemory
+made = SharedMemory(create=True, size=8)
+made.buf[0] = 7
+assert (opened := SharedMemory(made.name)).buf[0] == 7
+made.unlink()
+""",
+    "unix socket": "import multiprocessing; assert multiprocessing.get_context('forkserver').Pool(1).map(abs, [-1])",
 }
 
 
 @isolating
 @pytest.mark.parametrize("need", HONEST)
-def test_honest_code_works_or_the_gap_is_named(kind, need):
+def test_honest_code_works(kind, need):
     sandbox = sandbox_of(kind)
-    assert bool(python(sandbox, HONEST[need]).status) == any(f" {need} " in gap for gap in sandbox.gaps)
+    if (kind, need) == ("landlock", "unix socket") and landlock.abi() < landlock.FIRST_ABI_WITH_UNIX_SOCKETS:
+        pytest.skip("this kernel is older")
+    done = python(sandbox, HONEST[need])
+    assert (done.status, done.output) == (0, "")
+
+
+@isolating
+@pytest.mark.parametrize("code", ["socket.create_server(('127.0.0.1', 0))", "open('/tmp/polyglot-test', 'w')"])
+def test_a_sandbox_names_itself_if_it_lacks_what_tests_may_need(kind, code):
+    sandbox = sandbox_of(kind)
+    assert bool(python(sandbox, f"import socket; {code}").status) == sandbox.lacks.startswith(f"The {kind} sandbox")
+
+
+@isolating
+def test_shared_memory_cannot_be_listed_and_does_not_outlast_its_scratch_directory(kind):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as other:
+        done = shell(sandbox_of(kind), f"touch {other.name}-left && echo written; ls /dev/shm; rm -f {other.name}")
+        assert "written" in done.output
+        assert Path(other.name).name not in done.output.splitlines()
+        assert (Path(other.name).exists(), Path(f"{other.name}-left").exists()) == (True, False)
+
+
+@isolating
+def test_a_temporary_directory_in_shared_memory_stays_hidden(kind, monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as temporary:
+        Path(temporary).chmod(0o755)
+        Path(temporary, "answer").write_text("42")
+        monkeypatch.setattr(tempfile, "tempdir", temporary)
+        assert shell(sandbox_of(kind), f"cat {temporary}/answer").status == 1
+
+
+@isolating
+def test_a_named_scratch_directory_looks_the_same_on_every_run_and_to_several_at_once(kind):
+    sandbox, name = sandbox_of(kind), unique_nap()
+    script = 'ls "$0"; pwd -P; env; id -u; uname -n; sleep 0.2; echo mine >>"$0"; cat "$0"'
+
+    def look(host_port):
+        with sandbox.scratch(name) as directory:
+            (directory / "prompt").touch()
+            done = run_in(sandbox, directory, ["sh", "-c", script, str(directory / "prompt")], port=host_port)
+            assert done.output.startswith(f"{sandbox.seen(directory / 'prompt')}\n")
+            return done.output, sandbox.seen_port(directory, host_port)
+
+    with ThreadPoolExecutor() as pool:
+        assert set(pool.map(look, [1001, 1002, 1003])) == {look(1004)}
+
+
+@each_kind
+def test_only_a_name_in_use_is_waited_for_and_a_stop_ends_the_wait(kind):
+    sandbox, name, stopped = sandbox_of(kind), unique_nap(), Control()
+    stopped.interrupt()
+    with sandbox.scratch(name) as first, sandbox.scratch(f"{name} other", stopped) as second:
+        assert first != second
+        if kind != "bubblewrap":
+            with pytest.raises(Interrupted), sandbox.scratch(name, stopped):
+                pass
+
+
+@isolating
+def test_a_writable_directory_is_filled_in_place_and_is_ours_again_afterwards(kind, decoy):
+    sandbox, entry = sandbox_of(kind).hiding(decoy.directory), decoy.directory / "entry"
+    entry.mkdir()
+    script = f"cd {entry}; mkdir bin; pwd >bin/a; ln bin/a bin/b; ln -s {decoy.env_file} link; touch ../other; cat link"
+    assert "dummy" not in shell(sandbox, script, writable=[entry]).output
+    assert {path.lstat().st_uid for path in (entry, *entry.rglob("*"))} == {os.geteuid()}
+    assert not (decoy.directory / "other").exists()
+    assert shell(sandbox, f"exec 2>/dev/null; cd {entry}; rm bin/b; cat bin/b", readable=[entry]).output == f"{entry}\n"
+
+
+@contextmanager
+def mounted(size, directory):
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", f"size={size}", "none", directory], capture_output=True
+    ).returncode:
+        pytest.skip("needs the right to mount")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", directory], check=True)
+
+
+@linux_only
+@each_kind
+def test_a_disk_that_fills_and_has_room_again_is_the_machines_fault(kind, decoy, monkeypatch):
+    sandbox = sandbox_of(kind)
+    monkeypatch.setattr(tempfile, "tempdir", str(decoy.directory))
+    with mounted(120 * MB, decoy.directory):
+        assert shell(sandbox, "echo small >file").machine_fault is None
+        done = shell(sandbox, "cat /dev/zero >big; echo cut >file; sleep 1; rm big")
+    assert (done.status, done.machine_fault) == (0, f"The disk of {decoy.directory} was full.")
 
 
 def test_what_a_command_writes_in_tmp_is_its_own():
@@ -489,7 +607,7 @@ def test_a_kind_that_does_not_work_is_passed_over_unless_it_was_asked_for(monkey
         detect()
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 5])
+@pytest.mark.parametrize("version", [1, 2, 3, 5, 6])
 def test_an_older_landlock_leaves_open_what_its_gaps_say(version, decoy, monkeypatch):
     if sandbox_of("landlock") and landlock.abi() < version:
         pytest.skip("this kernel is older")

@@ -6,7 +6,7 @@ The command writes to stdout. The last line on stderr is the report, or after a 
 One is started for every command, so this file imports little, and nothing of the package.
 """
 
-# ruff: noqa: PTH113, PTH118, PTH123, PTH208
+# ruff: noqa: PTH108, PTH113, PTH118, PTH123, PTH208
 
 import ctypes
 import marshal
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the same without enums, whose import takes as long as Python's start
 
-Confinement = tuple[int, int, bytes, bool]  # uid, Landlock ruleset, seccomp filter, whether it may pass any directory
+# uid, Landlock ruleset, whether it may pass any directory, the number of seccomp(2), and its filter
+Confinement = tuple[int, int, bool, int, bytes]
+Limits = tuple[float, float, int, int]  # seconds, seconds that may be lost, bytes of memory, threads
 Usage = dict[int, tuple[int, int, float, bool]]  # pid -> bytes of memory, threads, CPU seconds, whether it is runnable
 
 WATCH_INTERVAL = 0.1  # seconds between looks at the caps; an exit is noticed at once
@@ -33,13 +35,13 @@ KILLED = 128 + signal.SIGKILL
 MEMORY_FIELDS = (b"RssAnon:", b"RssShmem:", b"VmSwap:")
 
 # From linux/prctl.h, linux/capability.h and their neighbours.
-PR_SET_SECCOMP, PR_SET_SECUREBITS, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT = 22, 28, 36, 38, 47
-SECCOMP_MODE_FILTER, SECBIT_NO_SETUID_FIXUP, PR_CAP_AMBIENT_RAISE = 2, 4, 2
-CAPABILITY_VERSION, CAP_DAC_READ_SEARCH = 0x20080522, 2
+PR_SET_SECUREBITS, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT = 28, 36, 38, 47
+SECBIT_NO_SETUID_FIXUP, PR_CAP_AMBIENT_RAISE, CAPABILITY_VERSION, CAP_DAC_READ_SEARCH = 4, 2, 0x20080522, 2
+SET_MODE_FILTER, NEW_LISTENER, NOTIF_RECV, NOTIF_SEND, NOTIF_ADDFD = 1, 8, 0xC0502100, 0xC0182101, 0x40182103
 LANDLOCK_RESTRICT_SELF = 446
 
 
-def libc(function: str, *arguments: int | bytes | None) -> int:
+def libc(function: str, *arguments: object) -> int:
     words = [ctypes.c_long(word) if isinstance(word, int) else word for word in arguments]
     result: int = getattr(ctypes.CDLL(None, use_errno=True), function)(*words)
     if result < 0:
@@ -48,18 +50,19 @@ def libc(function: str, *arguments: int | bytes | None) -> int:
 
 
 def main() -> None:
-    (argv, cwd, env, file_size, confinement), limits = marshal.loads(_receive(struct.unpack("Q", _receive(8))[0]))
+    order = marshal.loads(_receive(struct.unpack("Q", _receive(8))[0]))
+    (argv, cwd, scratch, env, file_size, confinement), limits = order
     if sys.platform == "linux":
         libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children, however they detach
     signals = _signal_pipe()
+    requests = dict.fromkeys(_filter_calls(*confinement[3:]), scratch) if confinement else {}
     failure, failure_writer = os.pipe()  # a successful exec closes it unwritten
-    watch = Stopwatch()
-    child = os.fork()
-    if child == 0:
+    watch = Watch()
+    if (child := os.fork()) == 0:
         try:
             _prepare(file_size)
             if confinement:
-                _confine(confinement, tasks=limits[-1])
+                _confine(*confinement[:3], tasks=limits[-1])
             os.chdir(cwd)
             os.execve(_find(argv[0], env["PATH"]), argv, env)
         except Exception as error:
@@ -70,7 +73,7 @@ def main() -> None:
     try:
         if cause := os.read(failure, 4096):
             sys.exit(cause.decode(errors="replace"))
-        status, ending = _watch(child, signals, watch, limits)
+        status, ending = _watch(child, signals, requests, watch, limits)
         seconds = time.monotonic() - watch.started
     finally:
         _end_all(child, signals)
@@ -123,8 +126,7 @@ def _lower(limit: int, value: int) -> None:
     resource.setrlimit(limit, (value, value))
 
 
-def _confine(confinement: Confinement, tasks: int) -> None:
-    uid, ruleset, call_filter, may_search = confinement
+def _confine(uid: int, ruleset: int, may_search: bool, tasks: int) -> None:
     _lower(resource.RLIMIT_NPROC, 2 * tasks)  # holds a fork bomb until the next look at the caps
     os.fchown(1, uid, uid)  # or /dev/stdout could not be opened
     if may_search:
@@ -136,15 +138,36 @@ def _confine(confinement: Confinement, tasks: int) -> None:
     libc("capset", struct.pack("Ii", CAPABILITY_VERSION, 0), struct.pack("6I", kept, kept, kept, 0, 0, 0))
     if may_search:
         libc("prctl", PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_READ_SEARCH, 0, 0)
-    libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     libc("syscall", LANDLOCK_RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
+
+
+def _filter_calls(seccomp: int, call_filter: bytes) -> list[int]:
+    """Put this process, and so the command, under the filter. Returns where its requests for tmpfile(3) arrive."""
+    libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     steps = ctypes.create_string_buffer(call_filter)
     program = struct.pack("HP", len(call_filter) // 8, ctypes.addressof(steps))
-    libc("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program, 0, 0)
+    try:
+        return [libc("syscall", seccomp, SET_MODE_FILTER, NEW_LISTENER, program)]
+    except OSError:  # a process has one listener at most, and a container's runtime may hold it
+        libc("syscall", seccomp, SET_MODE_FILTER, 0, program)
+        return []
 
 
-class Stopwatch:
+def _give_tmpfile(requests: int, scratch: str) -> None:
+    """Landlock could allow a nameless file in /tmp only together with all that is there. This one is in scratch."""
+    notice = ctypes.create_string_buffer(80)  # struct seccomp_notif, which starts with the request's id
+    try:
+        libc("ioctl", requests, NOTIF_RECV, notice)
+        with open(name := f"{scratch}/{os.urandom(16).hex()}", "x+b") as file:
+            os.unlink(name)
+            result = libc("ioctl", requests, NOTIF_ADDFD, notice.raw[:8] + struct.pack("4I", 0, file.fileno(), 0, 0)), 0
+    except OSError as error:
+        result = 0, -(error.errno or 1)
+    ctypes.CDLL(None).ioctl(requests, NOTIF_SEND, notice.raw[:8] + struct.pack("qiI", *result, 0))  # it may have ended
+
+
+class Watch:
     """Counts the seconds in which the command wanted one processor and did not get it.
 
     A command that sleeps, or that competes only with its own threads, loses nothing. Each look is a sample, so a
@@ -158,8 +181,9 @@ class Stopwatch:
     def hear(self, words: bytes) -> None:
         self.heard, self.excused = time.monotonic(), struct.unpack("d", words[-8:])[0]
 
-    def look(self, usage: Usage) -> None:
-        now = time.monotonic()
+    def look(self, limits: Limits) -> str | None:
+        """The limit that the command has passed."""
+        usage, now = descendants(), time.monotonic()
         interval, self.looked = now - self.looked, now
         cpu = sum(os.times()[2:4]) + sum(seconds for _, _, seconds, _ in usage.values())
         used, self._cpu = max(0.0, cpu - self._cpu), cpu
@@ -167,30 +191,31 @@ class Stopwatch:
         held_up = now - self.heard > SILENCE or interval > SILENCE or any(ready for *_, ready in usage.values())
         wanted = interval if held_up else max(0.0, interval - WATCH_INTERVAL)
         self.lost = max(0.0, self.lost + wanted - min(used, interval + TICK))
+        timeout, most_lost, memory, tasks = limits
+        if now - self.started >= timeout + min(self.lost, most_lost) + self.excused:
+            return "time"
+        if sum(size for size, *_ in usage.values()) > memory:
+            return "memory"
+        return "processes" if sum(threads for _, threads, *_ in usage.values()) > tasks else None
 
 
-def _watch(child: int, signals: int, watch: Stopwatch, limits: tuple[float, float, int, int]) -> tuple[int, str]:
+def _watch(child: int, signals: int, requests: dict[int, str], watch: Watch, limits: Limits) -> tuple[int, str]:
     """The command's status, and what ended it."""
-    timeout, most_lost, memory, tasks = limits
     while True:
-        ready = select.select([0, signals], [], [], max(0, watch.looked + WATCH_INTERVAL - time.monotonic()))[0]
+        patience = max(0, watch.looked + WATCH_INTERVAL - time.monotonic())
+        ready = select.select([0, signals, *requests], [], [], patience)[0]
+        for listener in requests.keys() & ready:
+            _give_tmpfile(listener, requests[listener])
         if signals in ready and set(os.read(signals, 4096)) != {signal.SIGCHLD}:
             sys.exit("it was told to stop")
         if 0 in ready:
             watch.hear(os.read(0, 2**16) or sys.exit("it was told to stop"))
         status = _reap()[0].get(child)
-        if due := time.monotonic() >= watch.looked + WATCH_INTERVAL:
-            watch.look(usage := descendants())
+        passed = watch.look(limits) if time.monotonic() >= watch.looked + WATCH_INTERVAL else None
         if status is not None:
             return status if status >= 0 else 128 - status, "exit"
-        if not due:
-            continue
-        if watch.looked - watch.started >= timeout + min(watch.lost, most_lost) + watch.excused:
-            return KILLED, "time"
-        if sum(size for size, *_ in usage.values()) > memory:
-            return KILLED, "memory"
-        if sum(threads for _, threads, *_ in usage.values()) > tasks:
-            return KILLED, "processes"
+        if passed:
+            return KILLED, passed
 
 
 def _reap() -> tuple[dict[int, int], bool]:
@@ -223,10 +248,8 @@ def _kill(pid: int) -> None:
 
 
 def descendants() -> Usage:
-    pid = os.getpid()
-    return (
-        descendants_by_proc(pid) if os.access(f"/proc/{pid}/task/{pid}/children", os.R_OK) else descendants_by_ps(pid)
-    )
+    find = descendants_by_proc if os.access("/proc/thread-self/children", os.R_OK) else descendants_by_ps
+    return find(os.getpid())
 
 
 def descendants_by_proc(root: int) -> Usage:
