@@ -1,10 +1,15 @@
 """Keep keys out of everything that is saved or shown."""
 
+import hashlib
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
+from polyglot_harness.errors import LastingError
+
 MASK = "[hidden]"
+_MARKER = re.compile(r"\[hidden:[0-9a-f]{8}\]")
 _SECRET_NAME = re.compile(r"(?:^|[_-])(?:api)?(?:key|token|secret|password|credentials?|authorization)(?:$|[_-])", re.I)
 # Local servers take placeholders such as "none" or "ollama", and masking those would garble ordinary text.
 _SHORTEST_SECRET = 12
@@ -32,7 +37,7 @@ def holds_credentials(path: Path | str) -> bool:
 
 
 def remember(secret: str) -> None:
-    """Mask a key that is not in the environment."""
+    """Name a key that is in use, wherever it came from."""
     _remembered.add(secret)
 
 
@@ -42,8 +47,32 @@ def without_userinfo(text: str) -> str:
 
 
 def mask(text: str) -> str:
-    secrets = _remembered | {os.environ.get(name, "") for name in os.environ if is_secret_name(name)}
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, MASK)
+    """For what people read: anything that may be a secret goes, for good."""
+    for secret in _secrets(is_secret_name):
+        text = text.replace(secret, MASK)
     return text
+
+
+def hide(text: str) -> str:
+    """For code and replies that are used again: only keys that a solver may have seen go, and `reveal` undoes it."""
+    for secret in _secrets(lambda name: name.endswith("_API_KEY")):
+        text = text.replace(secret, _marker(secret))
+    return text
+
+
+def reveal(text: str) -> str:
+    for secret in _secrets(is_secret_name) if _MARKER.search(text) else ():
+        text = text.replace(_marker(secret), secret)
+    if _MARKER.search(text):
+        raise LastingError("The stored work held a key, which was hidden. Set that key again to use the work.")
+    return text
+
+
+def _marker(secret: str) -> str:
+    return f"[hidden:{hashlib.sha256(os.fsencode(secret)).hexdigest()[:8]}]"
+
+
+def _secrets(is_wanted: Callable[[str], bool]) -> list[str]:
+    """The longest first, since one may hold another."""
+    secrets = _remembered | {os.environ.get(name, "") for name in os.environ if is_wanted(name)}
+    return sorted((secret for secret in secrets if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)

@@ -18,7 +18,11 @@ class BadInput(HarnessError):
 
 
 class ExerciseError(HarnessError):
-    """One exercise cannot be scored. It is saved as errored, the run goes on, and --cont does it again."""
+    """One exercise cannot be scored. It is saved as errored, and done again before the run ends and by --cont."""
+
+
+class LastingError(ExerciseError):
+    """Its cause will not pass by itself, so only --cont does the exercise again."""
 
 
 class RunStopped(HarnessError):

@@ -12,6 +12,8 @@ RAN_OUT = "has no recorded"  # in the error of an exercise that needed more repl
 
 Files = Mapping[str, str]
 """File contents by path, relative to the exercise."""
+Change = Mapping[str, str | None]
+"""Files laid over a task's own. None stands for a file that is deleted."""
 
 
 class Failure(StrEnum):

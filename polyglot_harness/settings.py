@@ -137,6 +137,7 @@ class Settings:
     test: bool = True
     judge: JudgeSettings = field(default_factory=JudgeSettings)
     prompts: dict[str, str] = field(default_factory=dict)
+    prompts_file: str | None = field(default=None, compare=False)  # as --prompts gave it
     commit_hash: str | None = field(default=None, compare=False)
 
     @property
