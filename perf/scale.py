@@ -12,10 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.discovery import MAX_EXERCISES
-from polyglot_harness.exercises.exercise import write_files
-from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.exercise_set import MAX_EXERCISES, open_set
 from polyglot_harness.exercises.folder import MAX_FILES
+from polyglot_harness.exercises.workspace import write_files
 from whole_runs import Measured, generate_set, measure
 
 SMALL, LARGE = 225, 2250

@@ -8,8 +8,8 @@ from polyglot_harness import credentials
 from polyglot_harness.cli.agents import check_agent_options, configure_agent
 from polyglot_harness.cli.options import Options, chosen, given, opposite
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercises.declarations import read_toolchains
 from polyglot_harness.exercises.selection import language_list
+from polyglot_harness.exercises.task_file import read_toolchains
 from polyglot_harness.models import full_name, new_model, resolve_model
 from polyglot_harness.settings import (
     Agent,

@@ -9,19 +9,10 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercises import exercism, folder, task_file
+from polyglot_harness.exercises import exercism, folder, roles, task_file
 from polyglot_harness.exercises.folder import write_files as write_files
 from polyglot_harness.exercises.languages import language_named
-from polyglot_harness.exercises.patterns import matcher
-from polyglot_harness.exercises.roles import (
-    ANSWERS,
-    INSTRUCTIONS,
-    is_build_file,
-    is_named_like_a_test,
-    is_plain_path,
-    parents_of,
-)
-from polyglot_harness.records import Files
+from polyglot_harness.records import Change, Files
 from polyglot_harness.userfiles import read_text
 
 
@@ -45,16 +36,16 @@ class Exercise:
     helpers: tuple[str, ...] = ()  # what Exercism shows its students, and aider's harness does not show
     creatable: tuple[str, ...] = ()  # patterns for the new files that a solver may write
     dependencies: tuple[str, ...] = ()  # the libraries that the prompt names
-    instruction_files: tuple[str, ...] = INSTRUCTIONS
-    answers: tuple[str, ...] = ANSWERS  # files and folders that are never copied
+    instruction_files: tuple[str, ...] = roles.INSTRUCTIONS
+    answers: tuple[str, ...] = roles.ANSWERS  # files and folders that are never copied
     reference_folder: str | None = None  # where the examples stand under the paths that they replace
-    declarations: tuple[tuple[str, str], ...] = ()  # for --fair: what the tests use and an editable file lacks
+    declarations: tuple[tuple[str, str], ...] = ()  # under fair rules: what the tests use and an editable file lacks
 
     @classmethod
     def read(cls, language: str, path: Path) -> Self:
         is_task = (path / task_file.TASK_FILE).exists() or not (path / ".meta").exists()
-        roles = task_file.read_roles(path) if is_task else exercism.read_roles(path)
-        exercise = cls(language, path.name, path, **roles)
+        fields = task_file.read_roles(path) if is_task else exercism.read_roles(path)
+        exercise = cls(language, path.name, path, **fields)
         # An unreadable file must show now, not midway through a paid run.
         exercise.stub()
         exercise.context()
@@ -86,7 +77,7 @@ class Exercise:
     def context(self) -> Files:
         return {name: self.text(name) for name in self.read_only}
 
-    def reference(self) -> Files:
+    def reference(self) -> Change:
         """The stub, with the reference solution written over it."""
         if not self.examples:
             advice = f" Put one in {self.path / self.reference_folder}." if self.reference_folder else ""
@@ -104,23 +95,16 @@ class Exercise:
         directory, _, file_name = name.rpartition("/")
         if directory in self._editable_folders and language_named(self.language).allows_new_file(file_name):
             # In a task's folder the tests may stand beside the sources, and an agent then adds its own there.
-            return not ((self.path / name).exists() or (self.reference_folder and is_named_like_a_test(name)))
+            return not ((self.path / name).exists() or (self.reference_folder and roles.is_named_like_a_test(name)))
         # As in a shell, a pattern matches nothing hidden. Agents keep their own state in such files.
-        is_asked_for = name in self.creatable or (
-            "/." not in f"/{name}" and any(matcher(pattern)(name) for pattern in self.creatable)
-        )
-        return (
-            is_asked_for
-            and is_plain_path(name)
-            and not (is_build_file(name) or is_named_like_a_test(name) or self._is_taken(name))
-        )
+        is_matched = "/." not in f"/{name}" and any(roles.matcher(pattern)(name) for pattern in self.creatable)
+        if not ((is_matched or name in self.creatable) and roles.is_plain_path(name)):
+            return False
+        return not (roles.is_build_file(name) or roles.is_named_like_a_test(name) or self._is_taken(name))
 
     def file_names(self) -> list[str]:
         """Every file, but for answers, credentials and what tools have left behind."""
-        return folder.file_names(self.path, self.answers, self._listed)
-
-    def empty_folders(self) -> list[str]:
-        return [name for name in self.entries() if name.endswith("/")]
+        return [name for name in self.entries() if not name.endswith("/")]
 
     def entries(self) -> list[str]:
         """The same files, and each folder that has none of them, with a closing slash."""
@@ -129,7 +113,7 @@ class Exercise:
     def test_files(self) -> list[str]:
         """The listed tests, and the files that their names give away as further tests or test data."""
         listed, shown = set(self.tests), {*self.editable, *self.read_only, *self.examples}
-        return [n for n in self.file_names() if n in listed or (n not in shown and is_named_like_a_test(n))]
+        return [n for n in self.file_names() if n in listed or (n not in shown and roles.is_named_like_a_test(n))]
 
     def support_files(self) -> list[str]:
         """The build, helper and context files: all that is needed to build a solution, and no test or answer."""
@@ -172,7 +156,7 @@ class Exercise:
         return frozenset(name.rpartition("/")[0] for name in self.editable)
 
     def _is_taken(self, name: str) -> bool:
-        return (self.path / name).exists() or any(p in self.answers or self.has(p) for p in parents_of([name]))
+        return (self.path / name).exists() or any(p in self.answers or self.has(p) for p in roles.parents_of([name]))
 
     def _mirrored_by(self, example: str) -> str | None:
         name = example.removeprefix(f"{self.reference_folder}/")

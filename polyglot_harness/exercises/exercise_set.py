@@ -1,18 +1,18 @@
-"""Find a set of exercises, cloning it if need be."""
+"""Find a set of exercises, cloning it if need be. It holds Exercism tracks, task folders or both."""
 
 import hashlib
+import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercises import repositories
-from polyglot_harness.exercises.declarations import TOOLCHAIN_FILE, read_toolchains
-from polyglot_harness.exercises.discovery import find_exercises
+from polyglot_harness.exercises import exercism, repositories
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.task_file import TASK_FILE, TOOLCHAIN_FILE, read_language, read_toolchains
 from polyglot_harness.settings import JudgeSettings
 from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
 
@@ -22,6 +22,11 @@ DEFAULT_COMMIT = "7e0611e77b54e2dea774cdc0aa00cf9f7ed6144f"
 SAMPLE_SET = Path(__file__).resolve().parent / "sample"
 _FORMER_SAMPLE_SET = SAMPLE_SET.parents[1] / "sample"  # as manifests of format 1 name it
 _URL = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
+MAX_EXERCISES = 20_000
+_DEPTH = 3  # tasks may be sorted into folders, and those into folders
+_MAX_FOLDERS = 2 * MAX_EXERCISES  # ends the search soon when it is given a home directory
+_PRACTICE = "exercises/practice"
+_MISNAMED = {"task.toml", "tasks.toml", "task.toml.txt", "task.yml", "task.yaml", "task.json", "instructions.md"}
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,13 @@ class ExerciseSet:
 def open_set(address: str, notify: Callable[[str], None] = lambda line: None) -> ExerciseSet:
     """`address` is a name in the benchmark directory, a path or a git URL."""
     path = _locate(address, notify).resolve()
-    folders: dict[str, Path] = {}
-    for language, folder in find_exercises(path, notify):
+    found, folders = [], dict[str, Path]()
+    for searched, (language, exercise) in enumerate(_search(path, 0, notify)):
+        found += [(language, exercise)] if exercise else []
+        if len(found) > MAX_EXERCISES or searched > _MAX_FOLDERS:
+            raise BadInput(f"{path} is past the limit for a set: {MAX_EXERCISES:,} tasks, or {_MAX_FOLDERS:,} folders.")
+    for language, folder in found:
+        language = language or read_language(folder)
         if (other := folders.setdefault(f"{language}/{folder.name}", folder)) != folder:
             raise BadInput(f"{other} and {folder} would both be {language}/{folder.name}. Rename one of them.")
     if not folders:
@@ -76,6 +86,30 @@ def open_set(address: str, notify: Callable[[str], None] = lambda line: None) ->
     if benchmark_dir().is_relative_to(path):
         raise BadInput(f"The benchmark directory is inside the set {path}. Set AIDER_BENCHMARK_DIR to another place.")
     return ExerciseSet(path, folders)
+
+
+def _search(folder: Path, depth: int, notify: Callable[[str], None]) -> Iterator[tuple[str | None, Path | None]]:
+    """One item for each folder that is looked at. Only an exercise has a path, and only one in a track a language."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        notify(f"Warning: {folder} is left out, because it cannot be read.")
+    elif (folder / TASK_FILE).is_file():
+        yield None, folder
+    elif depth < 2 and (folder / _PRACTICE).is_dir():
+        language = folder.name if depth else exercism.language_of_track(folder)
+        yield from ((language, exercise) for exercise in _folders_in(folder / _PRACTICE))
+    else:
+        yield None, None
+        # A task that was dropped without a word would change the score.
+        if depth and (clue := min((p.name for p in folder.iterdir() if p.name.lower() in _MISNAMED), default="")):
+            notify(f"Warning: {folder} is left out, because it has {clue} but no {TASK_FILE}.")
+        elif depth < _DEPTH:
+            for inner in _folders_in(folder):
+                yield from _search(inner, depth + 1, notify)
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    names = sorted(entry.name for entry in os.scandir(folder) if entry.is_dir())
+    return [folder / name for name in names if not name.startswith(".") and name != "node_modules"]
 
 
 def _locate(address: str, notify: Callable[[str], None]) -> Path:

@@ -87,8 +87,9 @@ def write_files(directory: Path, change: Mapping[str, str | bytes | None]) -> No
     for name, content in change.items():
         if content is not None:
             path = directory / name
-            if path.is_symlink():
-                path.unlink()
+            for link in (directory / step for step in (*Path(name).parents[-2::-1], name)):
+                if link.is_symlink():  # it may lead anywhere
+                    link.unlink()
             path.parent.mkdir(parents=True, exist_ok=True)
             is_new_script = content[:3] in ("#!/", b"#!/") and not path.exists()
             path.write_bytes(content if isinstance(content, bytes) else _encoded(content))

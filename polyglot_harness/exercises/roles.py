@@ -1,7 +1,8 @@
 """The part that each file of an exercise plays."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 ANSWERS = (".meta", ".approaches", ".articles")  # these hold the answer, or discuss it
@@ -17,6 +18,14 @@ _BUILD_FILE = re.compile(
 _TEST_FILE = re.compile(
     r"(^|/)(tests|__tests__|__mocks__|testdata|src/test)/|(^|/)test_[^/]*$|([._](test|spec)|[a-z\d]Tests?)\.\w+$"
 )
+
+
+@lru_cache(maxsize=256)
+def matcher(pattern: str) -> Callable[[str], bool]:
+    """A pattern as in .gitignore, but always from the task's folder. Raises ValueError for a malformed one."""
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines([f"/{pattern}"]).match_file
 
 
 def is_build_file(name: str) -> bool:

@@ -1,24 +1,98 @@
-"""Our own description of an exercise: task.toml."""
+"""The TOML files that the author of a set writes: task.toml, and toolchain.toml, which says how to test a language."""
 
 import difflib
 import re
-from collections.abc import Collection
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import fields
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from polyglot_harness.errors import did_you_mean
+from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import dependencies
 from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.exercises.languages import LANGUAGES, language_named, language_of
-from polyglot_harness.exercises.patterns import matcher
-from polyglot_harness.exercises.roles import ANSWERS, is_build_file, is_outside
-from polyglot_harness.exercises.tables import TomlTable
+from polyglot_harness.exercises.roles import ANSWERS, is_build_file, is_outside, matcher
+from polyglot_harness.settings import DeclaredToolchain
+from polyglot_harness.userfiles import read_text
 
-TASK_FILE = "task.toml"
-LANGUAGE_NAME = re.compile(r"[a-z0-9][a-z0-9_+#.-]{0,39}")
+TASK_FILE, TOOLCHAIN_FILE = "task.toml", "toolchain.toml"
+_LANGUAGE_NAME = re.compile(r"[a-z0-9][a-z0-9_+#.-]{0,39}")
 _KEYS = ("edit", "tests", "context", "create", "language", "libraries", "instructions", "reference")
 _LISTS = ("tests", "edit", "context")  # where patterns overlap, the earlier one takes the file
 _MAX_PATTERNS = 100
+
+
+class _Table:
+    """Keys in any letter case, and values without stray spaces. Each complaint names the file and the key."""
+
+    def __init__(self, where: str, values: Mapping[str, Any]) -> None:
+        self.where = where
+        self.values: dict[str, Any] = {}
+        for key, value in values.items():
+            if (name := key.strip().lower().replace("-", "_")) in self.values:
+                raise BadInput(f"{where} has the key {name} twice.")
+            self.values[name] = value
+
+    def check_keys(self, known: Collection[str], required: Collection[str]) -> None:
+        for key in self.values:
+            if key not in known:
+                hint = did_you_mean(key, known) or f" The keys are: {', '.join(known)}."
+                raise BadInput(f"{self.where} has an unknown key, {key}.{hint}")
+        for key in required:
+            if str(self.values.get(key, "")).strip() in ("", "[]"):
+                raise BadInput(f"{self.where} needs a value for the key {key}.")
+
+    def text(self, key: str) -> str:
+        value = self.values.get(key, "")
+        if not isinstance(value, str):
+            raise self.mistake(key, "must be text in quotes.")
+        return value.strip()
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        value = self.values.get(key, [])
+        items = value if isinstance(value, list) else [value]
+        if not all(isinstance(item, str) and item.strip() for item in items):
+            raise self.mistake(key, 'must be text in quotes, or a list such as ["one", "two"].')
+        return tuple(item.strip() for item in items)
+
+    def mistake(self, key: str, what: str) -> BadInput:
+        return BadInput(f"{self.where}: {key} {what}")
+
+
+def _table_in(path: Path) -> _Table:
+    try:
+        # Text that is copied from a web page often has no-break spaces.
+        return _Table(str(path), tomllib.loads(read_text(path).replace("\xa0", " ")))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f'{path} is not valid TOML: {error}. A line looks like this: key = "text"') from None
+
+
+def read_toolchains(path: Path) -> dict[str, DeclaredToolchain]:
+    """By language."""
+    toolchains = {}
+    for name, values in _table_in(path).values.items():
+        if not (isinstance(values, dict) and _LANGUAGE_NAME.fullmatch(name)):
+            raise BadInput(f"{path}: {name} must stand under a heading that names a language, such as [lua].")
+        language = language_named(name).name
+        if language in toolchains:
+            raise BadInput(f"{path} declares {language} twice.")
+        toolchains[language] = _toolchain(_Table(f"{path} [{name}]", values))
+    if not toolchains:
+        raise BadInput(f'{path} declares no toolchain. It needs a heading such as [lua], and then test = "COMMAND".')
+    return toolchains
+
+
+def _toolchain(table: _Table) -> DeclaredToolchain:
+    defaults = {field.name: field.default for field in fields(DeclaredToolchain)}
+    table.check_keys(defaults, required=("test",))
+    report = table.text("report")
+    if is_outside(report) or any("**" in part and part != "**" for part in report.split("/")) or report == ".":
+        raise table.mistake("report", f"must be a path or a pattern inside the task's folder, not {report}.")
+    if table.texts("prepare_with") and not table.text("prepare"):
+        raise table.mistake("prepare_with", "has no effect without prepare.")
+    values: dict[str, Any] = {key: table.texts(key) if defaults[key] == () else table.text(key) for key in table.values}
+    return DeclaredToolchain(**values)
 
 
 def read_language(folder: Path) -> str:
@@ -31,7 +105,7 @@ def read_language(folder: Path) -> str:
             raise table.mistake("language", f'is needed, because {edit[0]} does not tell it. Add: language = "NAME"')
         return row.name
     name = language_named(given).name
-    if not LANGUAGE_NAME.fullmatch(name):
+    if not _LANGUAGE_NAME.fullmatch(name):
         raise table.mistake("language", f"must be one word, not {given!r}.")
     if name not in LANGUAGES and row and difflib.get_close_matches(name, [row.name], cutoff=0.8):
         raise table.mistake("language", f"is {given}, which is not known. Did you mean {row.name}?")
@@ -61,13 +135,13 @@ def read_roles(folder: Path) -> dict[str, Any]:
     }
 
 
-def _read(folder: Path) -> TomlTable:
-    table = TomlTable.read(folder / TASK_FILE)
+def _read(folder: Path) -> _Table:
+    table = _table_in(folder / TASK_FILE)
     table.check_keys(_KEYS, required=("edit", "tests"))
     return table
 
 
-def _paths(table: TomlTable, key: str) -> tuple[str, ...]:
+def _paths(table: _Table, key: str) -> tuple[str, ...]:
     paths = tuple(dict.fromkeys(str(PurePosixPath(text.replace("\\", "/"))) for text in table.texts(key)))
     for path in paths:
         if is_outside(path) or path == ".":
@@ -77,7 +151,7 @@ def _paths(table: TomlTable, key: str) -> tuple[str, ...]:
     return paths
 
 
-def _one_path(table: TomlTable, key: str, folder: Path, default: str) -> str:
+def _one_path(table: _Table, key: str, folder: Path, default: str) -> str:
     if not table.text(key):
         return next((path.name for path in sorted(folder.iterdir()) if path.name.lower() == default), default)
     (path,) = _paths(table, key)
@@ -87,7 +161,7 @@ def _one_path(table: TomlTable, key: str, folder: Path, default: str) -> str:
     return path
 
 
-def _patterns(table: TomlTable, key: str, patterns: tuple[str, ...]) -> tuple[str, ...]:
+def _patterns(table: _Table, key: str, patterns: tuple[str, ...]) -> tuple[str, ...]:
     for number, pattern in enumerate(patterns):
         if number == _MAX_PATTERNS:
             raise table.mistake(key, f"has over {_MAX_PATTERNS} entries that name no file, such as {patterns[0]}.")
@@ -98,7 +172,7 @@ def _patterns(table: TomlTable, key: str, patterns: tuple[str, ...]) -> tuple[st
     return patterns
 
 
-def _assigned(table: TomlTable, entries: dict[str, tuple[str, ...]], names: set[str]) -> dict[str, tuple[str, ...]]:
+def _assigned(table: _Table, entries: dict[str, tuple[str, ...]], names: set[str]) -> dict[str, tuple[str, ...]]:
     """Each file gets one role. A file's own name counts for more than a pattern that matches it."""
     role: dict[str, str] = {}
     for key, name in ((each, entry) for each in _LISTS for entry in entries[each] if entry in names):
@@ -118,7 +192,7 @@ def _assigned(table: TomlTable, entries: dict[str, tuple[str, ...]], names: set[
     return lists
 
 
-def _matching(table: TomlTable, key: str, pattern: str, names: Collection[str]) -> list[str]:
+def _matching(table: _Table, key: str, pattern: str, names: Collection[str]) -> list[str]:
     # Editors and file managers leave hidden files among the sources.
     found = sorted(name for name in filter(matcher(pattern), names) if not name.rpartition("/")[2].startswith("."))
     if not found:

@@ -9,16 +9,15 @@ from polyglot_harness.exercises import folder
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.folder import write_files as write_files
 from polyglot_harness.exercises.roles import is_named_like_a_test, parents_of
+from polyglot_harness.records import Change
 from polyglot_harness.sandbox import scratch
-
-Change = Mapping[str, str | None]
 
 FILES, BUILD, TESTS = "files", "build", "tests"
 # What each kind of workspace holds besides the editable files.
 SHOWN: dict[str, Callable[[Exercise], Iterable[str]]] = {
     FILES: lambda exercise: exercise.read_only,
     BUILD: Exercise.support_files,
-    TESTS: lambda exercise: [*exercise.support_files(), *exercise.test_files(), *exercise.empty_folders()],
+    TESTS: lambda exercise: [*exercise.support_files(), *exercise.test_files()],
 }
 _DATE = 1_704_110_400  # of every file that an agent starts with, so that `ls -l` prints the same on every run
 _BY_PRODUCTS = (".lock", "-lock.json", "-lock.yaml", "go.sum", ".log", ".orig", ".bak")
@@ -26,7 +25,7 @@ _BY_PRODUCTS = (".lock", "-lock.json", "-lock.yaml", "go.sum", ".log", ".orig", 
 
 def put(exercise: Exercise, directory: Path, change: Change | None = None) -> None:
     """What is judged: the whole task less its answers, and the part of the change that the task allows."""
-    folder.copy(exercise.path, set(exercise.entries()) - set(exercise.examples), directory)
+    exercise.copy_to(directory)
     write_files(directory, merged(exercise, {}, change or {})[0])
 
 
@@ -49,6 +48,7 @@ class Workspace:
         self._seen: dict[str, tuple[int, ...]] = {}
         self._names = {*self._change, *SHOWN[shown](exercise)}
         folder.copy(exercise.path, self._names, self.directory)
+        folder.copy(exercise.path, [n for n in exercise.entries() if n.endswith("/") and shown == TESTS], directory)
         write_files(self.directory, self._change)
         for name in exercise.read_only:
             (self.directory / name).chmod((self.directory / name).stat().st_mode & 0o555)
@@ -71,8 +71,7 @@ class Workspace:
         proposed: dict[str, str | None] = dict.fromkeys(sorted(before.keys() - self._seen.keys()))
         unread, room = [], folder.MAX_BYTES
         for name in sorted(name for name, signature in self._seen.items() if before.get(name) != signature):
-            path = self.directory / name
-            content = path.read_bytes() if room > 0 and scratch.read_file(Path("/"), path) is not None else None
+            content = scratch.read_bytes(Path("/"), self.directory / name) if room > 0 else None
             if content is None:  # a link, a pipe, or too much
                 unread.append(name)
             elif self._is_work(name, content):
@@ -98,7 +97,7 @@ class Workspace:
         return name in self._names or not is_incidental
 
     def _survey(self) -> dict[str, tuple[int, ...]]:
-        """What tells, without reading a file, whether it has been written since."""
+        """What tells, without reading a file, whether it has been written since. Not its ctime: a sandbox may chown."""
         if self.directory.resolve() != self.directory or not self.directory.is_dir():
             return {}
         try:
@@ -106,4 +105,4 @@ class Workspace:
             found = {name: os.lstat(f"{self.directory}/{name}") for name in names}
         except OSError as error:
             raise ExerciseError(f"Cannot read the agent's workspace: {error}") from None
-        return {name: (s.st_mtime_ns, s.st_ctime_ns, s.st_size, s.st_ino) for name, s in found.items()}
+        return {name: (s.st_mtime_ns, s.st_size, s.st_ino) for name, s in found.items()}

@@ -1,14 +1,15 @@
 """The files that each try left, so that its verdict can be checked without asking the solver again."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 
-from polyglot_harness.credentials import mask
+from polyglot_harness.credentials import hide, reveal
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.folder import file_names
-from polyglot_harness.exercises.workspace import Change, put, write_files
-from polyglot_harness.records import Failure, Turn
+from polyglot_harness.exercises.workspace import put, write_files
+from polyglot_harness.records import Change, Failure, Turn
 from polyglot_harness.userfiles import read_text
 
 TRIES = ".aider.tries.jsonl"
@@ -20,7 +21,7 @@ def start_folder(exercise: Exercise, folder: Path) -> None:
 
 def store_turn(folder: Path, turn: Turn) -> None:
     """Add the turn to the record, and leave its files in the folder for people to read and edit."""
-    files = {name: text and mask(text) for name, text in turn.files.items()}
+    files = _through(hide, turn.files)
     write_files(folder, files)
     # Not msgspec, which refuses the surrogates that stand for bytes that are not UTF-8.
     with (folder / TRIES).open("a") as file:
@@ -30,7 +31,8 @@ def store_turn(folder: Path, turn: Turn) -> None:
 def read_turns(folder: Path) -> list[Turn]:
     """Empty for a run of format 1, or by aider's harness."""
     lines = (folder / TRIES).read_bytes().splitlines() if (folder / TRIES).exists() else []
-    return [Turn(each["files"], each["failure"] and Failure(each["failure"])) for each in map(json.loads, lines)]
+    turns = [(each["files"], each["failure"] and Failure(each["failure"])) for each in map(json.loads, lines)]
+    return [Turn(_through(reveal, files), failure) for files, failure in turns]
 
 
 def files_in(folder: Path, exercise: Exercise) -> Change:
@@ -43,4 +45,8 @@ def files_in(folder: Path, exercise: Exercise) -> Change:
     # What an agent left is taken as it is, since it need not be UTF-8.
     found = {name: (folder / name).read_bytes().decode(errors="surrogateescape") for name in names}
     edited = {name: read_text(folder / name) for name, text in found.items() if text != last.get(name)}
-    return {**exercise.stub(), **deleted, **found, **edited}
+    return _through(reveal, {**exercise.stub(), **deleted, **found, **edited})
+
+
+def _through(function: Callable[[str], str], change: Change) -> Change:
+    return {name: text and function(text) for name, text in change.items()}

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loopback import LoopbackModel, text_of
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.fair import made_fair, unshown_names
-from polyglot_harness.exercises.fair.declaration import parse, text
-from support import SAMPLE, need
+from polyglot_harness.exercises.fair.syntax import parse, text, uses
+from support import SAMPLE, local, need
 
 # By language: the file, its stub, the reference, the tests' file, the tests, and what is shown.
 CASES = {
@@ -154,8 +155,9 @@ def test_a_complete_stub_gains_nothing():
 def test_a_source_with_a_piece_missing_is_read_without_a_crash(language, cut):
     name, _, source, _, tests, _ = CASES[language]
     reader = import_module(f"polyglot_harness.exercises.fair.{language}")
+    used = set(reader.uses(tests) if language == "python" else uses(language, tests))
     broken = source[: cut[0]] + source[sum(cut) :]
-    assert all(isinstance(each.text, str) for each in reader.outline(broken, name, set(reader.uses(tests))))
+    assert all(isinstance(each.text, str) for each in reader.outline(broken, name, used))
 
 
 def exercises_of(real_set):
@@ -202,3 +204,23 @@ def bodies(language, source):
         if re.search("function|method|constructor|lambda|closure", node.type):
             found.append("".join(text(node.child_by_field_name("body")).split()).strip("{}"))
     return [body for body in found if len(body) > 8]
+
+
+@pytest.mark.parametrize(
+    ("id_", "needed"),
+    [
+        ("cpp/all-your-base", "convert(unsigned int input_base, const std::vector<unsigned int>& input_digits,"),
+        ("javascript/twelve-days", "recite(startVerse, endVerse = null)"),
+        ("go/error-handling", "type ResourceOpener func() (Resource, error)"),
+    ],
+)
+def test_a_request_shows_what_the_tests_need_with_no_option_given(cli, real_set, id_, needed):
+    need({"cpp": "g++", "javascript": "node", "go": "go"}[id_.partition("/")[0]])
+    with LoopbackModel(lambda request: "No.") as server:
+        cli("run", *local(server), "--exercises-dir", real_set, "-k", id_, "--tries", 1, "--no-unit-tests")
+    assert needed in text_of(server.requests[0])
+
+
+@pytest.mark.parametrize("more", [{"reference/b.py": ""}, {"units.py": b"# caf\xe9", "shop.py": "import units"}])
+def test_a_task_that_opens_without_fair_rules_opens_with_them(tmp_path, more):
+    assert made_fair(task(tmp_path, "python", **more)).read_only == ()

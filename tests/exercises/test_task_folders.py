@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises import dependencies, discovery, folder
+from polyglot_harness.exercises import dependencies, exercise_set, folder
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.roles import is_outside
@@ -185,7 +185,7 @@ def test_a_digest_of_format_1_still_stands_for_the_same_files(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(folder, "MAX_FILES"), (folder, "MAX_BYTES"), (discovery, "MAX_EXERCISES")]
+    ("module", "limit"), [(folder, "MAX_FILES"), (folder, "MAX_BYTES"), (exercise_set, "MAX_EXERCISES")]
 )
 def test_past_a_limit_the_set_is_refused(tmp_path, monkeypatch, module, limit):
     for name in "abc":

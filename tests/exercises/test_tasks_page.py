@@ -1,4 +1,4 @@
-"""Follow docs/tasks.md from an empty folder to a score."""
+"""Follow docs/tasks.md from the bundled tasks to a score."""
 
 import re
 import shlex
@@ -15,11 +15,6 @@ from task_support import SAMPLE_TASKS
 PAGE = (ROOT / "docs" / "tasks.md").read_text()
 
 
-def contents(folder):
-    exercise_set = open_set(str(folder))
-    return {each.id: (each.digest(), each.reference()) for each in map(exercise_set.read, exercise_set.folders)}
-
-
 def solve(request):
     exercise = open_set(str(SAMPLE_TASKS)).read(
         "python/invoice" if "billing" in text_of(request) else "typescript/slugs"
@@ -27,15 +22,15 @@ def solve(request):
     return FORMATS["whole"].render(exercise.stub(), exercise.reference())
 
 
-def test_the_steps_make_the_bundled_set_and_give_a_score(cli, tmp_path, benchmark_dir):
+def test_the_steps_give_a_score(cli, tmp_path, benchmark_dir):
     need("node", "npm")
-    *steps, verify, run = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
-    subprocess.run(["sh", "-ec", "".join(steps)], check=True)
-    assert contents(tmp_path / "my-tasks") == contents(SAMPLE_TASKS)
+    copy, verify, run = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines()
+    (tmp_path / "polyglot_harness").symlink_to(ROOT / "polyglot_harness")
+    subprocess.run(["sh", "-ec", copy], check=True)
+    assert (tmp_path / "my-tasks/invoice/task.toml").read_text() in PAGE
 
     found = yaml.safe_load(cli(*shlex.split(verify.removeprefix("uv run benchmark.py"))).stdout)
-    shown = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
-    assert found == shown | {key: found[key] for key in ("isolation", "seconds_near_time_limit")}  # the machine's
+    assert (found["references_passed"], found["broken"], found["free_points"]) == (2, {}, [])
 
     with LoopbackModel(solve) as server:
         words = run.removeprefix("uv run benchmark.py").replace("--model MODEL", shlex.join(local(server)))

@@ -1,21 +1,24 @@
-"""For --fair: show a solver what the tests take for granted, so that it need not guess a name or a type.
+"""Under fair rules, show a solver what the tests take for granted, so that it need not guess a name or a type.
 
-Each language that has a module here gives `uses`, the names in a test file, and `outline`, a source's declarations.
+Each language that has a module here gives `outline`, the declarations of a source. Names are matched, and types are
+not resolved, so a declaration may be shown that the tests do not need.
 """
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import PurePosixPath
 
+from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.exercises.fair.declaration import Declaration, OutlineReader
+from polyglot_harness.exercises.fair import python, syntax
+from polyglot_harness.exercises.fair.syntax import Declaration
 from polyglot_harness.exercises.languages import LANGUAGES, language_named
 from polyglot_harness.exercises.roles import is_build_file
-from polyglot_harness.records import Files
-from polyglot_harness.userfiles import read_text
+from polyglot_harness.records import Change
 
 _WORD = re.compile(r"[\w$]+")
 _TEST_FOLDER = "test"  # where Exercism keeps a test framework's own sources
@@ -23,77 +26,71 @@ _TEST_FOLDER = "test"  # where Exercism keeps a test framework's own sources
 
 def made_fair(exercise: Exercise) -> Exercise:
     """The exercise with its helper files shown, and the declarations that its tests use and its stub lacks."""
-    exercise = replace(exercise, read_only=tuple(dict.fromkeys([*exercise.read_only, *_helper_files(exercise)])))
-    lacking = _lacking(exercise)
-    return replace(exercise, declarations=tuple((name, _render(found)) for name, found in lacking.items()))
+    sources = _Sources(exercise)
+    read_only = tuple(dict.fromkeys([*exercise.read_only, *sources.helper_files()]))
+    declarations = tuple((name, _render(found)) for name, found in sources.lacking().items())
+    return replace(exercise, read_only=read_only, declarations=declarations)
 
 
 def unshown_names(exercise: Exercise) -> list[str]:
-    """What the tests use from the reference or a helper file, and a solver never sees in an ordinary run."""
-    shown = set(
-        _WORD.findall("\n".join([exercise.instructions(), *exercise.stub().values(), *exercise.context().values()]))
-    )
-    if not (reader := _reader(exercise)):
-        return []
-    used = _used(exercise, reader)
-    helpers = _outlines(reader, _sources(exercise, _helper_files(exercise)), used)
-    found = [each for outline in (helpers | _lacking(exercise)).values() for each in _flattened(outline)]
-    return sorted({word for each in found if each.name in used for word in _WORD.findall(each.name)} - shown)
+    """What the tests use from the reference or a helper file, and a solver sees only under fair rules."""
+    shown = "\n".join([exercise.instructions(), *exercise.stub().values(), *exercise.context().values()])
+    sources = _Sources(exercise)
+    outlines = sources.outlines(sources.read(sources.helper_files())) | sources.lacking()
+    names = [each.name for outline in outlines.values() for each in _flattened(outline) if each.name in sources.used]
+    return sorted({*_WORD.findall(" ".join(names))} - {*_WORD.findall(shown)})
 
 
-def _reader(exercise: Exercise) -> OutlineReader | None:
-    module = f"{__package__}.{exercise.language}"
-    return import_module(module) if exercise.language in LANGUAGES and find_spec(module) else None
+class _Sources:
+    """An exercise's files in its own language, and the names that its tests use."""
 
+    def __init__(self, exercise: Exercise) -> None:
+        language, module = exercise.language, f"{__package__}.{exercise.language}"
+        self.exercise, self.suffixes = exercise, language_named(language).suffixes
+        self.reader = import_module(module) if language in LANGUAGES and find_spec(module) else None
+        self.tests = self.read(exercise.test_files())
+        self.used: set[str] = set()
+        for text in self.tests.values() if self.reader else ():
+            self.used.update(python.uses(text) if language == "python" else syntax.uses(language, text))
 
-def _sources(exercise: Exercise, names: Iterable[str]) -> Files:
-    suffixes = language_named(exercise.language).suffixes
-    return {name: read_text(exercise.path / name) for name in names if name.endswith(suffixes)}
+    def read(self, names: Iterable[str]) -> dict[str, str]:
+        """A file that is not text cannot be shown, and is no reason to refuse the task."""
+        files = {}
+        for name in (name for name in names if name.endswith(self.suffixes)):
+            with suppress(BadInput):
+                files[name] = self.exercise.text(name)
+        return files
 
+    def outlines(self, files: Change) -> dict[str, list[Declaration]]:
+        sources = {name: text for name, text in files.items() if text and name.endswith(self.suffixes)}
+        return {n: list(self.reader.outline(text, n, self.used)) for n, text in sources.items()} if self.reader else {}
 
-def _used(exercise: Exercise, reader: OutlineReader) -> set[str]:
-    return {name for text in _sources(exercise, exercise.test_files()).values() for name in reader.uses(text)}
+    def helper_files(self) -> list[str]:
+        """Those that the exercise lists, and other sources that the stub or the tests refer to by name or by a type."""
+        support = self.exercise.support_files()
+        others = self.read(n for n in support if not (is_build_file(n) or n.startswith((".", f"{_TEST_FOLDER}/"))))
+        words = set(_WORD.findall("\n".join([*self.tests.values(), *self.exercise.stub().values()])))
+        used = {name for name in others if PurePosixPath(name).stem in words}
+        used |= {n for n, found in self.outlines(others).items() if any(d.is_type and d.name in words for d in found)}
+        return [name for name in support if name in self.exercise.helpers or name in used]
 
-
-def _outlines(reader: OutlineReader, files: Files, used: set[str]) -> dict[str, list[Declaration]]:
-    return {name: list(reader.outline(text, name, used)) for name, text in files.items()}
-
-
-def _helper_files(exercise: Exercise) -> list[str]:
-    """Those that the exercise lists, and other sources that the stub or the tests refer to. Test data is neither."""
-    support = exercise.support_files()
-    others = [name for name in support if not (is_build_file(name) or name.startswith((".", f"{_TEST_FOLDER}/")))]
-    tests = _sources(exercise, exercise.test_files())
-    words = set(_WORD.findall("\n".join([*tests.values(), *exercise.stub().values()])))
-    reader = _reader(exercise)
-
-    def is_used(name: str, text: str) -> bool:
-        declared = [each.name for each in reader.outline(text, name, set()) if each.is_type] if reader else []
-        return not words.isdisjoint([PurePosixPath(name).stem, *declared])
-
-    used = {name for name, text in _sources(exercise, others).items() if is_used(name, text)}
-    return [name for name in support if name in exercise.helpers or name in used]
-
-
-def _lacking(exercise: Exercise) -> dict[str, list[Declaration]]:
-    """By file of the reference."""
-    if not (exercise.examples and (reader := _reader(exercise))):
-        return {}
-    used = _used(exercise, reader)
-    suffixes = language_named(exercise.language).suffixes
-    reference = {name: text for name, text in exercise.reference().items() if name.endswith(suffixes)}
-    outlines = _outlines(reader, reference, used)
-    # A type that the tests never name is needed all the same, if a declaration that they use mentions it.
-    mentioned: set[str] = set()
-    before = -1
-    while len(mentioned) > before:
-        before = len(mentioned)
-        reached = {name: list(_reached(outline, used, mentioned)) for name, outline in outlines.items()}
-        for outline in reached.values():
-            mentioned.update(word for each in _flattened(outline) for word in _WORD.findall(each.text))
-    stub = _outlines(reader, _sources(exercise, exercise.editable), used)
-    lacking = {name: list(_missing(outline, stub.get(name, []))) for name, outline in reached.items()}
-    return {name: found for name, found in lacking.items() if not all(each.incidental for each in found)}
+    def lacking(self) -> dict[str, list[Declaration]]:
+        """By file of the reference."""
+        try:
+            outlines = self.outlines(self.exercise.reference())
+        except BadInput:  # it has none, or a faulty one, which the judge will name
+            return {}
+        # A type that the tests never name is needed all the same, if a declaration that they use mentions it.
+        mentioned: set[str] = set()
+        before = -1
+        while len(mentioned) > before:
+            before = len(mentioned)
+            reached = {name: list(_reached(outline, self.used, mentioned)) for name, outline in outlines.items()}
+            for outline in reached.values():
+                mentioned.update(word for each in _flattened(outline) for word in _WORD.findall(each.text))
+        stub = self.outlines(self.exercise.stub())
+        lacking = {name: list(_missing(outline, stub.get(name, []))) for name, outline in reached.items()}
+        return {name: found for name, found in lacking.items() if not all(each.incidental for each in found)}
 
 
 def _reached(outline: Sequence[Declaration], used: set[str], mentioned: set[str]) -> Iterator[Declaration]:

@@ -6,17 +6,12 @@ from pathlib import PurePosixPath
 
 from tree_sitter import Node
 
-from polyglot_harness.exercises.fair.declaration import Declaration, field, head, is_field, parse, text, tokens, uses_in
+from polyglot_harness.exercises.fair.syntax import Declaration, field, head, is_field, parse, text, tokens
 
 _CLASSES = ("class_specifier", "struct_specifier", "union_specifier")
 _BODIES = ("compound_statement", "try_statement", "field_initializer_list", "field_declaration_list")
 _DECLARATIONS = ("declaration", "field_declaration", "function_definition", "alias_declaration", "type_definition")
 _NAMES = ("identifier", "field_identifier", "type_identifier", "operator_name", "operator_cast", "destructor_name")
-
-
-def uses(source: str) -> Iterator[str]:
-    yield from uses_in(parse("tree_sitter_cpp", source))
-    yield from re.findall(r'#\s*include\s*"(?:.*/)?(.*)"', source)
 
 
 def outline(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:

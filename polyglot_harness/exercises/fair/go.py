@@ -4,11 +4,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from polyglot_harness.exercises.fair.declaration import Declaration, field, head, is_field, leaves, parse, text, uses_in
-
-
-def uses(source: str) -> Iterator[str]:
-    return uses_in(parse("tree_sitter_go", source))
+from polyglot_harness.exercises.fair.syntax import Declaration, field, head, is_field, leaves, parse, text
 
 
 def outline(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:

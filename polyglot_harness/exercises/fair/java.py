@@ -4,27 +4,11 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from polyglot_harness.exercises.fair.declaration import (
-    Declaration,
-    calls_in,
-    field,
-    head,
-    is_field,
-    most_arguments,
-    parse,
-    text,
-    tokens,
-    uses_in,
-)
+from polyglot_harness.exercises.fair import syntax
+from polyglot_harness.exercises.fair.syntax import Declaration, field, head, is_field, parse, text, tokens
 
 _TYPES = ("class_declaration", "interface_declaration", "enum_declaration", "record_declaration")
 _IMMATERIAL = ("public", "protected", "final", "synchronized", "marker_annotation", "annotation")
-
-
-def uses(source: str) -> Iterator[str]:
-    root = parse("tree_sitter_java", source)
-    yield from uses_in(root)
-    yield from calls_in(root, {"method_invocation": "name", "object_creation_expression": "type"})
 
 
 def outline(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
@@ -58,7 +42,7 @@ def _inside(block: Node, used: set[str]) -> Iterator[Declaration]:
 def _is_called(method: Node, used: set[str]) -> bool:
     """Whether it may be the overload that the tests mean."""
     name, parameters = field(method, "name"), method.child_by_field_name("parameters")
-    if most_arguments(name, used) is None:  # a method may yet be passed by reference
+    if syntax.most_arguments(name, used) is None:  # a method may yet be passed by reference
         return method.type == "method_declaration"
     return "..." in text(parameters) or f"{name}/{parameters.named_child_count if parameters else 0}" in used
 

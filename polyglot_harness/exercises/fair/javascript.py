@@ -5,27 +5,11 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from polyglot_harness.exercises.fair.declaration import (
-    Declaration,
-    calls_in,
-    field,
-    head,
-    is_field,
-    leaves,
-    most_arguments,
-    parse,
-    text,
-    uses_in,
-)
+from polyglot_harness.exercises.fair import syntax
+from polyglot_harness.exercises.fair.syntax import Declaration, field, head, is_field, leaves, parse, text
 
 _FUNCTIONS = ("arrow_function", "function_expression", "generator_function")
 _CALLED_BY_THE_LANGUAGE = ("constructor", "[Symbol.iterator]", "[Symbol.asyncIterator]")
-
-
-def uses(source: str) -> Iterator[str]:
-    root = parse("tree_sitter_javascript", source)
-    yield from uses_in(root)
-    yield from calls_in(root, {"call_expression": "function", "new_expression": "constructor"})
 
 
 def outline(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
@@ -44,15 +28,14 @@ def outline(source: str, file_name: str, used: set[str]) -> Iterator[Declaration
 def _exported(node: Node, use: str, prefix: str, used: set[str]) -> Declaration:
     name = field(node, "name")
     if node.type == "class_declaration":
-        return Declaration(
-            use, name, f"{prefix}{head(node, _is_body)} {{", tuple(_members(node, used)), "}", is_type=True
-        )
+        line = f"{prefix}{head(node, _is_body)} {{"
+        return Declaration(use, name, line, tuple(_members(node, used)), "}", is_type=True)
     if node.type != "variable_declarator":
-        count, line = _function(node, most_arguments(name, used))
+        count, line = _function(node, syntax.most_arguments(name, used))
         return Declaration(use, f"{name}/{count}", f"{prefix}{line}")
     value = node.child_by_field_name("value")
     if value and value.type in _FUNCTIONS:
-        count, line = _function(value, most_arguments(name, used))
+        count, line = _function(value, syntax.most_arguments(name, used))
         return Declaration(use, f"{name}/{count}", f"{prefix}const {name} = {line};")
     return Declaration(use, name, f"{prefix}const {name} = ...;")
 
@@ -62,7 +45,7 @@ def _members(node: Node, used: set[str]) -> Iterator[Declaration]:
     for method in methods:
         name, kinds = field(method, "name"), [child.type for child in method.children]
         use = "" if name in _CALLED_BY_THE_LANGUAGE else f".{name}"
-        most = most_arguments(field(node, "name") if name == "constructor" else name, used)
+        most = syntax.most_arguments(field(node, "name") if name == "constructor" else name, used)
         count, line = _function(method, most)
         if most or name != "constructor":
             yield Declaration(use, f".{name}" if "get" in kinds else f"{'static' in kinds} {name}/{count}", line)

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import suppress
 
-from polyglot_harness.exercises.fair.declaration import MANY, Declaration, most_arguments
+from polyglot_harness.exercises.fair.syntax import MANY, Declaration, most_arguments
 from polyglot_harness.exercises.python_syntax import despite_other_threads
 
 _REST = Declaration("", "...", "...", incidental=True)

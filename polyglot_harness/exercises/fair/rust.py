@@ -6,14 +6,10 @@ from dataclasses import replace
 
 from tree_sitter import Node
 
-from polyglot_harness.exercises.fair.declaration import Declaration, field, head, is_field, parse, text, tokens, uses_in
+from polyglot_harness.exercises.fair.syntax import Declaration, field, head, is_field, parse, text, tokens
 
 _WITH_MEMBERS = ("struct_item", "enum_item", "trait_item")
 _VALUES = ("const_item", "static_item")
-
-
-def uses(source: str) -> Iterator[str]:
-    return uses_in(parse("tree_sitter_rust", source))
 
 
 def outline(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:

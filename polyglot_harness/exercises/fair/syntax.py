@@ -1,15 +1,18 @@
 """A declaration without its body, and what the languages' readers share."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import pairwise
-from typing import Protocol
 
 from tree_sitter import Language, Node, Parser
 
 MANY = 30  # arguments, where a call spreads a list of them
+_BEFORE_A_MEMBER = (".", "?.", "::", "->", "optional_chain")
+# The field in which each kind of call names its callee.
+_CALLEES = {"method_invocation": "name", "object_creation_expression": "type"}
+_CALLEES |= {"call_expression": "function", "new_expression": "constructor"}
 
 
 @dataclass(frozen=True)
@@ -25,36 +28,24 @@ class Declaration:
     owner: str = ""  # the type of a method that stands outside it
 
 
-class OutlineReader(Protocol):
-    def uses(self, source: str) -> Iterable[str]: ...
-
-    def outline(self, source: str, file_name: str, used: set[str]) -> Iterable[Declaration]: ...
-
-
 def parse(grammar: str, source: str) -> Node:
     return Parser(Language(import_module(grammar).language())).parse(source.encode()).root_node
 
 
-def uses_in(root: Node) -> Iterator[str]:
-    """Each name as `x`; also as `.x` where it is a member, and as `x(` where it is called or built."""
-    found = list(leaves(root))
+def uses(language: str, source: str) -> Iterator[str]:
+    """Each name as `x`; as `.x` where it is a member; as `x(` where it is called or built; `f/2` for two arguments."""
+    nodes = [parse(f"tree_sitter_{language}", source)]
+    found = list(leaves(nodes[0]))
     kinds = ["", *(leaf.type for leaf in found), ""]
     for before, leaf, after in zip(kinds, found, kinds[2:], strict=False):
         if "identifier" in leaf.type:
             word = text(leaf)
-            yield word
-            yield from [f".{word}"] * (before in (".", "?.", "::", "->", "optional_chain")) + [f"{word}("] * (
-                after in ("(", "{")
-            )
-
-
-def calls_in(root: Node, callee_fields: dict[str, str]) -> Iterator[str]:
-    """`f/2` for each call of f with two arguments. `callee_fields` says where each kind of call names its callee."""
-    nodes = [root]
+            yield from [word] + [f".{word}"] * (before in _BEFORE_A_MEMBER) + [f"{word}("] * (after in ("(", "{"))
+    yield from re.findall(r'#\s*include\s*"(?:.*/)?(.*)"', source)
     while nodes:
         nodes += (node := nodes.pop()).named_children
-        if node.type in callee_fields and (arguments := node.child_by_field_name("arguments")):
-            callee = field(node, callee_fields[node.type]).rpartition(".")[2].partition("<")[0]
+        if node.type in _CALLEES and (arguments := node.child_by_field_name("arguments")):
+            callee = field(node, _CALLEES[node.type]).rpartition(".")[2].partition("<")[0]
             given = [each.type for each in arguments.named_children if "comment" not in each.type]
             yield f"{callee}/{MANY if 'spread_element' in given else len(given)}"
 
