@@ -11,7 +11,7 @@ from typing import Any
 
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.runs.rundir import load_run
-from polyglot_harness.sandbox.cpus import available_cpus
+from polyglot_harness.sandbox import available_cpus
 from polyglot_harness.solving.formats import FORMATS
 from whole_runs import ROOT, measure
 

@@ -17,7 +17,7 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise_set import SAMPLE_SET
 from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.runs.catalog import find_experiments
-from polyglot_harness.sandbox.cpus import available_cpus
+from polyglot_harness.sandbox import available_cpus
 from polyglot_harness.settings import REFERENCE
 
 _run, _change, _exercises, _model, _agent, _tests, _limits, _reports = (

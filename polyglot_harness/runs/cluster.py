@@ -27,8 +27,7 @@ from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.records import Result
 from polyglot_harness.runs import rundir
 from polyglot_harness.runs.planning import Task
-from polyglot_harness.sandbox import Sandbox, detect
-from polyglot_harness.sandbox.cpus import available_cpus
+from polyglot_harness.sandbox import Sandbox, available_cpus, detect
 from polyglot_harness.settings import Settings
 
 GetReady = Callable[[Sequence[Task], Control, Sandbox], dict[str, str]]

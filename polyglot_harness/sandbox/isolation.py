@@ -1,6 +1,8 @@
 """The kinds of isolation, and the choice between them."""
 
+import math
 import os
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,17 +16,16 @@ from polyglot_harness.sandbox.command import Caps, Command, Completed
 from polyglot_harness.sandbox.installation import installation
 from polyglot_harness.sandbox.view import View
 
-KINDS = ("bubblewrap", "landlock", "none")  # the best first
-UNISOLATED = "A model's code can read and write your files, read your keys and use the network."
-UNFILTERED = "There is no system-call filter for this processor, so a model's code can read the kernel's keyrings."
+ISOLATING = {"bubblewrap": bubblewrap.run, "landlock": landlock.run}  # the best first
+KINDS = (*ISOLATING, "none")
 FIRST_PORT = 61000  # above those that Linux gives to outgoing connections
-MINIMAL_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "USER": "sandbox"}  # its uid may have no name
+# Its uid may have no name. Under Landlock, git would find /etc/gitconfig, and end because it cannot read it.
+MINIMAL_ENV = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "USER": "sandbox", "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 @dataclass(frozen=True)
 class Sandbox:
     kind: str = "none"
-    gaps: tuple[str, ...] = (UNISOLATED,)  # what it leaves open on this machine, one sentence each
     hidden: tuple[Path, ...] = ()
     caps: Caps = field(default_factory=Caps)
     passed_over: tuple[str, ...] = ()  # why no better kind is in force
@@ -36,6 +37,19 @@ class Sandbox:
                 f"A model's code would run here with no isolation. {bubblewrap.remedy()}, or run in the "
                 f"container with ./docker.sh, which sets AIDER_DOCKER. {' '.join(self.passed_over)}".strip()
             )
+
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        """What it leaves open on this machine, one sentence each."""
+        abi = landlock.abi() if self.kind == "landlock" else math.inf
+        found = {
+            "A model's code can read and write your files, read your keys and use the network.": self.kind == "none",
+            "On this processor, a model's code can read the kernel's keyrings.": not seccomp.supported(),
+            "A model's code can see command lines, /dev/shm, and the names and sizes of other files.": abi < math.inf,
+            "Before Linux 6.2, a model's code can empty a file that every user may write.": abi < 3,
+            "Before Linux 5.19, moving a file between directories fails, which can break an honest build.": abi < 2,
+        }
+        return tuple(gap for gap, is_open in found.items() if is_open)
 
     @property
     def lacks(self) -> str:
@@ -65,7 +79,7 @@ class Sandbox:
         path_from = "" if self.kind == "bubblewrap" else name
         with ExitStack() as stack, scratch.temporary(path_from, control, scratch.NAMED if name else "") as directory:
             if self.kind == "landlock":
-                os.chown(directory, uid := stack.enter_context(landlock.spare_uid(name)), uid)
+                os.chown(directory, uid := landlock.spare_uid(name, stack), uid)
             yield directory
 
     def seen(self, path: Path) -> Path:
@@ -94,7 +108,10 @@ class Sandbox:
             command = replace(command, readable=[*command.readable, *installation(relay.PYTHON.parent)])
         # The temporary directory holds the scratch directories of other exercises.
         view = View.of(command, [*self.hidden, scratch.parent()])
-        return (bubblewrap.run if self.kind == "bubblewrap" else landlock.run)(command, view, port, self.caps, control)
+        with ExitStack() as afterwards:
+            if command.writable:  # no setuid program stays, and commands under other uids can read the rest
+                afterwards.callback(subprocess.call, ["chmod", "-Rf", "ug-s,go-w,a+rX", *map(str, command.writable)])
+            return ISOLATING[self.kind](command, view, port, self.caps, control)
 
 
 def detect(hidden: Sequence[Path] = ()) -> Sandbox:
@@ -106,7 +123,7 @@ def detect(hidden: Sequence[Path] = ()) -> Sandbox:
     sandbox = Sandbox().hiding(*hidden)
     if forced == "none":
         return replace(sandbox, passed_over=("POLYGLOT_SANDBOX is set to none.",))
-    for kind in [forced] if forced else KINDS[:-1]:
+    for kind in [forced] if forced else ISOLATING:
         try:
             return _probed(replace(sandbox, kind=kind))
         except (HarnessError, OSError) as error:
@@ -121,10 +138,8 @@ def _probed(sandbox: Sandbox) -> Sandbox:
     """Only a real command shows that a kind works: containers and security modules refuse in many ways."""
     if sys.platform != "linux":
         raise RunStopped("it needs Linux")
-    unfiltered = () if seccomp.supported() else (UNFILTERED,)
-    gaps = landlock.gaps(landlock.abi()) if sandbox.kind == "landlock" else unfiltered
     with sandbox.scratch() as directory:
         completed = sandbox.run(Command(argv=["true"], scratch=directory, cwd=directory, timeout=60), Control())
     if completed.status:
         raise RunStopped(f"`true` ended with status {completed.status}")
-    return replace(sandbox, gaps=gaps)
+    return sandbox

@@ -1,20 +1,21 @@
 """Isolation without namespaces, for root in an unprivileged container: a uid of its own, Landlock and seccomp."""
 
-import errno
 import os
 import random
 import socket
 import stat
 import struct
+import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, RunStopped
-from polyglot_harness.sandbox import launch, relay, seccomp, supervisor
+from polyglot_harness.sandbox import launch, relay, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed
 from polyglot_harness.sandbox.scratch import SPARE_UIDS
+from polyglot_harness.sandbox.supervisor import CAP_DAC_READ_SEARCH, libc
 from polyglot_harness.sandbox.view import View
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
@@ -34,37 +35,21 @@ FIRST_ABI_WITH_PORTS, FIRST_ABI_WITH_SCOPES, FIRST_ABI_WITH_UNIX_SOCKETS = 4, 6,
 
 def abi() -> int:
     try:
-        return supervisor.libc("syscall", CREATE_RULESET, None, 0, ASK_VERSION)
+        return libc("syscall", CREATE_RULESET, None, 0, ASK_VERSION)
     except OSError as error:
         raise RunStopped(f"the kernel does not offer it ({error.strerror})") from error
 
 
-def gaps(version: int) -> tuple[str, ...]:
-    """The uid and the filter stand in for what later versions add: rules for TCP, signals and Unix sockets."""
-    found = {
-        "A model's code can see command lines, the names and sizes of other files, and files in /dev/shm.": True,
-        "Before Linux 6.2, a model's code can empty a file that every user may write.": version < 3,
-        "Before Linux 5.19, moving a file between directories fails, which can break an honest build.": version < 2,
-    }
-    return tuple(gap for gap, is_open in found.items() if is_open)
-
-
-@contextmanager
-def spare_uid(name: str) -> Iterator[int]:
+def spare_uid(name: str, stack: ExitStack) -> int:
     """A uid that no other scratch directory has. The claim is a socket's name, so it ends when the harness does."""
     if os.geteuid() != 0:
         raise RunStopped("only root can give each command a uid of its own")
-    with socket.socket(socket.AF_UNIX) as claim:
-        # `ls -l` shows the uid, so a name prefers the same one on every run.
-        for uid in random.Random(name or None).sample(SPARE_UIDS, len(SPARE_UIDS)):
-            try:
-                claim.bind(f"\0polyglot-harness-uid-{uid}")
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise
-            else:
-                yield uid
-                return
+    claim = stack.enter_context(socket.socket(socket.AF_UNIX))
+    # `ls -l` shows the uid, so a name prefers the same one on every run.
+    for uid in random.Random(name or None).sample(SPARE_UIDS, len(SPARE_UIDS)):
+        with suppress(OSError):
+            claim.bind(f"\0polyglot-harness-uid-{uid}")
+            return uid
     raise ExerciseError(f"All {len(SPARE_UIDS)} uids of the sandbox are in use. Use fewer threads.")
 
 
@@ -79,30 +64,26 @@ def run(command: Command, view: View, port: int | None, caps: Caps, control: Con
     call_filter = seccomp.program(families, only_tcp=bool(port), notify_tmpfile=True)
     with ExitStack() as stack:
         stack.callback(_empty_shared_memory, uid)
-        for directory in command.writable:  # or whoever had the uid next could change its modes
-            stack.callback(_hand_over, directory, os.geteuid(), only_from=uid)
-        for directory in (command.scratch, *command.writable):
-            _hand_over(directory, uid)
+        _hand_over([str(command.scratch), *map(str, command.writable)], uid)
+        if command.writable:  # or whoever has the uid next could change its modes
+            stack.callback(subprocess.call, ["chown", "-hRf", f"--from={uid}", "0:0", *map(str, command.writable)])
         if port and command.port and port != command.port:
             listener = socket.create_server((relay.LOOPBACK, port)).detach()
             stack.enter_context(relay.forwarding(lambda: [listener], command.port))
-        ruleset = stack.enter_context(_ruleset(command, view, port))
+        ruleset = _ruleset(command, view, port, stack)
         confinement = (uid, ruleset, _needs_search_right(command), seccomp.SECCOMP[seccomp.column()], call_filter)
         return launch.run(command, caps, control, [ruleset], confinement)
 
 
-def _hand_over(directory: Path, uid: int, only_from: int | None = None) -> None:
-    """Give the uid what is there. Another's hard link may be a shared cache's file, and is left alone."""
-    pending = [str(directory)]
+def _hand_over(pending: list[str], uid: int) -> None:
+    """Give the uid what the harness has put there. A hard link may be a shared cache's file, and is left alone."""
     while pending:
         # Only an earlier command can have made a path too long to open, and that is the uid's already.
         with suppress(OSError):
             found = os.lstat(path := pending.pop())
-            if stat.S_ISDIR(found.st_mode):
+            if is_directory := stat.S_ISDIR(found.st_mode):
                 pending += [entry.path for entry in os.scandir(path)]
-            if found.st_uid != uid and (
-                stat.S_ISDIR(found.st_mode) or found.st_nlink == 1 or found.st_uid == only_from
-            ):
+            if found.st_uid != uid and (is_directory or found.st_nlink == 1):
                 os.lchown(path, uid, uid)
 
 
@@ -119,7 +100,7 @@ def _needs_search_right(command: Command) -> bool:
     on_the_way = {*command.scratch.parents, *(parent for path in paths for parent in path.parents)}
     closed = [path for path in on_the_way if not path.stat().st_mode & stat.S_IXOTH]
     closed += [path for path in paths if not path.stat().st_mode & stat.S_IROTH]
-    if closed and not _holds(supervisor.CAP_DAC_READ_SEARCH):
+    if closed and not _holds(CAP_DAC_READ_SEARCH):
         raise RunStopped(
             f"Tests run under another uid, which may not read {min(closed)}. Open it to all users, or move "
             "the toolchain or the cache (POLYGLOT_CACHE_DIR) that is in it."
@@ -132,32 +113,29 @@ def _holds(capability: int) -> bool:
     return bool(int(effective, 16) >> capability & 1)
 
 
-@contextmanager
-def _ruleset(command: Command, view: View, port: int | None) -> Iterator[int]:
+def _ruleset(command: Command, view: View, port: int | None, stack: ExitStack) -> int:
     version = abi()
     everything = (1 << max(count for first, count in RIGHTS_BY_ABI.items() if first <= version)) - 1
     network = CONNECT_TCP if port and version >= FIRST_ABI_WITH_PORTS else 0
-    handled = struct.pack(
-        "QQQ", everything, network, SCOPE_SOCKETS_AND_SIGNALS if version >= FIRST_ABI_WITH_SCOPES else 0
-    )
+    scopes = SCOPE_SOCKETS_AND_SIGNALS if version >= FIRST_ABI_WITH_SCOPES else 0
     rules = [(directory, everything) for directory in (command.scratch, *command.writable)]
     rules.append((Path("/proc"), READ_FILE | READ_DIR))
     if not view.hidden_in(SHARED_MEMORY):  # for semaphores. It is shared, so it cannot be listed.
-        rules.append((SHARED_MEMORY, (READ_FILE | WRITE_FILE | REMOVE_FILE | MAKE_REG | TRUNCATE) & everything))
+        rules.append((SHARED_MEMORY, READ_FILE | WRITE_FILE | REMOVE_FILE | MAKE_REG | TRUNCATE))
     rules += [(Path(device), READ_FILE | WRITE_FILE) for device in DEVICES]
     if command.network or port:  # agents run commands in terminals; file modes keep them from other users' ones
-        rules += [(Path(device), (READ_FILE | WRITE_FILE | IOCTL_DEV) & everything) for device in TERMINALS]
+        rules += [(Path(device), READ_FILE | WRITE_FILE | IOCTL_DEV) for device in TERMINALS]
     for path in set(view.readable.values()):
         rules += _read_rules(path, view)
-    ruleset = supervisor.libc("syscall", CREATE_RULESET, handled, len(handled), 0)
-    try:
-        for path, rights in rules:
-            _allow(ruleset, path, rights)
-        if network:
-            supervisor.libc("syscall", ADD_RULE, ruleset, NET_PORT, struct.pack("QQ", CONNECT_TCP, port), 0)
-        yield ruleset
-    finally:
-        os.close(ruleset)
+    ruleset = libc("syscall", CREATE_RULESET, struct.pack("QQQ", everything, network, scopes), 24, 0)
+    stack.callback(os.close, ruleset)
+    for path, rights in rules:
+        with suppress(FileNotFoundError), ExitStack() as one:  # it may have been removed since it was listed
+            one.callback(os.close, opened := os.open(path, os.O_PATH))
+            libc("syscall", ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", rights & everything, opened), 0)
+    if network:
+        libc("syscall", ADD_RULE, ruleset, NET_PORT, struct.pack("QQ", CONNECT_TCP, port), 0)
+    return ruleset
 
 
 def _read_rules(path: Path, view: View) -> Iterator[tuple[Path, int]]:
@@ -172,12 +150,3 @@ def _read_rules(path: Path, view: View) -> Iterator[tuple[Path, int]]:
         yield path, READ_DIR
         for entry in path.iterdir():
             yield from _read_rules(entry, view)
-
-
-def _allow(ruleset: int, path: Path, rights: int) -> None:
-    with suppress(FileNotFoundError):  # removed since it was listed
-        opened = os.open(path, os.O_PATH)
-        try:
-            supervisor.libc("syscall", ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", rights, opened), 0)
-        finally:
-            os.close(opened)

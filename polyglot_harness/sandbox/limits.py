@@ -10,12 +10,20 @@ from pathlib import Path
 
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, ExerciseError, Interrupted, RunStopped
-from polyglot_harness.sandbox.cpus import CGROUPS
 
 # Open files: the interpreter's own; a call's socket and logs; an agent's pipes and its connections to the gateway.
 _FILES_TO_START, _FILES_A_CALL, _FILES_AN_AGENT, _FILES_A_TEST_SLOT = 32, 4, 24, 16
 USUAL_OPEN_FILES = 1024
 _UNLIMITED = 2**62
+CGROUPS = Path("/sys/fs/cgroup")  # inside a container, the container's own
+
+
+def available_cpus(cgroups: Path = CGROUPS) -> int:
+    """A quota is rounded down, since a test run that is starved of CPU could time out."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    v1 = _number(cgroups / "cpu/cpu.cfs_quota_us", "", _UNLIMITED) // _number(cgroups / "cpu/cpu.cfs_period_us", "", 1)
+    v2 = _number(cgroups / "cpu.max", "", _UNLIMITED) // _number(cgroups / "cpu.max", r"\w+ ", 1)
+    return max(1, min(cpus, v1, v2))
 
 
 def require_open_files(limits: Limits, runs: int = 1, agents: bool = False) -> None:
@@ -57,15 +65,10 @@ def memory_kills() -> int:
 
 def free_tasks() -> int:
     """Processes and threads that can still be started, under `ulimit -u` and under a container's limit."""
-    mine = 0
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if process.stat().st_uid == os.getuid():
-                mine += _number(process / "status", "Threads:", 0)
+    processes = [process / "status" for process in Path("/proc").glob("[0-9]*")]
+    mine = sum(_number(status, "Threads:", 0) for status in processes if _number(status, "Uid:", -1) == os.getuid())
     groups = (CGROUPS, CGROUPS / "pids")
-    in_groups = (
-        _number(group / "pids.max", "", _UNLIMITED) - _number(group / "pids.current", "", 0) for group in groups
-    )
+    in_groups = [_number(each / "pids.max", "", _UNLIMITED) - _number(each / "pids.current", "", 0) for each in groups]
     return min(_soft(resource.RLIMIT_NPROC) - mine, *in_groups)
 
 

@@ -3,25 +3,22 @@
 It reads its order from stdin, and after that the seconds that are excused so far, which show that the harness is
 awake. It gives up as soon as stdin closes, so nothing outlives even a killed harness.
 The command writes to stdout. The last line on stderr is the report, or after a failure its cause.
-One is started for every command, so this file imports little, and nothing of the package.
+One is started for every command, so this file imports nothing of the package, and not `subprocess`, `threading` or
+`signal`, which would double its cost.
 """
 
 # ruff: noqa: PTH108, PTH113, PTH118, PTH123, PTH208
 
+import _queue
+import _signal as signal  # type: ignore[import-not-found]
+import _thread
 import ctypes
 import marshal
 import os
 import resource
-import select
 import struct
 import sys
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-else:
-    import _signal as signal  # the same without enums, whose import takes as long as Python's start
 
 # uid, Landlock ruleset, whether it may pass any directory, the number of seccomp(2), and its filter
 Confinement = tuple[int, int, bool, int, bytes]
@@ -50,19 +47,21 @@ def libc(function: str, *arguments: object) -> int:
 
 
 def main() -> None:
-    order = marshal.loads(_receive(struct.unpack("Q", _receive(8))[0]))
-    (argv, cwd, scratch, env, file_size, confinement), limits = order
+    (argv, cwd, scratch, env, file_size, confinement), limits = marshal.load(sys.stdin.buffer)
     if sys.platform == "linux":
         libc("prctl", PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans become our children, however they detach
-    signals = _signal_pipe()
-    requests = dict.fromkeys(_filter_calls(*confinement[3:]), scratch) if confinement else {}
-    failure, failure_writer = os.pipe()  # a successful exec closes it unwritten
     watch = Watch()
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: watch.endings.put(None))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    requests = _filter_calls(*confinement[3:]) if confinement else None
+    failure, failure_writer = os.pipe()  # a successful exec closes it unwritten
     if (child := os.fork()) == 0:
         try:
             _prepare(file_size)
             if confinement:
-                _confine(*confinement[:3], tasks=limits[-1])
+                _confine(limits[-1], *confinement[:3])
             os.chdir(cwd)
             os.execve(_find(argv[0], env["PATH"]), argv, env)
         except Exception as error:
@@ -72,21 +71,17 @@ def main() -> None:
     os.close(failure_writer)
     try:
         if cause := os.read(failure, 4096):
-            sys.exit(cause.decode(errors="replace"))
-        status, ending = _watch(child, signals, requests, watch, limits)
-        seconds = time.monotonic() - watch.started
+            raise RuntimeError(cause.decode(errors="replace"))
+        if requests:
+            _thread.start_new_thread(_give_tmpfiles, (requests, scratch))
+        report, status = watch.until_end(child, limits), 0
+    except Exception as error:
+        report, status = str(error), 1
+    try:
+        _end_all(child)
+        os.write(2, f"\n{report}".encode())
     finally:
-        _end_all(child, signals)
-    os.write(2, f"\n{status} {seconds} {min(watch.lost, seconds)} {ending}".encode())
-    os._exit(0)
-
-
-def _receive(size: int) -> bytes:
-    """Unbuffered, so that select sees whatever follows."""
-    data = b""
-    while len(data) < size:
-        data += os.read(0, size - len(data)) or sys.exit("it was told to stop")
-    return data
+        os._exit(status)
 
 
 def _find(program: str, search_path: str) -> str:
@@ -94,17 +89,6 @@ def _find(program: str, search_path: str) -> str:
     places = (os.path.join(directory, program) for directory in search_path.split(os.pathsep))
     found = (place for place in places if os.path.isfile(place) and os.access(place, os.X_OK))
     return program if os.sep in program else next(found, os.path.join("/usr/bin", program))
-
-
-def _signal_pipe() -> int:
-    """A descriptor from which each signal's number can be read."""
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
-    return reader
 
 
 def _prepare(file_size: int) -> None:
@@ -126,7 +110,7 @@ def _lower(limit: int, value: int) -> None:
     resource.setrlimit(limit, (value, value))
 
 
-def _confine(uid: int, ruleset: int, may_search: bool, tasks: int) -> None:
+def _confine(tasks: int, uid: int, ruleset: int, may_search: bool) -> None:
     _lower(resource.RLIMIT_NPROC, 2 * tasks)  # holds a fork bomb until the next look at the caps
     os.fchown(1, uid, uid)  # or /dev/stdout could not be opened
     if may_search:
@@ -142,33 +126,34 @@ def _confine(uid: int, ruleset: int, may_search: bool, tasks: int) -> None:
     os.close(ruleset)
 
 
-def _filter_calls(seccomp: int, call_filter: bytes) -> list[int]:
+def _filter_calls(seccomp: int, call_filter: bytes) -> int | None:
     """Put this process, and so the command, under the filter. Returns where its requests for tmpfile(3) arrive."""
     libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     steps = ctypes.create_string_buffer(call_filter)
     program = struct.pack("HP", len(call_filter) // 8, ctypes.addressof(steps))
     try:
-        return [libc("syscall", seccomp, SET_MODE_FILTER, NEW_LISTENER, program)]
+        return libc("syscall", seccomp, SET_MODE_FILTER, NEW_LISTENER, program)
     except OSError:  # a process has one listener at most, and a container's runtime may hold it
-        libc("syscall", seccomp, SET_MODE_FILTER, 0, program)
-        return []
+        return libc("syscall", seccomp, SET_MODE_FILTER, 0, program) or None
 
 
-def _give_tmpfile(requests: int, scratch: str) -> None:
-    """Landlock could allow a nameless file in /tmp only together with all that is there. This one is in scratch."""
-    notice = ctypes.create_string_buffer(80)  # struct seccomp_notif, which starts with the request's id
-    try:
-        libc("ioctl", requests, NOTIF_RECV, notice)
-        with open(name := f"{scratch}/{os.urandom(16).hex()}", "x+b") as file:
-            os.unlink(name)
-            result = libc("ioctl", requests, NOTIF_ADDFD, notice.raw[:8] + struct.pack("4I", 0, file.fileno(), 0, 0)), 0
-    except OSError as error:
-        result = 0, -(error.errno or 1)
-    ctypes.CDLL(None).ioctl(requests, NOTIF_SEND, notice.raw[:8] + struct.pack("qiI", *result, 0))  # it may have ended
+def _give_tmpfiles(requests: int, scratch: str) -> None:
+    """Landlock could allow a nameless file in /tmp only together with all that is there. These are in scratch."""
+    while True:
+        notice = ctypes.create_string_buffer(80)  # struct seccomp_notif, which starts with the request's id
+        try:
+            libc("ioctl", requests, NOTIF_RECV, notice)
+            with open(name := f"{scratch}/{os.urandom(16).hex()}", "x+b") as file:
+                os.unlink(name)
+                added = struct.pack("8s4I", notice.raw, 0, file.fileno(), 0, 0)
+                result = libc("ioctl", requests, NOTIF_ADDFD, added), 0
+        except OSError as error:
+            result = 0, -(error.errno or 1)
+        ctypes.CDLL(None).ioctl(requests, NOTIF_SEND, struct.pack("8sqiI", notice.raw, *result, 0))  # it may have ended
 
 
 class Watch:
-    """Counts the seconds in which the command wanted one processor and did not get it.
+    """Holds a command to its limits, and counts the seconds in which it wanted one processor and did not get it.
 
     A command that sleeps, or that competes only with its own threads, loses nothing. Each look is a sample, so a
     single one may add or take away too much, and only their sum means something.
@@ -177,13 +162,40 @@ class Watch:
     def __init__(self) -> None:
         self.started = self.looked = self.heard = time.monotonic()
         self.lost = self.excused = self._cpu = 0.0
+        self.endings: _queue.SimpleQueue[int | None] = _queue.SimpleQueue()  # its exit code, or None to give up
 
-    def hear(self, words: bytes) -> None:
-        self.heard, self.excused = time.monotonic(), struct.unpack("d", words[-8:])[0]
+    def until_end(self, child: int, limits: Limits) -> str:
+        """The report: the command's status, its seconds, those that it lost, and what ended it."""
+        _thread.start_new_thread(self._listen, ())
+        _thread.start_new_thread(self._reap, (child,))
+        status, ending = KILLED, None
+        while not ending:
+            try:
+                if (code := self.endings.get(timeout=WATCH_INTERVAL)) is None:
+                    raise RuntimeError("it was told to stop")
+                status, ending = code if code >= 0 else 128 - code, "exit"
+                self._look({}, limits)
+            except _queue.Empty:
+                ending = self._look(descendants(), limits)
+        seconds = self.looked - self.started
+        return f"{status} {seconds} {min(self.lost, seconds)} {ending}"
 
-    def look(self, limits: Limits) -> str | None:
+    def _listen(self) -> None:
+        for line in sys.stdin.buffer:
+            self.heard, self.excused = time.monotonic(), float(line)
+        self.endings.put(None)
+
+    def _reap(self, child: int) -> None:
+        try:
+            while (ended := os.wait())[0] != child:
+                pass
+        except ChildProcessError:  # _end_all was quicker
+            return
+        self.endings.put(os.waitstatus_to_exitcode(ended[1]))
+
+    def _look(self, usage: Usage, limits: Limits) -> str | None:
         """The limit that the command has passed."""
-        usage, now = descendants(), time.monotonic()
+        now = time.monotonic()
         interval, self.looked = now - self.looked, now
         cpu = sum(os.times()[2:4]) + sum(seconds for _, _, seconds, _ in usage.values())
         used, self._cpu = max(0.0, cpu - self._cpu), cpu
@@ -199,45 +211,16 @@ class Watch:
         return "processes" if sum(threads for _, threads, *_ in usage.values()) > tasks else None
 
 
-def _watch(child: int, signals: int, requests: dict[int, str], watch: Watch, limits: Limits) -> tuple[int, str]:
-    """The command's status, and what ended it."""
-    while True:
-        patience = max(0, watch.looked + WATCH_INTERVAL - time.monotonic())
-        ready = select.select([0, signals, *requests], [], [], patience)[0]
-        for listener in requests.keys() & ready:
-            _give_tmpfile(listener, requests[listener])
-        if signals in ready and set(os.read(signals, 4096)) != {signal.SIGCHLD}:
-            sys.exit("it was told to stop")
-        if 0 in ready:
-            watch.hear(os.read(0, 2**16) or sys.exit("it was told to stop"))
-        status = _reap()[0].get(child)
-        passed = watch.look(limits) if time.monotonic() >= watch.looked + WATCH_INTERVAL else None
-        if status is not None:
-            return status if status >= 0 else 128 - status, "exit"
-        if passed:
-            return KILLED, passed
-
-
-def _reap() -> tuple[dict[int, int], bool]:
-    """The exit codes of the children that have ended, and whether any child is left."""
-    codes: dict[int, int] = {}
-    while True:
-        try:
-            pid, status = os.waitpid(-1, os.WNOHANG)
-        except ChildProcessError:
-            return codes, False
-        if pid == 0:
-            return codes, True
-        codes[pid] = os.waitstatus_to_exitcode(status)
-
-
-def _end_all(child: int, signals: int) -> None:
+def _end_all(child: int) -> None:
     _kill(-child)  # the whole group at one stroke, which a fork bomb cannot outrun
-    while _reap()[1]:
-        for pid in descendants():
-            _kill(pid)
-        if select.select([signals], [], [], WATCH_INTERVAL)[0]:
-            os.read(signals, 4096)
+    try:
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                for pid in descendants():
+                    _kill(pid)
+                time.sleep(TICK)
+    except ChildProcessError:  # none is left
+        return
 
 
 def _kill(pid: int) -> None:
@@ -274,20 +257,12 @@ def descendants_by_proc(root: int) -> Usage:
 
 def descendants_by_ps(root: int) -> Usage:
     """For macOS. It counts no threads and no CPU time, so only a pause is noticed there."""
-    import subprocess
-
-    children: dict[int, list[tuple[int, int]]] = {}
-    with subprocess.Popen(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "rss="], stdout=subprocess.PIPE) as ps:
-        for pid, parent, kilobytes in (map(int, line.split()) for line in ps.communicate()[0].splitlines()):
-            if pid != ps.pid:
-                children.setdefault(parent, []).append((pid, kilobytes))
-    usage: Usage = {}
-    pending = [root]
-    while pending:
-        for pid, kilobytes in children.pop(pending.pop(), []):
-            usage[pid] = (kilobytes * 1024, 1, 0.0, False)
-            pending.append(pid)
-    return usage
+    with os.popen("echo $$; exec ps -A -o pid= -o ppid= -o rss=") as ps:
+        own, table = int(ps.readline()), [tuple(map(int, line.split())) for line in ps]
+    family = {root: 0}
+    while found := {pid: size for pid, parent, size in table if parent in family and pid not in (*family, own)}:
+        family |= found
+    return {pid: (kilobytes * 1024, 1, 0.0, False) for pid, kilobytes in family.items() if pid != root}
 
 
 def _stat(directory: str) -> list[bytes]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from polyglot_harness.credentials import holds_credentials
 from polyglot_harness.sandbox.command import Command
 
 # /etc is listed piece by piece, because it also holds passwords and private keys.
@@ -36,6 +37,12 @@ class View:
             if path.exists():
                 real = path.resolve()
                 readable |= {path.absolute(): real, real: real}
+        # Users keep keys beside a task set, a run or .env, or above them. That place may be readable, as /usr/src is.
+        shown = set(readable.values())
+        for folder in {parent for path in hidden for parent in path.resolve().parents}:
+            if not shown.isdisjoint((folder, *folder.parents)):
+                files = {path.resolve() for path in folder.glob("*") if path.is_file() and holds_credentials(path)}
+                concealed |= files - shown
         return cls({name: real for name, real in readable.items() if real not in concealed}, concealed)
 
     def hidden_in(self, directory: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from polyglot_harness.exercises import exercise_set
 from polyglot_harness.exercises.selection import Selector, comma_list
-from polyglot_harness.sandbox.cpus import available_cpus
+from polyglot_harness.sandbox import available_cpus
 from support import make_set, need, record_of
 
 QUICK = ("--model", "reference", "--no-unit-tests")

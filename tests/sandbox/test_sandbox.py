@@ -77,7 +77,7 @@ def test_status_and_output(kind, script, status, output):
 def test_the_environment_is_minimal(kind, decoy):
     with (sandbox := sandbox_of(kind)).scratch() as directory:
         output = run_in(sandbox, directory, ["env"], env={"GIVEN": "1"}).output
-    expected = {"PATH", "HOME", "TMPDIR", "LANG", "USER", "GIVEN"}
+    expected = {"PATH", "HOME", "TMPDIR", "LANG", "USER", "GIT_CONFIG_NOSYSTEM", "GIVEN"}
     assert {line.split("=")[0] for line in output.splitlines()} - {"PWD"} == expected
 
 
@@ -227,10 +227,10 @@ def test_long_output_keeps_its_start_and_end(kind):
 
 @given(st.lists(st.text("abc", max_size=30)))
 def test_an_excerpt_does_not_depend_on_how_the_stream_arrives(chunks):
-    excerpt, whole = launch.Excerpt(20), "".join(chunks)
+    kept, whole = bytearray(), "".join(chunks)
     for chunk in chunks:
-        excerpt.add(chunk.encode())
-    assert excerpt.text() == (whole if len(whole) <= 20 else f"{whole[:10]}\n[... output left out ...]\n{whole[-10:]}")
+        launch.keep_ends(kept, chunk.encode(), 20)
+    assert kept.decode() == (whole if len(whole) <= 20 else f"{whole[:10]}\n[... output left out ...]\n{whole[-10:]}")
 
 
 @each_kind
@@ -255,6 +255,18 @@ def test_readable_is_read_only_and_the_innermost_path_decides(kind, decoy):
     done = shell(sandbox, f"cd {tools}; {script}", readable=[link, tools / "set" / "cache"])
     assert done.output == "shown\nset/cache/shown\n"
     assert shell(sandbox, f"cd {link}; {script}", readable=[link]).output == "shown\n"
+
+
+@isolating
+def test_credentials_beside_above_and_inside_a_set_are_hidden_in_a_readable_directory(kind, decoy):
+    project = decoy.directory / "project"
+    secret = [".env.local", "tasks/credentials.json", "tasks/.netrc", "tasks/set/one/.env"]
+    for name in (*secret, "tasks/notes", ".pypirc"):
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(f"{name}\n")
+    sandbox = sandbox_of(kind, hidden=[project / "tasks/set"])
+    script = f"cd {project}; cat {' '.join(secret)} tasks/notes .pypirc 2>/dev/null"
+    assert shell(sandbox, script, readable=[project, project / ".pypirc"]).output == "tasks/notes\n.pypirc\n"
 
 
 @isolating
@@ -553,10 +565,12 @@ def test_only_a_name_in_use_is_waited_for_and_a_stop_ends_the_wait(kind):
 def test_a_writable_directory_is_filled_in_place_and_is_ours_again_afterwards(kind, decoy):
     sandbox, entry = sandbox_of(kind).hiding(decoy.directory), decoy.directory / "entry"
     entry.mkdir()
-    script = f"cd {entry}; mkdir bin; pwd >bin/a; ln bin/a bin/b; ln -s {decoy.env_file} link; touch ../other; cat link"
+    script = f"cd {entry}; mkdir bin; pwd >bin/a; chmod 4600 bin/a; ln bin/a bin/b; touch ../other; "
+    script += f"ln -s {decoy.env_file} link; cat link"
     assert "dummy" not in shell(sandbox, script, writable=[entry]).output
     assert {path.lstat().st_uid for path in (entry, *entry.rglob("*"))} == {os.geteuid()}
     assert not (decoy.directory / "other").exists()
+    assert (entry / "bin/a").stat().st_mode & 0o7777 == 0o644
     assert shell(sandbox, f"exec 2>/dev/null; cd {entry}; rm bin/b; cat bin/b", readable=[entry]).output == f"{entry}\n"
 
 
