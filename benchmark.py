@@ -154,13 +154,13 @@ def work_through(
     plans: Sequence[Plan], do_task: Callable[[Task], Result], workers: int, control: Control, options: Options
 ) -> None:
     """Do every unfinished exercise, saving each result as it comes, until a limit or a clear answer ends the run."""
-    from polyglot_harness.models import reuse
+    from polyglot_harness.models import borrowing
     from polyglot_harness.stats.referee import Referees
 
     tasks, runs = planning.unfinished(plans), [load_run(plan.path) for plan in plans]
     control.charge(planning.paid_so_far(runs))
     finished = [result for run in runs for result in run.results.values() if not result.errored]
-    referees, lenders = Referees(runs), planning.lenders(plans)
+    referees = Referees(runs)
     progress = Progress(finished, len(tasks), control, options.verbose, remark=referees.remark)
     labels = {plan.path: plan.path.name.removeprefix(plan.manifest.experiment).lstrip("-") for plan in plans}
 
@@ -169,8 +169,7 @@ def work_through(
             return
         with control.stopping_on_failure():
             control.raise_if_stopped()
-            if task.run_dir in lenders:
-                reuse.lend(lenders[task.run_dir], task)
+            borrowing.offer(task.run_dir, task.exercise.id)
             result = do_task(task)
             rundir.write_result(task.run_dir, result)
             referees.add(task.run_dir, result)

@@ -88,6 +88,7 @@ class Reply:
     reasoning: str = ""  # where the provider gives it apart from the text
     exhausted: bool = False  # the request overflowed the context, or the reply was cut at the token limit
     tool_calls: tuple[ToolCall, ...] = ()
+    malformed: bool = False  # the server could not parse a tool call that the model wrote
 
 
 class Model(Protocol):

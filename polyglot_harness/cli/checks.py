@@ -55,8 +55,7 @@ def check_set(options: Options) -> int:
 def estimate_run(options: Options, prompts: Path) -> int:
     """--dry-run."""
     plans, _ = Planner(options, prompts, None, tell).plan()
-    lenders = planning.lenders(plans)
-    forecasters = {plan.path: Forecaster(plan, lenders.get(plan.path)) for plan in plans}
+    forecasters = {plan.path: Forecaster(plan) for plan in plans}
     forecasts = [forecasters[task.run_dir](task) for task in planning.unfinished(plans)]
     show_estimate(plans, forecasts, options.limits, options.json)
     return 0

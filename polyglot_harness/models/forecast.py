@@ -1,20 +1,20 @@
 """What an exercise is likely to cost, before any call is made."""
 
 import string
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 
-from polyglot_harness.models.calls import Call
-from polyglot_harness.models.cost import CHARACTERS_PER_TOKEN
-from polyglot_harness.models.reuse import reusable_calls
-from polyglot_harness.models.route import plan_route
-from polyglot_harness.records import Result, Usage
+from polyglot_harness.models.borrowing import calls_of, paired_baseline
+from polyglot_harness.models.litellm.cost import CHARACTERS_PER_TOKEN
+from polyglot_harness.models.litellm.route import plan_route
+from polyglot_harness.models.store import Call
+from polyglot_harness.records import Message, Result, Usage
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Plan, Task
-from polyglot_harness.runs.rundir import Run
-from polyglot_harness.views.estimate import Forecast
+from polyglot_harness.runs.rundir import Run, load_run
 
 SPREAD = 0.25  # either way from what an earlier run cost
 # With no earlier run: the least, the likeliest and the most.
@@ -29,14 +29,28 @@ _ASSUMED = (
 )
 
 
-class Forecaster:
-    """For one run. `lender` is the baseline whose replies it may use."""
+@dataclass(frozen=True)
+class Forecast:
+    """For one exercise. Each range is the least, the likeliest and the most."""
 
-    def __init__(self, plan: Plan, lender: Run | None) -> None:
-        self._settings, self._lender = plan.manifest.settings, lender
-        self._earlier = lender or next(filter(self._is_alike, self._candidates(plan)), None)
-        results = self._earlier.results.items() if self._earlier else ()
-        self._results = {id_: result for id_, result in results if not result.errored}
+    exercise_id: str
+    cost: tuple[float, ...] | None  # None where the price is unknown
+    model_seconds: tuple[float, ...]
+    test_seconds: float
+    basis: str
+
+
+class Forecaster:
+    """For one run, from its baseline or the newest run like it, or else from token counts."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._settings, self._paired = plan.manifest.settings, paired_baseline(plan.manifest)
+        runs = chain(
+            catalog.load_baseline(against) if (against := plan.manifest.against) else (), catalog.newest_first()
+        )
+        self._earlier = earlier = load_run(self._paired) if self._paired else next(filter(self._is_alike, runs), None)
+        self._before = earlier.manifest.settings if earlier and earlier.manifest else None
+        self._results = {id_: each for id_, each in earlier.results.items() if not each.errored} if earlier else {}
 
     def __call__(self, task: Task) -> Forecast:
         settings, exercise_id = self._settings, task.exercise.id
@@ -51,12 +65,6 @@ class Forecaster:
         seconds = _around(fmean(usage.model_seconds or usage.duration for usage in usages))
         return Forecast(exercise_id, cost, seconds, fmean(each.test_seconds for each in known), self._earlier.name)
 
-    @staticmethod
-    def _candidates(plan: Plan) -> Iterator[Run]:
-        if plan.manifest.against:
-            yield from catalog.load_baseline(plan.manifest.against)
-        yield from catalog.newest_first()
-
     def _is_alike(self, run: Run) -> bool:
         """Whether the same model, or the same agent on it, has spent anything there."""
         agent = run.manifest.settings.agent if run.manifest else None
@@ -66,9 +74,8 @@ class Forecaster:
 
     def _bought(self, result: Result) -> Usage:
         """What the earlier run used, less the calls that can be reused, and with the prompts' change in length."""
-        earlier = self._earlier.manifest.settings if self._earlier and self._earlier.manifest else None
-        calls = reusable_calls(self._lender, result.id, self._settings) if self._lender else []
-        # An agent's requests hold its temporary directory and its tools' output, so few of them repeat.
+        earlier, calls = self._before, calls_of(self._paired, result.id, self._settings) if self._paired else []
+        # Nothing tells how far an agent's conversation will stay the same.
         if self._settings.agent or not (earlier and calls and earlier.address == self._settings.address):
             return result.usage
         changes = earlier.differences(self._settings)
@@ -87,9 +94,8 @@ class Forecaster:
 
     def _cost(self, usage: Usage) -> float | None:
         """The earlier bill knows about caching, so it is used unless the model or its prices are others."""
-        old = self._earlier.manifest.settings.model if self._earlier and self._earlier.manifest else None
-        new = self._settings.model
-        same = len({(each.name, each.input_price, each.output_price) for each in (old, new) if each}) < 2
+        models = self._before and self._before.model, self._settings.model
+        same = len({(each.name, each.input_price, each.output_price) for each in models if each}) < 2
         if same and not usage.unpriced_calls:
             return usage.cost
         return self._priced(usage.prompt_tokens, usage.completion_tokens)
@@ -99,17 +105,16 @@ class Forecaster:
         request = FRAMING_TOKENS + sum(map(len, texts)) / CHARACTERS_PER_TOKEN
         all_tries, models = self._settings.tries, max(1, len(self._settings.called_models))
         costs, seconds = [], []
-        for tries, reply, speed in zip(
-            (1, (1 + all_tries) / 2, all_tries), REPLY_TOKENS, TOKENS_PER_SECOND, strict=True
-        ):
+        likely_tries = (1, (1 + all_tries) / 2, all_tries)
+        for tries, reply, speed in zip(likely_tries, REPLY_TOKENS, TOKENS_PER_SECOND, strict=True):
             # Each try sends all the earlier replies and failures again.
             prompt = tries * (request + (tries - 1) / 2 * (reply + FAILURE_TOKENS))
             costs.append(self._priced(models * prompt, models * tries * reply) or 0.0)
             seconds.append(models * tries * reply / speed)
         # An agent makes as many calls as it likes, so only a trial can tell.
-        cost = (costs[0], costs[1], costs[2]) if self._prices and not self._settings.agent else None
+        cost = tuple(costs) if self._prices and not self._settings.agent else None
         basis = f"{_ASSUMED}{'; an agent uses far more, so try a few exercises first' * bool(self._settings.agent)}"
-        return Forecast(task.exercise.id, cost, (seconds[0], seconds[1], seconds[2]), TEST_SECONDS * all_tries, basis)
+        return Forecast(task.exercise.id, cost, tuple(seconds), TEST_SECONDS * all_tries, basis)
 
     def _priced(self, prompt_tokens: float, completion_tokens: float) -> float | None:
         return prompt_tokens * self._prices[0] + completion_tokens * self._prices[1] if self._prices else None
@@ -129,7 +134,7 @@ class Forecaster:
 
 def _growth(call: Call, templates: Mapping[str, tuple[str, str]]) -> int | None:
     """By how many characters the changed templates lengthen a request, or None if it holds none of them."""
-    text, growth = "\n".join(message.content for message in call.messages), None
+    text, growth = "\n".join(each.content for each in call.messages if isinstance(each, Message)), None
     for name, (old, new) in templates.items():
         wording = max((part[0].strip() for part in string.Formatter().parse(old)), key=len, default="")
         # A saved call does not hold its tools' descriptions, nor an empty template.

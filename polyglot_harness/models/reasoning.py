@@ -9,6 +9,7 @@ MARKERS = (
     ("<thinking>", "</thinking>"),
     ("<reasoning>", "</reasoning>"),
     ("<thought>", "</thought>"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThinker, Sky-T1
     ("<seed:think>", "</seed:think>"),  # Seed-OSS
     ("<mm:think>", "</mm:think>"),  # MiniMax M3
     ("<longcat_think>", "</longcat_think>"),  # LongCat
@@ -21,15 +22,15 @@ MARKERS = (
     (None, "[BEGIN FINAL RESPONSE]"),  # Apriel, whose reasoning the template opens
 )
 # What some of them put around the answer. It would hide a file name after it, or a fence before it.
-_ANSWER_STARTS = ("<answer>", "<response>", "<|open|>response<|sep|>", "<|START_RESPONSE|>", "<|START_TEXT|>")
-_ANSWER_ENDS = (  # the outermost first
-    "<|close|>message<|sep|>",
-    "<|close|>response<|sep|>",
-    "</answer>",
-    "</response>",
-    "<|END_RESPONSE|>",
-    "<|END_TEXT|>",
-    "[END FINAL RESPONSE]",
+_AROUND_ANSWER = (  # the outermost first
+    ("", "<|close|>message<|sep|>"),
+    ("<|open|>response<|sep|>", "<|close|>response<|sep|>"),
+    ("<answer>", "</answer>"),
+    ("<response>", "</response>"),
+    ("<|START_RESPONSE|>", "<|END_RESPONSE|>"),
+    ("<|START_TEXT|>", "<|END_TEXT|>"),
+    ("<|begin_of_solution|>", "<|end_of_solution|>"),
+    ("", "[END FINAL RESPONSE]"),
 )
 _CHANNEL = re.compile(r"<\|channel\|>\s*+(\w*+)(?>(?:[^<]|<\|constrain\|>)*)<\|message\|>")
 _HARMONY_MARKER = re.compile(r"<\|start\|>(?:assistant)?|<\|(?:end|return|call|channel|message|constrain)\|>")
@@ -57,10 +58,9 @@ def _split_channels(text: str) -> tuple[list[str], str]:
 
 
 def _unwrapped(answer: str) -> str:
-    for start in _ANSWER_STARTS:
-        if answer.lstrip().startswith(start):
+    for start, end in _AROUND_ANSWER:
+        if start and answer.lstrip().startswith(start):
             answer = answer.lstrip().removeprefix(start)
-    for end in _ANSWER_ENDS:
         if answer.rstrip().endswith(end):
             answer = answer.rstrip().removesuffix(end)
     return answer

@@ -133,13 +133,6 @@ def unfinished(plans: Sequence[Plan]) -> list[Task]:
     return [task for row in zip_longest(*queues) for task in row if task]
 
 
-def lenders(plans: Sequence[Plan]) -> dict[Path, Run]:
-    """For each run, the baseline whose replies it may use. Each repeat has its own, or they would all be one."""
-    against = plans[0].manifest.against
-    baselines = dict(enumerate(catalog.load_baseline(against), 1)) if against and not against.fresh else {}
-    return {plan.path: baselines[plan.manifest.repeat] for plan in plans if plan.manifest.repeat in baselines}
-
-
 def name_of(plans: Sequence[Plan]) -> str:
     """What to give --cont for just these runs, as a word for the shell."""
     path, manifest = plans[0].path, plans[0].manifest
@@ -150,9 +143,7 @@ def name_of(plans: Sequence[Plan]) -> str:
 
 
 def paid_so_far(runs: Sequence[Run]) -> float:
-    finished = (result for run in runs for result in run.results.values() if not result.errored)
-    unfinished = (run.folder(id_) for run in runs for id_ in run.selection if not run.is_finished(id_))
-    return sum(result.usage.paid for result in finished) + sum(map(rundir.paid_for, unfinished))
+    return sum(run.paid for run in runs)
 
 
 def why_stopped(plans: Sequence[Plan], reason: RunStopped, spent: float) -> RunStopped:

@@ -97,6 +97,16 @@ class Run:
         folder, early = exercise_folder(self.path, exercise_id), self.path / exercise_id.partition("/")[2]
         return early if not (self.manifest or folder.exists()) and early.is_dir() else folder
 
+    @property
+    def paid(self) -> float:
+        """What this run itself was charged, in all its attempts at every exercise. Reused replies cost it nothing."""
+        if self.manifest and self.manifest.settings.replay:
+            return 0.0  # older releases did not count a replay's replies as reused
+        return sum(
+            self.results[id_].usage.paid if self.is_finished(id_) else paid_for(self.folder(id_))
+            for id_ in self.selection
+        )
+
     def unfinished_cost(self) -> float:
         """What was paid for unfinished exercises, beyond what an errored result holds."""
         cost = 0.0

@@ -1,6 +1,7 @@
 """The chat solver: one request, then follow-ups on malformed edits and lint errors. An architect may plan for it."""
 
 from collections import Counter
+from dataclasses import replace
 from posixpath import basename
 
 from polyglot_harness.exercises.languages import language_named
@@ -10,11 +11,13 @@ from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.solving import feedback
 from polyglot_harness.solving.conversation import Conversation
 from polyglot_harness.solving.formats import FORMATS, PLAN, Applied, tools
+from polyglot_harness.solving.formats.draft import Mistake, Problem
 from polyglot_harness.solving.lint import Complaint, lint
 from polyglot_harness.solving.solver import Job
 
 MAX_FOLLOW_UPS = 3
 MAX_SINGLE_CALLS = 20
+_UNPARSED = Problem(Mistake.BAD_ARGUMENTS, "a tool", ["the server could not parse them."])
 
 
 class ChatSolver:
@@ -53,7 +56,7 @@ class ChatSolver:
         for step in range(MAX_SINGLE_CALLS):
             reply = self.conversation.ask(message, files)
             calls = reply.tool_calls
-            if reply.exhausted or (step and not calls and not tools.has_call_in_text(reply.text)):
+            if reply.exhausted or (step and not (calls or reply.malformed or tools.has_call_in_text(reply.text))):
                 return Applied(files), reply.exhausted  # its closing words may well quote the code
             outcome = self._apply(reply, files)
             rewrote_all = all(outcome.files[name] != original.get(name) for name in self._job.exercise.editable)
@@ -66,6 +69,8 @@ class ChatSolver:
     def _apply(self, reply: Reply, files: Files) -> Applied:
         log = self._job.log
         outcome = self._format.apply(reply.text, files, self._may_write, self._job.exercise.read_only, reply.tool_calls)
+        if reply.malformed and outcome.files == files and not outcome.problems:
+            outcome = replace(outcome, problems=(_UNPARSED,))
         self.conversation.give_results(outcome.calls_applied, self._words(files))
         written = "\n".join(outcome.files.values()) if self._format.uses_tools else reply.text
         log.count(Usage(lazy_comments=len(lazy_comments(written, files.values()))))

@@ -47,7 +47,7 @@ class Conversation:
         else:
             remembered = Message("assistant", words("empty_reply"))  # providers refuse an empty turn
         self._turns += [Message("user", message), remembered]
-        return Reply(answer, exhausted=reply.exhausted, tool_calls=calls)
+        return Reply(answer, exhausted=reply.exhausted, tool_calls=calls, malformed=reply.malformed)
 
     def give_results(self, calls_applied: Sequence[bool], words: Wording) -> None:
         """Answer the tool calls of the last reply, if it is remembered with any."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput
-from polyglot_harness.models import Recorder, check_model, open_model
+from polyglot_harness.models import LiveModel, ReplayModel, check_model
 from polyglot_harness.records import Model
 from polyglot_harness.runs.rundir import exercise_folder
 from polyglot_harness.settings import REFERENCE, Agent, Chat, ModelSettings, Settings, Stored
@@ -54,5 +54,6 @@ def _agent(job: Job, agent: Agent) -> Solver:
 def _model(job: Job, model: ModelSettings, edit_format: str, role: str) -> Model:
     if model.name == REFERENCE:
         return reference_model(job, edit_format)
-    replayed = exercise_folder(Path(job.settings.replay), job.exercise.id) if job.settings.replay else None
-    return open_model(model, Recorder(job.log, role), job.control, replayed)
+    if replayed := job.settings.replay:
+        return ReplayModel(exercise_folder(Path(replayed), job.exercise.id), job.log, role)
+    return LiveModel(model, job.log, job.control, role)

@@ -2,29 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from itertools import groupby
 from typing import Any
 
 from polyglot_harness.control import Limits
+from polyglot_harness.models.forecast import Forecast
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Plan
 from polyglot_harness.stats import inference, sequential
 from polyglot_harness.views.text import as_yaml, print_json
 
 NOISE = 0.2  # the share of exercises on which two runs of one model disagree
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """For one exercise. Each range is the least, the likeliest and the most."""
-
-    exercise_id: str
-    cost: tuple[float, float, float] | None  # None where the price is unknown
-    model_seconds: tuple[float, float, float]
-    test_seconds: float
-    basis: str
 
 
 def show_estimate(plans: Sequence[Plan], forecasts: Sequence[Forecast], limits: Limits, as_json: bool) -> None:
@@ -79,7 +68,7 @@ def _in_words(exercises: int, repeats: int) -> str:
     return f"{'1 exercise is' if exercises == 1 else f'{exercises} exercises are'} too few to detect a drop reliably."
 
 
-def _total(ranges: Sequence[tuple[float, float, float] | None]) -> tuple[float, float, float] | None:
+def _total(ranges: Sequence[tuple[float, ...] | None]) -> tuple[float, float, float] | None:
     """The exercises' ranges are not independent, since one change moves them all, so their ends are added."""
     known = [each for each in ranges if each]
     least, likeliest, most = (sum((each[end] for each in known), 0.0) for end in range(3))

@@ -2,7 +2,8 @@ import socket
 
 import pytest
 
-from polyglot_harness.models import retries, route
+from polyglot_harness.models import retries
+from polyglot_harness.models.litellm import route
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import time
 
 from polyglot_harness.control import Control, Limits
-from polyglot_harness.models import Recorder, new_model, open_model, resolve_model
+from polyglot_harness.models import LiveModel, ReplayModel, new_model, resolve_model
 from polyglot_harness.records import Message
 from polyglot_harness.runs.logbook import Kind, Logbook, read_events
 from polyglot_harness.runs.rundir import exercise_folder
@@ -47,7 +47,12 @@ class Invocation:
 class Asker:
     def __init__(self, settings, log, control, replayed):
         self.settings, self.log, self.control, self.replayed = settings, log, control, replayed
-        self.model = open_model(settings, Recorder(log, "main"), control, replayed)
+        self.model = self.open("main")
+
+    def open(self, role):
+        if self.replayed:
+            return ReplayModel(self.replayed, self.log, role)
+        return LiveModel(self.settings, self.log, self.control, role)
 
     def __call__(self, text="Hello"):
         return self.model([Message("system", "Be brief."), Message("user", text)])

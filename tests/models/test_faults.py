@@ -13,11 +13,11 @@ from model_rig import ANTHROPIC, OPENAI, Invocation, configured, eventually
 
 from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
 from polyglot_harness.errors import ExerciseError, Interrupted, RunStopped
-from polyglot_harness.models import faults, retries
+from polyglot_harness.models import faults
+from polyglot_harness.models.model import PROBE
 from polyglot_harness.records import Message, Reply, ToolCall
 
 on_both_routes = pytest.mark.parametrize("name", [OPENAI, ANTHROPIC])
-PROBE = retries.PROBE.messages[0].content
 GEMINI_LIMIT = "You exceeded your current quota, please check your plan. Please retry in 3.5s."
 DASHSCOPE_LIMIT = "You exceeded your current quota. For details, see: https://example.com/error-code#token-limit"
 VLLM_OVERFLOW = (

@@ -9,7 +9,7 @@ from loopback import Answer, LoopbackModel, in_turn
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.models import check_model
-from polyglot_harness.models.library import load_litellm
+from polyglot_harness.models.litellm.library import load_litellm
 from polyglot_harness.records import Reply
 
 ABSENT = None
@@ -110,7 +110,13 @@ def test_reasoning_comes_apart_from_the_text(tmp_path, name):
         ("gemini/gemini-2.5-pro", {}, "GEMINI_API_KEY"),
         ("gpt-4o", {"reasoning_effort": "high"}, "reasoning_effort"),
         ("gpt-4o", {"thinking_tokens": "8k"}, "thinking"),
-        ("gpt-4o", {"num_ctx": 8192}, "--num-ctx reaches only Ollama"),
+        (
+            "gemini/gemini-3.5-flash",
+            {"thinking_tokens": "0", "api_base": "https://models.test"},
+            "cannot stop thinking",
+        ),
+        ("gemini/gemini-2.5-pro", {"thinking_tokens": "0", "api_base": "https://models.test"}, "cannot stop"),
+        ("anthropic/claude-opus-5-5", {"thinking_tokens": "0"}, "cannot stop thinking"),
         ("o3", {"temperature": 0.5}, "temperature"),
         ("deepseek/deepseek-reasoner", {"thinking_tokens": "8k"}, "takes no --thinking-tokens"),
         (ANTHROPIC, {"thinking_tokens": "8k", "reasoning_effort": "low"}, "--"),
@@ -130,11 +136,16 @@ def test_what_cannot_work_is_refused_free_of_charge(monkeypatch, capfd, name, fl
 @pytest.mark.parametrize(
     ("name", "flags", "phrases"),
     [
-        ("gpt-4o", {}, []),
+        ("claude-sonnet-4-6", {}, []),
+        ("r1", {}, ["deepseek-reasoner was retired on 2026-07-24"]),
+        ("grok3", {}, ["is retired", "price"]),
+        ("deepseek", {}, []),
+        ("gemini", {}, []),
+        (OPENAI, {"api_base": "http://localhost:1", "num_ctx": 8192}, ["price", "--num-ctx is not sent"]),
         ("mistral/mistral-small-latest", {"reasoning_effort": "low"}, ["no effort of low, so high is sent"]),
-        ("gemini/gemini-3-pro-preview", {"reasoning_effort": "none"}, ["price", "no effort of none, so low is sent"]),
+        ("gemini/gemini-3.1-pro-preview", {"reasoning_effort": "none"}, ["no effort of none, so low is sent"]),
         ("together_ai/unlisted", {}, ["price", "--max-tokens"]),
-        ("o3", {}, ["no temperature"]),
+        ("gpt-5.4", {"reasoning_effort": "high"}, ["no temperature"]),
         ("openai/unlisted", {}, ["price"]),
         ("openai/gpt-4o", {"api_base": "http://localhost:1"}, ["price"]),
         ("openai/gpt-4o", {"api_base": "http://192.168.1.2", "input_price": 0, "output_price": 0}, []),
@@ -143,7 +154,7 @@ def test_what_cannot_work_is_refused_free_of_charge(monkeypatch, capfd, name, fl
     ],
 )
 def test_warnings(monkeypatch, name, flags, phrases):
-    for provider in ("OPENAI", "MISTRAL", "GEMINI", "TOGETHERAI"):
+    for provider in ("OPENAI", "MISTRAL", "GEMINI", "TOGETHERAI", "ANTHROPIC", "DEEPSEEK", "XAI"):
         monkeypatch.setenv(f"{provider}_API_KEY", "unused")
     warnings = check_model(configured(name, **flags), Limits())
     assert all(phrase in warning for phrase, warning in zip(phrases, warnings, strict=True))
@@ -241,15 +252,13 @@ def test_openrouters_own_cost_serves_for_a_model_that_is_not_listed(tmp_path, st
 
 
 def test_vertex_names_the_extra_that_it_needs(monkeypatch):
-    monkeypatch.setattr("polyglot_harness.models.route.find_spec", lambda name: None)
+    monkeypatch.setattr("polyglot_harness.models.litellm.route.find_spec", lambda name: None)
     with pytest.raises(BadInput, match="--extra vertex"):
         check_model(configured("vertex_ai/gemini-2.5-pro"), Limits())
 
 
-def test_a_fault_in_a_settings_file_is_blamed_on_its_key(tmp_path):
-    (tmp_path / "models.yml").write_text(f"- name: {OPENAI}\n  extra_params: {{num_ctx: 8192}}")
-    with pytest.raises(BadInput, match=r"^num_ctx in .*models\.yml reaches only Ollama"):
-        asked(tmp_path, OPENAI, settings_file=tmp_path / "models.yml")
+def test_num_ctx_is_not_sent_to_a_server_that_cannot_take_it(tmp_path):
+    assert "num_ctx" not in str(asked(tmp_path, OPENAI, num_ctx=8192)[2].requests)
 
 
 def test_a_quoted_number_is_sent_as_a_number(tmp_path):

@@ -199,5 +199,5 @@ def test_any_entry_is_refused_or_survives_the_manifest(read, entry, extra_params
 
 
 def test_reading_settings_does_not_import_litellm():
-    code = "import sys, polyglot_harness.solving.models; sys.exit('litellm' in sys.modules)"
+    code = "import sys, polyglot_harness.models; sys.exit('litellm' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from model_rig import ANTHROPIC, BEDROCK, GEMINI, OLLAMA, OPENAI, RESPONSES, ROUTES, Invocation, configured, eventually
 
 from loopback import Answer, Drip, LoopbackModel, Raw, Refusal, in_turn
-from polyglot_harness.errors import ExerciseError, Interrupted, RunStopped
-from polyglot_harness.models import events, repetition
+from polyglot_harness.errors import Interrupted, RunStopped
+from polyglot_harness.models import symptoms
+from polyglot_harness.models.litellm import events
 from polyglot_harness.records import Reply
 from polyglot_harness.runs.rundir import paid_for
 from support import need
@@ -134,15 +135,20 @@ def test_a_settings_file_turns_streaming_off(tmp_path, entry):
 
 
 @pytest.mark.parametrize("name", [OPENAI, ANTHROPIC])
-def test_a_slow_reply_is_errored_once_and_the_server_is_told_to_stop(tmp_path, name):
-    with LoopbackModel(in_turn("Ready", Answer(COUNTING, seconds=60, chunk_size=4))) as server:
+def test_a_reply_that_keeps_writing_outlasts_the_time_out(tmp_path, name):
+    with LoopbackModel(in_turn("Ready", Answer(COUNTING, seconds=4.5))) as server:
         opened(tmp_path / "warm", server, name)()
-        ask = opened(tmp_path, server, name, request_timeout=3, **PRICES)
-        with pytest.raises(ExerciseError, match=r"still writing at --request-timeout 3.*--max-tokens"):
-            ask()
-        eventually(lambda: server.hang_ups == 1)
-    assert (len(server.requests), ask.log.usage.estimated_calls) == (2, 1)
-    assert ask.log.usage.cost > 0
+        assert opened(tmp_path, server, name, request_timeout=3)() == Reply(COUNTING)
+    assert len(server.requests) == 2
+
+
+def test_a_stream_that_falls_silent_is_hung_up_on_and_asked_again(tmp_path):
+    silent = Answer(COUNTING[:64], seconds=600)
+    with LoopbackModel(in_turn("Ready", silent, "Hi")) as server:
+        opened(tmp_path / "warm", server)()
+        ask = opened(tmp_path, server, request_timeout=2)
+        assert ask() == Reply("Hi")
+    assert "silent for all of --request-timeout" in ask.notes()[0]
 
 
 def test_an_interrupt_ends_a_stream_and_keeps_what_it_cost(tmp_path):
@@ -199,9 +205,9 @@ def test_equal_tokens_in_a_row_are_no_error(tmp_path, hosted):
 @given(st.text(), st.text(min_size=1, max_size=20), st.integers(0, 99))
 def test_only_exact_repetition_is_endless(start, passage, at):
     text = start + passage * 100
-    assert repetition.repeats_itself(text, 100)
+    assert symptoms.repeats_itself(text, 100)
     if "§" not in text:
-        assert not repetition.repeats_itself(text[: len(text) - at - 1] + "§" + text[len(text) - at :], 100)
+        assert not symptoms.repeats_itself(text[: len(text) - at - 1] + "§" + text[len(text) - at :], 100)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["content", "reasoning"]), st.text())), st.integers(1, 50), st.booleans())
@@ -209,7 +215,7 @@ def test_joining_events_keeps_the_text_and_its_order(deltas, size, ascii_only):
     lines = [json.dumps({"created": n, key: text}, ensure_ascii=ascii_only) for n, (key, text) in enumerate(deltas)]
     data = "".join(f"data: {line}\r\n\r\n" for line in lines).encode()
     body = (data[at : at + size] for at in range(0, len(data), size))
-    joined = [json.loads(event[6:]) for event in events.joined(events.split_events(body, one_a_line=False))]
+    joined = [json.loads(event[6:]) for event in events.joined(events.split_events(body, b"\n\n"))]
     got = [(key, char) for event in joined for key, text in event.items() if key != "created" for char in text]
     assert got == [(key, char) for key, text in deltas for char in text]
 

@@ -6,7 +6,7 @@ import pytest
 from model_rig import ANTHROPIC, OLLAMA, OPENAI, RESPONSES, ROUTES, Invocation, configured
 
 from loopback import Answer, LoopbackModel, Raw, in_turn, text_of
-from polyglot_harness.models.calls import read_attempts
+from polyglot_harness.models.store import read_attempts
 from polyglot_harness.records import Message
 from polyglot_harness.runs.rundir import CALLS
 

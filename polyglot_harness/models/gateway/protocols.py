@@ -9,8 +9,8 @@ from typing import Any
 
 from polyglot_harness.models.gateway import events
 from polyglot_harness.models.gateway.events import Json
-from polyglot_harness.models.library import load_litellm
-from polyglot_harness.models.query import json_object
+from polyglot_harness.models.litellm.events import json_object
+from polyglot_harness.models.litellm.library import load_litellm
 
 Complete = Callable[[Json], Json]
 """From a request to a response, both as OpenAI's chat API words them."""

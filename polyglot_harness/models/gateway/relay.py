@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import last_line
-from polyglot_harness.models.calls import Recorder
+from polyglot_harness.models import LiveModel
 from polyglot_harness.models.gateway import wording
 from polyglot_harness.models.gateway.events import Json
 from polyglot_harness.models.gateway.excuses import Excuses
 from polyglot_harness.models.gateway.protocols import WireProtocol
-from polyglot_harness.models.recording import RecordingModel
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.settings import ModelSettings
@@ -45,7 +44,7 @@ class Relay:
         self.last_reply: Reply | None = None
         self.unreadable: str | None = None  # what was wrong with the last call, if the model never saw it
         self._log = log
-        self._model = RecordingModel(_with_caching(model), Recorder(log, "main"), control)
+        self._model = LiveModel(_with_caching(model), log, control)
         self._real_ids: dict[str, str] = {}
         self._logged: set[tuple[int, Message]] = set()
 

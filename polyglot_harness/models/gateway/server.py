@@ -16,7 +16,7 @@ from aiohttp import web
 from polyglot_harness.models.gateway.events import Json
 from polyglot_harness.models.gateway.protocols import PROTOCOLS, WireProtocol
 from polyglot_harness.models.gateway.relay import Declined, Relay
-from polyglot_harness.models.query import json_object
+from polyglot_harness.models.litellm.events import json_object
 
 HEARTBEAT_SECONDS = 10.0  # a client takes a long silence for a dead connection
 LARGEST_REQUEST = 32 * 2**20  # bytes

@@ -4,13 +4,12 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.exercises.exercise import Exercise, write_files
-from polyglot_harness.models.calls import Call, Recorder, paid_for
+from polyglot_harness.models.store import Call, Store
 from polyglot_harness.records import Failure, Files, Turn, Usage
 from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.logbook import Kind
@@ -50,7 +49,7 @@ class Workspace:
         job.resources.push(self._diagnose)
         if not job.agent.gateway:
             # Without the gateway no reply is saved to use again, but what an earlier attempt cost is kept.
-            job.log.count(Usage(discarded_cost=paid_for(job.log.folder)))
+            self._store = Store(job.log, _ROLE)
 
     def write(self, name: str, text: str) -> Path:
         """A new file beside the workspace. Its name is unforeseeable, so the agent cannot have laid a link there."""
@@ -93,7 +92,7 @@ class Workspace:
     def account(self, usage: Usage) -> None:
         """Save and charge what an agent says that it has spent."""
         control = self.job.control
-        self._recorder.add(Call(role=_ROLE, messages=(), reply=None, usage=usage, parameters={}))
+        self._store.add(Call(usage=usage))
         control.charge(usage.cost)
         if usage.unpriced_calls and not usage.cost and control.limits.max_cost is not None:
             control.stop(RunStopped("--max-cost cannot be kept: the agent reported no cost."))
@@ -133,10 +132,6 @@ class Workspace:
         if shown and self._last_output:
             log.details[symptoms.LAST_OUTPUT] = self._last_output
         symptoms.note(log, symptoms.EXERCISES, shown)
-
-    @cached_property
-    def _recorder(self) -> Recorder:
-        return Recorder(self.job.log, _ROLE)
 
     def _names(self) -> Iterator[str]:
         for folder, folders, names in os.walk(self.directory):

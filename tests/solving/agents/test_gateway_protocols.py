@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from loopback import Answer, LoopbackModel, Raw, Refusal, in_turn
 from polyglot_harness.control import Control, Limits
 from polyglot_harness.errors import Interrupted
-from polyglot_harness.models.calls import read_attempts
 from polyglot_harness.models.gateway import Gateway, Relay, server, wording
-from polyglot_harness.models.library import load_litellm
+from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.store import read_attempts
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import ModelSettings
 

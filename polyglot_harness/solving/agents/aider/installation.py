@@ -14,8 +14,7 @@ import yaml
 
 from polyglot_harness.errors import BadInput, last_line
 from polyglot_harness.exercises import repositories
-from polyglot_harness.models.redaction import split_secrets
-from polyglot_harness.models.settings_file import read_entries
+from polyglot_harness.models.settings_file import read_entries, split_secrets
 from polyglot_harness.settings import Aider, ModelSettings, Settings
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.templates import read_prompts

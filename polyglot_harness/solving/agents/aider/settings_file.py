@@ -7,8 +7,7 @@ from typing import Any
 
 import yaml
 
-from polyglot_harness.models.redaction import split_secrets
-from polyglot_harness.models.settings_file import EVERY_MODEL, read_entries
+from polyglot_harness.models.settings_file import EVERY_MODEL, read_entries, split_secrets
 from polyglot_harness.settings import ModelSettings, Settings
 
 

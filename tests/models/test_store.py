@@ -7,10 +7,8 @@ from model_rig import OPENAI, Invocation, configured
 
 from loopback import Answer, LoopbackModel
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.models import Recorder, open_model
-from polyglot_harness.models.calls import paid_for
 from polyglot_harness.records import Message
-from polyglot_harness.runs.rundir import CALLS
+from polyglot_harness.runs.rundir import CALLS, paid_for
 
 
 @pytest.fixture
@@ -97,7 +95,7 @@ def test_replay_of_an_exercise_with_no_calls_is_an_error(attempt, server):
 
 def test_the_editor_has_calls_of_its_own(attempt):
     def both(ask):
-        editor = open_model(ask.settings, Recorder(ask.log, "editor"), ask.control, ask.replayed)
+        editor = ask.open("editor")
         return [editor([Message("system", "Be brief."), Message("user", "a")]).text, ask("a").text], ask.log
 
     assert both(attempt())[0] == both(attempt("copy", replay="run"))[0] == ["reply 1", "reply 2"]

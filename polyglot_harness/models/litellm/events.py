@@ -4,26 +4,53 @@ litellm spends about 0.5 ms and keeps some kilobytes for each event, and servers
 that differ only in their piece of text are joined into one, which means the same in every protocol.
 """
 
+import json
 import re
 import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
+
+LONGEST_REPLY = 4_000_000  # characters
+LARGEST_BODY = 8_000_000  # bytes in one event, or in a response that is not streamed
+HIDDEN_TAG = "think\u2060>"
 
 _KEYS = rb"content|reasoning_content|reasoning|text|thinking|partial_json|arguments|delta|response"
 _STRING = rb'[^"\\]*(?:\\.[^"\\]*)*'
 _PIECE = re.compile(rb'("(?:%b)": ?")(%b)' % (_KEYS, _STRING))
 # These change with every event, and mean nothing to us.
 _STAMP = re.compile(rb'"(?:created|created_at|sequence_number|obfuscation)": ?(?:\d+|"%b")' % _STRING)
-_END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
-_END_OF_LINE = re.compile(rb"\r?\n")
-
 _SHORTEST_HOLD, _LONGEST_HOLD = 0.5, 2.0  # seconds; the live view lags by this much
 _MOST_JOINED = 4000
 _READ_AT_ONCE = 100  # pieces of the body
 _A_WAIT, _GATHER = 0.001, 0.1  # seconds
 
 
-def unhurried(body: Iterator[bytes]) -> Iterator[bytes]:
+class TooLong(Exception):
+    """The reply goes beyond LONGEST_REPLY or LARGEST_BODY."""
+
+
+def json_object(text: str | bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def read_whole(body: Iterable[bytes], cut: bool) -> bytes:
+    """`cut` says that it is no reply, so that its beginning will do."""
+    whole = bytearray()
+    for data in body:
+        whole += data
+        if len(whole) > LARGEST_BODY:
+            if cut:
+                break
+            raise TooLong
+    return bytes(whole)
+
+
+def gathered(body: Iterator[bytes]) -> Iterator[bytes]:
     """Once a long stream is caught up with, let it gather. Waking for a token costs more than reading it."""
     yield from islice(body, _READ_AT_ONCE)
     asked = time.monotonic()
@@ -35,14 +62,19 @@ def unhurried(body: Iterator[bytes]) -> Iterator[bytes]:
         asked = time.monotonic()
 
 
-def split_events(body: Iterable[bytes], one_a_line: bool) -> Iterator[bytes]:
+def split_events(body: Iterable[bytes], separator: bytes) -> Iterator[bytes]:
     """Ollama sends one event a line. Server-sent events end with an empty line."""
-    separator, rest = _END_OF_LINE if one_a_line else _END_OF_EVENT, b""
+    rest = bytearray()
     for data in body:
-        *events, rest = separator.split(rest + data)
-        yield from events
+        searched = max(0, len(rest) - 1)
+        rest += data.replace(b"\r", b"")
+        if rest.find(separator, searched) >= 0:
+            *events, rest = rest.split(separator)
+            yield from map(bytes, events)
+        if len(rest) > LARGEST_BODY:
+            raise TooLong
     if rest.strip():
-        yield rest
+        yield bytes(rest)
 
 
 def joined(events: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,31 +1,14 @@
-"""Import litellm, which takes seconds."""
+"""Import litellm and set it up."""
 
 import functools
-import gc
 import importlib
 import math
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """The import leaves many objects and little garbage, and searching them would take a fifth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        if was_enabled:
-            gc.enable()
-
-
 @functools.cache
-@_without_collections()
 def load_litellm() -> Any:
     # Without these it loads any .env that it finds, and downloads tables that could change a run's costs midway.
     os.environ["LITELLM_MODE"] = "PRODUCTION"
@@ -42,10 +25,8 @@ def load_litellm() -> Any:
     # This finalizer only resets ids for logs, and setting a context variable during a collection can crash 3.11.
     litellm.CustomStreamWrapper.__del__ = lambda stream: None
     # OpenAI's library takes the client, and litellm's own routes take the transport.
-    litellm.sync_transport = importlib.import_module("polyglot_harness.models.wire").Transport()
-    litellm.client_session = importlib.import_module("httpx").Client(
-        transport=litellm.sync_transport, follow_redirects=True
-    )
+    litellm.sync_transport = transport = importlib.import_module(f"{__package__}.wire").Transport()
+    litellm.client_session = importlib.import_module("httpx").Client(transport=transport, follow_redirects=True)
     # The first calls would import this on many threads at once.
     importlib.import_module("openai.resources.chat")
     return litellm

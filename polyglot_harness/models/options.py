@@ -1,26 +1,42 @@
-"""Make one model's settings from a settings file and the options."""
+"""Make one model's settings from its name, a settings file and the options."""
 
-import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.models.redaction import public_url, split_secrets
-from polyglot_harness.models.settings_file import read_settings
+from polyglot_harness.errors import BadInput
+from polyglot_harness.models.settings_file import public_url, read_settings, split_secrets
 from polyglot_harness.settings import ModelSettings
 
+# aider's short names, so that its commands carry over. One that stands for a retired model brings a warning.
+ALIASES = {
+    "sonnet": "claude-sonnet-4-6",
+    "haiku": "claude-haiku-4-5",
+    "opus": "claude-opus-4-7",
+    "4": "gpt-4-0613",
+    "4o": "gpt-4o",
+    "4-turbo": "gpt-4-1106-preview",
+    **dict.fromkeys(("3", "35turbo", "35-turbo"), "gpt-3.5-turbo"),
+    "deepseek": "deepseek/deepseek-v4-flash",
+    "r1": "deepseek/deepseek-reasoner",
+    "flash": "gemini/gemini-flash-latest",
+    "flash-lite": "gemini/gemini-2.5-flash-lite",
+    "gemini": "gemini/gemini-3.1-pro-preview",
+    "gemini-2.5-pro": "gemini/gemini-2.5-pro",
+    "gemini-3-pro-preview": "gemini/gemini-3-pro-preview",
+    "gemini-exp": "gemini/gemini-2.5-pro-exp-03-25",
+    "grok3": "xai/grok-3-beta",
+    "quasar": "openrouter/openrouter/quasar-alpha",
+    "optimus": "openrouter/openrouter/optimus-alpha",
+}
+# Google advises against a low temperature from Gemini 3 on: the model may loop.
+_KEEPS_ITS_TEMPERATURE = re.compile(r"gemini-([3-9]|(pro|flash|flash-lite)-latest)", re.I)
 # These extra_params are settings of their own, so that an option overrides them and the checks see them.
-_LIFTED = {
-    "temperature": "temperature",
-    "max_tokens": "max_tokens",
-    "num_ctx": "num_ctx",
-    "reasoning_effort": "reasoning_effort",
-    "base_url": "api_base",
-    "api_base": "api_base",
-    "timeout": "request_timeout",
+_LIFTED = {"base_url": "api_base", "timeout": "request_timeout"} | {
+    name: name for name in ("temperature", "max_tokens", "num_ctx", "reasoning_effort", "api_base")
 }
 _PRICES = {"input_cost_per_token": "input_price", "output_cost_per_token": "output_price"}
 # The harness does these itself.
@@ -29,6 +45,16 @@ _NUMERIC = ("top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_pe
 _EFFORTS = ("none", "disable", "default", "minimal", "low", "medium", "high", "xhigh", "max")
 _TOKEN_COUNT = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([km]?)")
 _LONGEST_TIMEOUT = 86_400
+
+
+def full_name(name: str) -> str:
+    return ALIASES.get(name.lower(), name)
+
+
+def new_model(name: str) -> ModelSettings:
+    """The defaults for a model that a run has not used before."""
+    name = full_name(name)
+    return ModelSettings(name=name, temperature=None if _KEEPS_ITS_TEMPERATURE.search(name) else 0.0)
 
 
 def resolve_model(base: ModelSettings, settings_file: Path | None, **flags: Any) -> ModelSettings:
@@ -48,11 +74,10 @@ def resolve_model(base: ModelSettings, settings_file: Path | None, **flags: Any)
 
 
 def _from_file(path: Path, model_name: str) -> dict[str, Any]:
-    found = read_settings(path, model_name)
-    changes = dict(found.values)
-    extra = {key: value for key, value in found.extra_params.items() if key not in _OVERRULED}
-    if isinstance(found.extra_params.get("stream"), bool):
-        changes.setdefault("streaming", found.extra_params["stream"])
+    changes = read_settings(path, model_name)
+    if isinstance(stream := changes["extra_params"].get("stream"), bool):
+        changes.setdefault("streaming", stream)
+    extra = {key: value for key, value in changes["extra_params"].items() if key not in _OVERRULED}
     match changes.pop("use_temperature", None):
         case bool(wanted):
             changes["temperature"] = 0.0 if wanted else None
@@ -70,7 +95,9 @@ def _with_numbers(parameters: dict[str, Any], path: Path) -> dict[str, Any]:
     """YAML reads a number as text if it is quoted, or written as 5e-2."""
     parameters = dict(parameters)
     for key, value in parameters.items():
-        if key in _NUMERIC and isinstance(value, str):
+        if "_cost" in key and "token" in key:
+            parameters[key] = _number(str(value), f"{path}: {key}", least=0, most=1)
+        elif key in _NUMERIC and isinstance(value, str):
             number = _number(value, f"{path}: {key}", least=-2, most=2**53)
             parameters[key] = int(number) if number.is_integer() else number
         elif key in ("extra_body", "options") and isinstance(value, dict):
@@ -87,11 +114,11 @@ def _parsed(name: str, value: object, source: str) -> Any:
         case "api_base":
             return _url(text, source)
         case "reasoning_effort":
-            return _effort(text.lower(), source)
-        case "max_tokens" | "num_ctx":
-            return _token_count(text, source, least=1)
-        case "thinking_tokens":
-            return _token_count(text, source, least=0)
+            if text.lower() in _EFFORTS:
+                return text.lower()
+            raise BadInput(f"{source} must be one of {', '.join(_EFFORTS)}, not {text!r}.")
+        case "max_tokens" | "num_ctx" | "thinking_tokens":
+            return _token_count(text, source, least=int(name != "thinking_tokens"))
         case "request_timeout":
             return _number(text, source, least=0.001, most=_LONGEST_TIMEOUT)
         case _:
@@ -99,20 +126,11 @@ def _parsed(name: str, value: object, source: str) -> Any:
 
 
 def _url(text: str, source: str) -> str:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(text)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise BadInput(f"{source} must be a URL, such as http://localhost:8080/v1.")
-    return text
-
-
-def _effort(text: str, source: str) -> str:
-    if text not in _EFFORTS:
-        raise BadInput(f"{source} must be one of {', '.join(_EFFORTS)}, not {text!r}.{did_you_mean(text, _EFFORTS)}")
-    return text
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return text
+    raise BadInput(f"{source} must be a URL, such as http://localhost:8080/v1.")
 
 
 def _token_count(text: str, source: str, least: int) -> int:
@@ -125,10 +143,7 @@ def _token_count(text: str, source: str, least: int) -> int:
 
 
 def _number(text: str, source: str, least: float, most: float) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not least <= number <= most:
-        raise BadInput(f"{source} must be a number from {least:g} to {most:,.0f}, not {text!r}.")
-    return number
+    with suppress(ValueError):
+        if least <= float(text) <= most:
+            return float(text)
+    raise BadInput(f"{source} must be a number from {least:g} to {most:,.0f}, not {text!r}.")

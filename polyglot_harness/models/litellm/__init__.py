@@ -1,0 +1,1 @@
+"""All that knows litellm. It takes seconds to import, so only `load_litellm` does that."""

@@ -1,0 +1,295 @@
+"""Make one call through litellm, keep its time, and say what came of it."""
+
+import copy
+import json
+import re
+import threading
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from polyglot_harness.control import Activity, Control
+from polyglot_harness.credentials import mask
+from polyglot_harness.models import faults
+from polyglot_harness.models.faults import Fault, Outcome, Remedy
+from polyglot_harness.models.litellm.cost import estimated_usage, priced
+from polyglot_harness.models.litellm.events import HIDDEN_TAG, LARGEST_BODY, LONGEST_REPLY, TooLong, json_object
+from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.provider import Provider
+from polyglot_harness.models.settings_file import split_secrets
+from polyglot_harness.models.store import encodable
+from polyglot_harness.models.symptoms import ENDLESS, ENDLESS_WHEN_SLOW, repeats_itself, symptoms_of
+from polyglot_harness.records import Message, Reply, ToolCall, Usage
+
+Json = dict[str, Any]
+
+_POLL_SECONDS = 0.2
+_LONGEST_POLL = 1.0  # a longer one means that the process was suspended, as by Ctrl-Z
+_CHECK_EVERY = 2000  # characters
+# Where each provider's request holds the conversation, and where Bedrock's holds the tools.
+_NOT_RECORDED = "messages system prompt input instructions contents system_instruction systemInstruction toolConfig"
+_CARRIED = ("thinking_blocks", "reasoning_items", "reasoning_content", "reasoning_details")
+_BY_TOOL_CALL = "tool_call_fields"
+_LEADING_THOUGHT = re.compile(r"<(?:think|thinking|budget:thinking)>(.*?)</(?:think|thinking|budget:thinking)>", re.S)
+_LONG_QUEUE = (
+    "Warning: a call to {} has waited longer than --request-timeout while others were answered. If the server works "
+    "on fewer calls at once, lower --threads."
+)
+
+
+def send(
+    provider: Provider, messages: Sequence[Json], parameters: Mapping[str, Any], control: Control, activity: Activity
+) -> Outcome:
+    """Streaming and a temperature of 0 are only our defaults, so a server that refuses them is asked without."""
+    route, name = provider.route, provider.model.name
+    exchange = _Exchange(provider, messages, parameters, activity)
+    outcome = exchange.outcome(exchange.watch(control))
+    fault = outcome.result if isinstance(outcome.result, Fault) else None
+    remedy, note = (fault.remedy, fault.message) if fault else (None, "its streams hold no token counts")
+    if remedy is Remedy.OMIT_STREAM or (exchange.wire.said_done and not (fault or provider.streams_work)):
+        provider.streams = False
+        provider.server.tell_once(control, f"Calls to {name} are no longer streamed: {note}.", topic=name)
+        if not fault:
+            return outcome
+    elif remedy is Remedy.OMIT_TEMPERATURE and exchange.arguments.get("temperature") == 0:
+        route.arguments = {key: value for key, value in route.arguments.items() if key != "temperature"}
+        parameters = {**parameters, "temperature": None}
+        provider.server.tell_once(control, f"{name} refuses a temperature of 0, so none is sent.")
+    else:
+        return outcome
+    again = send(provider, messages, parameters, control, activity)
+    return replace(again, usage=again.usage + outcome.usage)
+
+
+def worded(message: Message, carried: Mapping[str, Json]) -> Json:
+    """The message as litellm takes it. `carried` is by the id of a reply's first tool call."""
+    words: Json = {"role": message.role, "content": encodable(message.content)}
+    if message.tool_call_id is not None:
+        words["tool_call_id"] = message.tool_call_id
+    own = dict(carried.get(message.tool_calls[0].id, {})) if message.tool_calls else {}
+    fields = own.pop(_BY_TOOL_CALL, {})
+    for call in message.tool_calls:
+        # Servers parse the arguments of earlier calls, and refuse the whole request if a model's were not an object.
+        function = {"name": call.name, "arguments": "{}" if json_object(call.arguments) is None else call.arguments}
+        whole = {"id": call.id, "type": "function", "function": function, **fields.get(call.id, {})}
+        words.setdefault("tool_calls", []).append(whole)
+    return words | own
+
+
+class _Exchange:
+    """litellm works on a thread of its own, so that the caller can watch it and hang up."""
+
+    def __init__(
+        self, provider: Provider, messages: Sequence[Json], parameters: Mapping[str, Any], activity: Activity
+    ) -> None:
+        from polyglot_harness.models.litellm.wire import Wire
+
+        self._provider, self._activity, self._may_stream = provider, activity, provider.streams
+        # Copied, since litellm edits what it is given.
+        self.arguments = copy.deepcopy(provider.route.with_parameters(parameters) | {"messages": list(messages)})
+        self.arguments |= {"timeout": provider.model.request_timeout, "max_retries": 0}
+        self._prompt, self._after_tool = "\n".join(map(_text_of, messages)), messages[-1]["role"] == "tool"
+        self.wire = Wire(self.arguments.get("ssl_verify"))
+        self._response: Any = None  # litellm's, once the reply is whole
+        self._counts: Any = None  # the tokens that a stream has reported so far
+        self._error: Exception | None = None
+        self._pieces: dict[str, list[str]] = {"text": [], "reasoning": [], "arguments": []}
+        self._written, self._tail = 0, ""  # how many characters, and the last of them
+        self._endless, self._timing, self._started = False, Usage(), time.monotonic()
+        activity.wait_for("the first token" if self._may_stream else "the model")
+
+    def watch(self, control: Control) -> Fault | None:
+        """Wait for the call to end, or abandon it and say why. litellm's own time-out starts again with every byte."""
+        # A daemon, unlike an executor's thread, so that an abandoned call does not keep the process alive.
+        thread = threading.Thread(target=self._run, name="model-call", daemon=True)
+        thread.start()
+        limit, threads, server = self._provider.model.request_timeout, control.limits.threads, self._provider.server
+        silent = waited = 0.0
+        ended_before, written, then = len(server.ended), 0, time.monotonic()
+        while silent <= limit and not (control.interrupted.is_set() or self._endless):
+            thread.join(_POLL_SECONDS)
+            if not thread.is_alive():
+                return None
+            # A server's queue holds at most our other threads. The wait in it is not the request's own time.
+            in_queue = not written and server.last_token > then and len(server.ended) - ended_before < threads
+            step, then = min(time.monotonic() - then, _LONGEST_POLL), time.monotonic()
+            silent, waited = 0.0 if in_queue or self._written > written else silent + step, waited + step
+            written = self._written
+            if waited > limit >= silent and not written and threads > 1:
+                server.tell_once(control, _LONG_QUEUE.format(self._provider.model.name), topic="queue")
+            self._endless |= waited > limit and repeats_itself(self._tail, ENDLESS_WHEN_SLOW)
+        self.wire.hang_up()
+        thread.join(1)  # for the text that was held back
+        return faults.ABANDONED if control.interrupted.is_set() else faults.silence(threads)
+
+    def _run(self) -> None:
+        litellm, streaming = load_litellm(), {"stream": True, "stream_options": {"include_usage": True}}
+        with self.wire.in_use():
+            for more in [streaming, {}] if self._may_stream else [{}]:
+                try:
+                    self._error, answer = None, litellm.completion(**self.arguments, **more)
+                    self._response = self._read(answer) if more else answer
+                except Exception as error:  # litellm's errors have no common base
+                    self._error = error
+                # A server that ignored the request to stream is not asked again: the wire gives the same response.
+                if not self.wire.whole:
+                    break
+
+    def _read(self, stream: Any) -> Any:
+        """None if the stream ends, or is ended, before the reply does."""
+        from litellm.litellm_core_utils.streaming_handler import calculate_total_usage
+
+        try:
+            for choice in (choice for chunk in (() if self.wire.whole else stream) for choice in chunk.choices[:1]):
+                self._take(choice.delta)
+                if self._endless:
+                    return None
+        except Exception as error:
+            self._error = error  # after a finish reason, only the token counts are missing
+        finally:
+            counts = calculate_total_usage(stream.chunks)
+            self._counts = counts if counts.total_tokens else None
+        # litellm makes up a finish reason when a stream simply ends.
+        if not (stream.received_finish_reason or stream.intermittent_finish_reason):
+            return None
+        _number_tool_calls(stream.chunks)
+        response = load_litellm().stream_chunk_builder(stream.chunks)
+        response.choices[0].message.content, response.choices[0].message.reasoning_content = self._so_far()
+        response.usage = self._counts  # litellm fills in what is missing with guesses, and does not say so
+        if self._counts:
+            response._hidden_params.pop("response_cost", None)
+            response._hidden_params["response_cost"] = stream.logging_obj.response_cost_calculator(result=response)
+            self._provider.streams_work = True
+        return response
+
+    def _take(self, delta: Any) -> None:
+        arguments = "".join(call.function.arguments or "" for call in delta.tool_calls or () if call.function)
+        pieces = {"reasoning": delta.get("reasoning_content"), "text": delta.content, "arguments": arguments}
+        for kind, piece in ((kind, piece[:LONGEST_REPLY]) for kind, piece in pieces.items() if piece):
+            self._provider.server.last_token = now = time.monotonic()
+            if not self._written:
+                self._timing = Usage(streamed_calls=1, first_token_seconds=now - self._started)
+                self._activity.wait_for("the model")
+            self._pieces[kind].append(piece)
+            self._activity.stream(piece)
+            before, self._written = self._written, self._written + len(piece)
+            self._tail = (self._tail + piece)[-ENDLESS:]
+            if before // _CHECK_EVERY != self._written // _CHECK_EVERY:
+                self._endless |= self._written >= LONGEST_REPLY or repeats_itself(self._tail, ENDLESS)
+
+    def _so_far(self) -> tuple[str, str]:
+        """The text and the reasoning. litellm splits off a leading block of thought only when it does not stream."""
+        text, reasoning = (encodable("".join(self._pieces[kind])) for kind in ("text", "reasoning"))
+        text = text.replace(HIDDEN_TAG, "think>")
+        thought = None if reasoning else _LEADING_THOUGHT.match(text)
+        return (text[thought.end() :], thought[1]) if thought else (text, reasoning)
+
+    def outcome(self, abandoned: Fault | None) -> Outcome:
+        outcome = self._unanswered(abandoned) if self._response is None else self._answered(self._response)
+        if self._written or isinstance(outcome.result, Reply):
+            self._provider.server.last_token = time.monotonic()
+            self._provider.server.ended.append(time.monotonic())
+        if isinstance(reply := outcome.result, Reply):
+            asked = (self._provider.model, self._prompt, "tools" in self.arguments, self._after_tool)
+            symptoms = outcome.symptoms or tuple(symptoms_of(reply, outcome.usage, *asked))
+            outcome = replace(outcome, usage=outcome.usage + self._timing, symptoms=symptoms)
+        served = {name: faults.one_line(value) for name, value in self.wire.served.items() if value}
+        return replace(outcome, parameters=recorded_parameters(self.wire.request), served=served)
+
+    def _answered(self, response: Any) -> Outcome:
+        route, wire, usage = self._provider.route, self.wire, self._estimate(self._written)
+        if counts := getattr(response, "usage", None):
+            usage = priced(route, counts, wire.usage, wire.service_tier, response._hidden_params.get("response_cost"))
+        charged = usage if usage.prompt_tokens or usage.completion_tokens else Usage()
+        if not response.choices:
+            return Outcome(faults.NO_REPLY, charged)
+        message, finish = response.choices[0].message, response.choices[0].finish_reason
+        fault = faults.of_finish(wire.finish_reason) or faults.of_finish(finish)
+        if fault and fault.remedy is not Remedy.MALFORMED:
+            return Outcome(fault, charged)
+        text, reasoning = encodable(message.content or ""), encodable(message.get("reasoning_content") or "")
+        made = message.tool_calls or ()
+        calls = tuple(ToolCall(each.id, each.function.name or "", encodable(each.function.arguments)) for each in made)
+        if finish == "stop" and not (fault or text or calls or usage.completion_tokens or self._after_tool):
+            return Outcome(faults.NO_REPLY, charged)
+        # Some servers give the finish reason "tool_calls" for a call that they have cut.
+        limit = self.arguments.get("max_tokens") or self.arguments.get("max_completion_tokens")
+        cut = finish == "length" or bool(calls and usage.completion_tokens == limit) or len(text) > LONGEST_REPLY
+        reply = Reply(text[:LONGEST_REPLY], reasoning, cut, calls, malformed=bool(fault))
+        return Outcome(reply, usage, carried=_carried(message.model_dump()), note=fault.message if fault else "")
+
+    def _unanswered(self, abandoned: Fault | None) -> Outcome:
+        wire, provider = self.wire, self._provider
+        too_long = any(isinstance(cause, TooLong) for cause in faults.causes(self._error))
+        if too_long or self._endless:
+            note = "it went beyond the longest that is read" if too_long else "it went on without end"
+            usage = self._estimate(self._written + too_long * LARGEST_BODY)
+            return Outcome(Reply(*self._so_far(), exhausted=True), usage, symptoms=("endless",), note=note)
+        usage = self._estimate(self._written) if wire.began or self._written else Usage()
+        fault = abandoned or faults.blaming_settings(self._fault(), provider.route.settings, provider.last_answer > 0)
+        if fault.remedy is Remedy.OVERFLOW:
+            usage = usage if self._written else Usage()
+            return Outcome(Reply("", exhausted=True), usage, symptoms=("overflow",), note=fault.message)
+        if fault.remedy is Remedy.MALFORMED:
+            return Outcome(Reply(*self._so_far(), malformed=True), self._estimate(self._written), note=fault.message)
+        return Outcome(fault, usage)
+
+    def _fault(self) -> Fault:
+        wire, error, provider = self.wire, self._error, self._provider.route.provider
+        doubts_streams = self._may_stream and not self._provider.streams_work
+        if doubts_streams and wire.said_done and self._written and not wire.error:
+            return Fault(Remedy.OMIT_STREAM, "its streams give no finish reason")
+        if refusal := wire.refusal:
+            # litellm knows more providers' words for an overflow than our table does.
+            known = f"{provider} {type(error).__name__}"
+            return faults.of_response(refusal.status_code, refusal.text, refusal.headers, known, doubts_streams)
+        if error and not (wire.began or wire.error or self._written):
+            return faults.of_transport(error)
+        fault = faults.in_stream(wire.error or str(error or "it gave no finish reason"))
+        return replace(fault, from_server=bool(wire.began or self._written))
+
+    def _estimate(self, written: int) -> Usage:
+        sent = len(self._prompt) + len(json.dumps(self.arguments.get("tools", "")))
+        return estimated_usage(self._provider.route, sent, written, self._counts)
+
+
+def recorded_parameters(body: Json) -> Json:
+    """Those of a request, less its conversation and its credentials."""
+    parameters = {key: body[key] for key in body if key not in _NOT_RECORDED.split() and body[key] not in (None, {})}
+    if tools := parameters.get("tools"):  # their descriptions run to pages
+        parameters["tools"] = [tool.get("function", tool).get("name", "") for tool in tools]
+    return dict(json.loads(mask(json.dumps(split_secrets(parameters)[0]))))
+
+
+def _text_of(message: Json) -> str:
+    content = message.get("content") or ""
+    texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+    return "".join([*texts, *(call["function"]["arguments"] or "" for call in message.get("tool_calls") or ())])
+
+
+def _carried(message: Json) -> Json:
+    """What a provider wants back with its reply, such as signed thinking. The keys are litellm's."""
+    offered = {**(message.get("provider_specific_fields") or {}), **message}
+    fields = {
+        call["id"]: {name: call[name] for name in ("provider_specific_fields", "extra_content") if call.get(name)}
+        for call in message.get("tool_calls") or ()
+    }
+    carried = {name: offered[name] for name in _CARRIED if offered.get(name)}
+    return carried | ({_BY_TOOL_CALL: fields} if any(fields.values()) else {})
+
+
+def _number_tool_calls(chunks: list[Any]) -> None:
+    """Some servers stream every call with the index 0, or with no id. litellm would merge those, and drop these."""
+    begun: list[str | None] = []  # each call's id, as the server gave it
+    latest: dict[int, int] = {}  # our number for the call that the server's index now means
+    for piece in (piece for chunk in chunks for choice in chunk.choices for piece in choice.delta.tool_calls or ()):
+        number = latest.get(piece.index)
+        # Others repeat the name, with the same id or none, in each piece of one call.
+        is_other = number is not None and (piece.id != begun[number] if piece.id else not begun[number])
+        if number is None or (is_other and piece.function and piece.function.name):
+            latest[piece.index] = len(begun)
+            begun.append(piece.id)
+            piece.id = piece.id or f"call_{uuid.uuid4().hex[:24]}"
+        piece.index = latest[piece.index]

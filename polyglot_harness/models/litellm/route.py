@@ -1,0 +1,252 @@
+"""Turn a model's settings into litellm's arguments, and refuse those that would not reach the provider."""
+
+import importlib.metadata
+import ipaddress
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import urlsplit
+
+from polyglot_harness.control import Limits
+from polyglot_harness.errors import BadInput, did_you_mean
+from polyglot_harness.models.faults import one_line
+from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.options import ALIASES
+from polyglot_harness.models.settings_file import credentials_of, file_warnings, merged, public_url
+from polyglot_harness.settings import REFERENCE, ModelSettings
+
+_OLLAMA = ("ollama", "ollama_chat")
+_SELF_HOSTED = (*_OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
+# These have many ways to sign in, and litellm's check knows only some.
+_OWN_SIGN_IN = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
+_LOW_DEFAULT_LIMIT = ("bedrock", "together_ai", "fireworks_ai")
+_LIMITS = {"max_tokens", "max_completion_tokens"}
+_NO_THINKING = {"type": "disabled"}
+_CACHE_RATES = ("cache_read_input_token_cost", "cache_creation_input_token_cost")
+_GIVE_PRICES = (
+    "Give --input-price and --output-price, in dollars per million tokens (0 if it is free). An architect's editor "
+    "takes its prices from input_cost_per_token and output_cost_per_token, under extra_params in a settings file."
+)
+
+
+@dataclass
+class Route:
+    model: ModelSettings
+    name: str  # as the provider knows the model
+    provider: str
+    address: str | None  # of a server that the user chose, less any credential
+    arguments: dict[str, Any]  # for litellm.completion; may hold credentials
+    listing: dict[str, Any] = field(default_factory=dict)  # litellm's facts about the model, if it has any that apply
+    other_effort: str | None = None  # the effort that is sent, if it is not the one that was asked for
+
+    @property
+    def server(self) -> str:
+        return self.address or self.provider
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The parameters that the user chose, which a server may refuse."""
+        chosen = self.arguments | self.arguments.get("extra_body", {})
+        return {name: value for name, value in chosen.items() if name not in ("model", "api_base", "api_key")}
+
+    @cached_property
+    def takes(self) -> set[str]:
+        """The parameters that litellm can word for this provider."""
+        names = load_litellm().get_supported_openai_params(self.name, self.provider) or ()
+        return {*names, *["num_ctx"] * (self.provider in _OLLAMA)} - {"stream", "stream_options"}
+
+    @cached_property
+    def prices(self) -> str | None:
+        """The prices in force and their source, for the record."""
+        source = f"the list in litellm {importlib.metadata.version('litellm')}"
+        rates = self.given_rates() or [self.listing.get(f"{side}_cost_per_token", 0) for side in ("input", "output")]
+        if self.given_rates():
+            source = "given"
+        elif self.provider == "openrouter":
+            return "as OpenRouter reports for each call"
+        elif self.listing.get("tiered_pricing") or not rates[-1]:
+            return f"tiered ({source})" if self.listing.get("tiered_pricing") else None
+        elif tier := self.settings.get("service_tier"):
+            return f"those of the tier {tier} ({source})"
+        return f"${1e6 * rates[0]:g} in, ${1e6 * rates[-1]:g} out per million tokens ({source})"
+
+    def given_rates(self, tier: str | None = None) -> list[float]:
+        """Dollars for a token that is sent, read from the cache, written to it, and replied, if the user gave any."""
+        model, given = self.model, self.model.extra_params
+        keys = ("input_cost_per_token", *_CACHE_RATES, "output_cost_per_token")
+        if model.input_price is not None and model.output_price is not None:
+            given = given | {keys[0]: model.input_price / 1e6, keys[-1]: model.output_price / 1e6}
+        elif given.keys() & _CACHE_RATES and keys[0] in self.listing:
+            given = self.listing | given
+        return [given.get(f"{key}_{tier}", given.get(key, given[keys[0]])) for key in keys if keys[0] in given]
+
+    def with_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's settings win over a caller's parameters, and those that the model cannot take are left out."""
+        allowed = self.arguments.get("allowed_openai_params", [])
+        takes = {*self.takes, *allowed, "tools"} - (_LIMITS if self.arguments.keys() & _LIMITS else set())
+        arguments = {name: value for name, value in parameters.items() if name in takes and value not in (None, [])}
+        if "tools" in arguments.keys() - self.takes:  # litellm's list lags behind the models, so the server decides
+            return arguments | self.arguments | {"allowed_openai_params": ["tools", *allowed]}
+        return arguments | self.arguments
+
+    def translate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters as litellm would word them for the provider."""
+        litellm = load_litellm()
+        names = {*litellm.OPENAI_CHAT_COMPLETION_PARAMS, "thinking", "extra_body", "allowed_openai_params"}
+        parameters = json.loads(json.dumps({key: arguments[key] for key in arguments.keys() & names}))
+        try:
+            return dict(litellm.get_optional_params(model=self.name, custom_llm_provider=self.provider, **parameters))
+        except Exception as error:  # its classes differ by provider
+            cause = one_line(str(error).split("To drop")[0].split("If you want to drop")[0])
+            raise BadInput(f"{self.model.name} cannot take these settings: {cause}") from None
+
+
+def plan_route(model: ModelSettings) -> Route:
+    address = {"api_base": model.api_base} if model.api_base else {}
+    arguments = merged({"model": model.name, **address, **model.extra_params}, credentials_of(model))
+    name, provider = _find_provider(arguments)
+    url = os.environ.get(f"{provider.upper()}_BASE_URL") or os.environ.get(f"{provider.upper()}_API_BASE")
+    route = Route(model, name, provider, model.api_base or (public_url(url) if url else None), arguments)
+    _require_key(route)
+    _look_up(route)
+    route.arguments = arguments = merged(arguments, _options(route))
+    claude_thinks = "claude" in name and route.translate(arguments).get("thinking", _NO_THINKING) != _NO_THINKING
+    if (limit := route.listing.get("max_output_tokens")) and not arguments.keys() & _LIMITS:
+        if claude_thinks:  # litellm would leave 4,096 for the answer
+            arguments["max_tokens"] = limit
+        elif provider in _LOW_DEFAULT_LIMIT:
+            # Many are listed with their whole context as the limit, and the prompt needs a part of that.
+            arguments["max_tokens"] = min(limit, route.listing.get("max_input_tokens", 2 * limit) // 2)
+    if model.temperature:
+        arguments["temperature"] = model.temperature
+    elif model.temperature == 0 and not claude_thinks:
+        with suppress(BadInput):  # zero is only our default, so a model that refuses it gets none
+            route.translate(arguments | {"temperature": 0.0})
+            arguments["temperature"] = 0.0
+    _require_delivery(route)
+    return route
+
+
+def check_model(model: ModelSettings, limits: Limits) -> list[str]:
+    """Raise BadInput if the model cannot be used as asked, before any money is spent. Return warnings."""
+    if model.name == REFERENCE:
+        return []
+    route = plan_route(model)
+    if limits.max_cost is not None and not route.prices:
+        raise BadInput(f"--max-cost needs the price of {model.name}, which is unknown. {_GIVE_PRICES}")
+    return [*file_warnings(model), *_warnings(model, route)]
+
+
+def _warnings(model: ModelSettings, route: Route) -> Iterator[str]:
+    if (retired := route.listing.get("deprecation_date", "never")) <= date.today().isoformat():
+        successor = route.listing.get("successor_model")
+        yield f"{model.name} was retired on {retired}.{f' Its successor is {successor}.' if successor else ''}"
+    elif model.name in ALIASES.values() and not (route.listing or route.address):
+        yield f"{model.name} is retired: litellm no longer lists it."
+    if not route.prices:
+        yield f"The price of {model.name} is unknown. {_GIVE_PRICES}"
+    if model.temperature is not None and "temperature" not in route.arguments:
+        yield f"{model.name} takes no temperature of 0 with these settings, so none is sent."
+    if route.other_effort:
+        yield f"{model.name} has no effort of {model.reasoning_effort}, so {route.other_effort} is sent."
+    if route.provider in _LOW_DEFAULT_LIMIT and not route.arguments.keys() & _LIMITS:
+        yield f"The token limit of {model.name} is unknown, and the provider's default is low. Give --max-tokens."
+    if route.provider in _OLLAMA and not model.num_ctx:
+        yield "Ollama silently drops input beyond its context size, which is small by default. Give --num-ctx."
+    if route.provider not in _OLLAMA and model.num_ctx:
+        yield f"--num-ctx is not sent to {model.name}: only ollama_chat/ takes it. Set the context size on the server."
+    if route.provider == "ollama":
+        yield "The ollama/ route hides replies that were cut short. Use ollama_chat/ instead."
+
+
+def is_local(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".local", ".localhost", ".internal", ".lan"))
+
+
+def _find_provider(arguments: dict[str, Any]) -> tuple[str, str]:
+    litellm, full_name = load_litellm(), str(arguments["model"])
+    try:
+        found = litellm.get_llm_provider(full_name, arguments.get("custom_llm_provider"), arguments.get("api_base"))
+    except litellm.BadRequestError:
+        prefix, slash, rest = full_name.partition("/")
+        names = [f"{known.value}/{rest}" for known in litellm.LlmProviders] if slash else []
+        near = did_you_mean(full_name, names) if did_you_mean(prefix, litellm.provider_list) else ""
+        compatible = f" For an OpenAI-compatible server, name it openai/{full_name}." * ("api_base" in arguments)
+        hint = near or compatible or did_you_mean(full_name, litellm.model_cost)
+        raise BadInput(f"litellm knows no provider for the model {full_name!r}.{hint}") from None
+    return found[0], found[1]
+
+
+def _require_key(route: Route) -> None:
+    if route.provider.startswith("vertex_ai") and not (find_spec("google") and find_spec("google.auth")):
+        raise BadInput("Vertex AI needs Google's libraries. Install them with: uv sync --extra vertex")
+    if "api_key" in route.arguments or route.provider in (*_SELF_HOSTED, *_OWN_SIGN_IN):
+        return
+    missing = load_litellm().validate_environment(route.arguments["model"])["missing_keys"]
+    keys = [name for name in missing if name.endswith("_KEY")]
+    if keys and route.address:
+        route.arguments["api_key"] = "none"  # the clients insist on one, and a local server takes any
+    elif keys:
+        raise BadInput(f"{route.model.name} needs a key. Set {' or '.join(keys)} in the environment or in .env.")
+
+
+def _look_up(route: Route) -> None:
+    litellm, name, listing = load_litellm(), route.name.removeprefix("responses/"), {}
+    if route.provider not in _SELF_HOSTED:
+        with suppress(Exception):  # what it raises for a model that it does not know
+            facts = litellm.get_model_info(name, route.provider)
+            listing = litellm.model_cost.get(facts["key"], {}) | {k: v for k, v in facts.items() if v is not None}
+    # Of a model that it does not list, litellm asks Ollama with every call, and only pretends to stream Responses.
+    if route.provider in _OLLAMA or (name != route.name and not listing):
+        facts = {"litellm_provider": route.provider, "mode": "chat", "supports_native_streaming": True}
+        litellm.model_cost.setdefault(f"{route.provider}/{name}", facts)
+    # A local server may answer to a hosted model's name, and has neither its prices nor its limits.
+    route.listing = {} if route.address and is_local(route.address) else listing
+
+
+def _options(route: Route) -> dict[str, Any]:
+    model, provider, tokens = route.model, route.provider, route.model.thinking_tokens
+    names = ("max_tokens", "reasoning_effort", *["num_ctx"] * (provider in _OLLAMA))
+    options: dict[str, Any] = {name: value for name in names if (value := getattr(model, name))}
+    own_server = provider in ("azure", "lm_studio", "llamafile") or (route.address and provider == "openai")
+    if model.reasoning_effort and own_server:
+        options["allowed_openai_params"] = ["reasoning_effort"]  # only that server knows what it takes
+    if model.cache_control and "claude" in route.name:
+        options["cache_control_injection_points"] = [{"location": "message", "role": "system"}]
+    if tokens is not None and provider == "openrouter":
+        options["extra_body"] = {"reasoning": {"max_tokens": tokens} if tokens else {"enabled": False}}
+    elif tokens == 0 and provider == "hosted_vllm":  # chat templates know the switch by one of these names
+        options["extra_body"] = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
+    elif tokens is not None:
+        as_budget = tokens or "gemini" in route.name  # Gemini is turned off by a budget of 0
+        options["thinking"] = {"type": "enabled", "budget_tokens": tokens} if as_budget else _NO_THINKING
+    return options
+
+
+def _require_delivery(route: Route) -> None:
+    """litellm refuses some parameters, drops others with no error, and gives some models their nearest effort."""
+    model, listing, translated = route.model, route.listing, route.translate(route.arguments)
+    sent = json.dumps(translated, default=str)
+    if model.thinking_tokens and f": {model.thinking_tokens}" not in sent:
+        raise BadInput(f"{model.name} takes no --thinking-tokens. Try --reasoning-effort.")
+    gemini_goes_on = '"thinkingBudget": 0' not in sent or listing.get("supports_none_reasoning_effort") is False
+    if model.thinking_tokens == 0 and (listing.get("thinking_always_on") or ("thinkingC" in sent and gemini_goes_on)):
+        raise BadInput(f"{model.name} cannot stop thinking, as --thinking-tokens 0 asks. Try --reasoning-effort low.")
+    others = {key: value for key, value in route.arguments.items() if key != "reasoning_effort"}
+    if model.reasoning_effort not in (None, "none", "disable", "default") and route.translate(others) == translated:
+        raise BadInput(f"--reasoning-effort {model.reasoning_effort} would not reach {model.name}.")
+    effort = re.search(r'(?:effort|thinkingLevel)": "(\w+)"', sent)
+    route.other_effort = (
+        effort[1] if model.reasoning_effort and effort and effort[1] != model.reasoning_effort else None
+    )

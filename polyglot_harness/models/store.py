@@ -1,0 +1,185 @@
+"""The reply store: each exercise's calls, saved as they happen, one JSON object a line, and found by their request."""
+
+import hashlib
+import json
+import os
+import threading
+import uuid
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec import structs
+
+from polyglot_harness.credentials import MASK, hide, mask, reveal
+from polyglot_harness.records import Message, Reply, Usage
+from polyglot_harness.runs import symptoms
+from polyglot_harness.runs.logbook import Logbook
+from polyglot_harness.runs.rundir import CALLS
+
+
+@dataclass(frozen=True)
+class Request:
+    key: str  # requests with one key take the same reply
+    messages: Sequence[Message] = ()  # of a chat, which are saved so that a replay can show what differs
+
+    @classmethod
+    def of(cls, content: object) -> Self:
+        """`content` is any JSON, and only its digest is saved. Stored runs depend on how that is made."""
+        return cls(hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest())
+
+    @classmethod
+    def chat(cls, messages: Sequence[Message], parameters: Mapping[str, Any]) -> Self:
+        return cls(_chat_key(messages, cls.of(parameters).key[:16] if parameters else ""), messages)
+
+
+class Start(msgspec.Struct, tag="start"):
+    """The exercise starts, or starts again. This role's earlier calls belong to attempts that did not finish."""
+
+    role: str
+
+
+class Call(msgspec.Struct, tag="call", kw_only=True, omit_defaults=True):
+    role: str = ""
+    key: str = ""
+    id: str = ""  # of the purchase, which its copies share
+    messages: tuple[Message | int, ...] = ()  # in the file, one that this role has saved since its Start is a number
+    reply: Reply | None = None  # None for a call that was charged but gave nothing to use
+    packed: bytes = b""  # a response that was passed through to an agent
+    usage: Usage
+    parameters: dict[str, Any] = {}  # as they were sent, with tools by name
+    copied: bool = False  # from an earlier attempt or another run, so not paid for again
+    parameters_digest: str = ""  # formats 1 and 2 have this in place of `key` and `id`
+    address: str | None = None  # of the server; None for the provider's own, and in format 1
+    carried: dict[str, Any] = {}  # what the provider wants back with the reply, such as signed thinking
+    facts: dict[str, Any] = {}  # who answered and at what prices, under the keys of the record
+    symptoms: tuple[str, ...] = ()
+
+    @property
+    def raw(self) -> bytes:
+        return reveal(zlib.decompress(self.packed).decode("latin-1")).encode("latin-1") if self.packed else b""
+
+    def revealed(self) -> Self:
+        """As it was before a key in it was hidden."""
+        return msgspec.json.decode(reveal(msgspec.json.encode(self).decode()), type=type(self))
+
+    def borrowed(self) -> Self:
+        """As another run counts it."""
+        return structs.replace(
+            self, copied=True, usage=replace(self.usage, reused_calls=1, reused_cost=self.usage.cost)
+        )
+
+
+def pack(raw: bytes) -> bytes:
+    """A stream repeats the same words around each token."""
+    return zlib.compress(hide(raw.decode("latin-1")).encode("latin-1"), 1) if raw else b""
+
+
+def read_attempts(folder: Path, role: str) -> list[list[Call]]:
+    """One role's calls in each attempt at the exercise, oldest first."""
+    path = folder / CALLS
+    attempts: list[list[Call]] = []
+    saved: list[Message] = []
+    packed: dict[str, bytes] = {}
+    for line in path.read_bytes().splitlines() if path.is_file() else []:
+        # A crash can tear a line, and then the lines that refer to it are lost too.
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, IndexError):
+            entry = _LINE.decode(line)
+            if entry.role == role and isinstance(entry, Start):
+                attempts.append([])
+                saved = []
+            elif entry.role == role and isinstance(entry, Call):
+                saved += (each for each in entry.messages if isinstance(each, Message))
+                entry.messages = messages = tuple(saved[m] if isinstance(m, int) else m for m in entry.messages)
+                if not entry.id:  # older releases masked keys in replies for good, and such code is not the model's
+                    entry.key = "" if MASK in repr(entry.reply) else _chat_key(messages, entry.parameters_digest)
+                    entry.id = f"{entry.key} {entry.usage.model_seconds}"
+                entry.packed = packed.setdefault(entry.id, entry.packed)
+                attempts[-1].append(entry)
+    return attempts
+
+
+class Store:
+    """One role's calls in one exercise, which it also counts. The architect's second model has the role "editor".
+
+    Several threads may use it at once. `borrowed` are other runs' calls, for requests that earlier attempts lack.
+    """
+
+    def __init__(self, log: Logbook, role: str, borrowed: Iterable[Call] = ()) -> None:
+        self._log, self._role, self._lock = log, role, threading.Lock()
+        self._numbers: dict[Message, int] = {}
+        earlier = [call for calls in read_attempts(log.folder, role) for call in calls]
+        self._in_file = {call.id for call in earlier}
+        self._unused: dict[str, dict[str, Call]] = {}  # by key and id
+        for call in (*earlier, *borrowed):
+            if call.reply:
+                self._unused.setdefault(call.key, {}).setdefault(call.id, call)
+        # What earlier attempts paid is spent, and counts as discarded until its reply is used.
+        self._discard(sum(call.usage.cost for call in earlier if not call.copied))
+        with (log.folder / CALLS).open("a+b") as file:
+            file.seek(max(0, file.tell() - 1))
+            line_end = b"" if file.read(1) in (b"", b"\n") else b"\n"  # of a torn line
+            file.write(line_end + msgspec.json.encode(Start(role)) + b"\n")
+
+    def take(self, request: Request) -> Call | None:
+        """A saved reply to the request. Each is given once, so a request that is repeated gets the next."""
+        with self._lock:
+            if not (calls := self._unused.get(request.key)):
+                return None
+            call = calls.pop(next(iter(calls))).revealed()
+            self._discard(-call.usage.paid)
+        return self.add(structs.replace(call, messages=tuple(request.messages), copied=True))
+
+    def add(self, call: Call) -> Call:
+        call = structs.replace(call, role=self._role, id=call.id or uuid.uuid4().hex)
+        with self._lock:
+            line = structs.replace(call, messages=(), packed=b"" if call.id in self._in_file else call.packed)
+            line.messages = tuple(map(self._numbered, call.messages))
+            with (self._log.folder / CALLS).open("ab") as file:
+                file.write(hide(msgspec.json.encode(line).decode()).encode() + b"\n")
+                file.flush()
+                if not call.copied:
+                    os.fsync(file.fileno())
+            self._count(call)
+        return call
+
+    def _numbered(self, message: Message | int) -> Message | int:
+        assert isinstance(message, Message)
+        if message in self._numbers:
+            return self._numbers[message]
+        self._numbers[message] = len(self._numbers)
+        return replace(message, content=encodable(mask(message.content)))
+
+    def _count(self, call: Call) -> None:
+        # The model took this long over a copy, although the solver does not wait for it again.
+        self._log.count(call.usage + Usage(duration=call.usage.model_seconds if call.copied else 0))
+        prefix, details = "" if self._role == "main" else f"{self._role}_", self._log.details
+        if call.reply:
+            details[f"{prefix}parameters"] = call.parameters
+        if call.reply and call.facts:  # format 1 kept neither facts nor symptoms
+            known = details.setdefault("calls", {})
+            for key, value in call.facts.items():
+                known[prefix + key] = list(dict.fromkeys([*known.get(prefix + key, ()), value]))
+            symptoms.note(self._log, symptoms.REPLIES, call.symptoms)
+
+    def _discard(self, cost: float) -> None:
+        # Rounded, so that it comes back to exactly 0 when every reply is used.
+        before = self._log.usage.discarded_cost
+        self._log.count(Usage(discarded_cost=max(0.0, round(before + cost, 10)) - before))
+
+
+def encodable(text: str) -> str:
+    """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def _chat_key(messages: Sequence[Message], parameters_digest: str) -> str:
+    parts = [(m.role, encodable(m.content), [*map(astuple, m.tool_calls)], m.tool_call_id) for m in messages]
+    return Request.of([parts, parameters_digest]).key
+
+
+_LINE = msgspec.json.Decoder(Start | Call)
