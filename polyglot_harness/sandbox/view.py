@@ -8,6 +8,7 @@ from pathlib import Path
 from polyglot_harness.credentials import holds_credentials
 from polyglot_harness.sandbox.command import Command
 
+# Docker Desktop is reported to refuse Landlock's rules on mounted directories, so nothing of the checkout is here.
 # /etc is listed piece by piece, because it also holds passwords and private keys.
 # The public certificates are needed offline too: npm ends at once if it is denied those that its settings name.
 SYSTEM = """

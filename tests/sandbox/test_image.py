@@ -1,4 +1,10 @@
-"""docker_build.sh and docker.sh. The tests that build the real image are opt-in; see docs/docker.md."""
+"""docker_build.sh and docker.sh. The tests that build the real image are opt-in:
+
+    POLYGLOT_TEST_IMAGE=1 POLYGLOT_REAL_SET=path/to/polyglot-benchmark uv run pytest tests/sandbox/test_image.py
+
+POLYGLOT_BUILD_ARGS goes to the build. Each run is made under the engine's own seccomp profile, and under one that
+denies namespaces, as Docker's does.
+"""
 
 import json
 import os
