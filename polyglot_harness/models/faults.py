@@ -1,6 +1,5 @@
 """What can come of one call, and what each way for it to fail means. A provider's fault is one row of `_TABLE`."""
 
-import math
 import re
 import time
 from collections.abc import Container, Iterator, Mapping
@@ -192,9 +191,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _retry_after(headers: Mapping[str, str]) -> float:
     """The header holds seconds or a date."""
-    value = headers.get("retry-after", "")
-    with suppress(ValueError):
-        return max(0.0, float(value)) if math.isfinite(float(value)) else 0.0
+    value, seconds = headers.get("retry-after", ""), 0.0
     with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
-    return 0.0
+        seconds = float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    return min(max(0.0, seconds), 1e9)

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,7 @@ from polyglot_harness.models.borrowing import offered_calls
 from polyglot_harness.models.faults import Outcome
 from polyglot_harness.models.litellm import call as chat
 from polyglot_harness.models.litellm import cost
-from polyglot_harness.models.provider import provider_of
-from polyglot_harness.models.retries import Retries, Send
+from polyglot_harness.models.retries import Retries, Send, provider_of
 from polyglot_harness.models.store import Call, Request, Store, pack, read_attempts
 from polyglot_harness.records import RAN_OUT, Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind, Logbook
@@ -38,10 +37,7 @@ class LiveModel:
         self.route = self._provider.route
         self.usage_of = partial(cost.usage_of, self.route)
         self.estimated_usage = partial(cost.estimated_usage, self.route)
-        offered = (
-            call for call in offered_calls(log.folder) if (call.role, call.address) == (role, self.route.address)
-        )
-        self._store = Store(log, role, offered)
+        self._store = Store(log, role, offered_calls(log.folder), self.route.address)
         self._carried: dict[str, dict[str, Any]] = {}  # by the id of a reply's first tool call
 
     def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:
@@ -89,8 +85,7 @@ class LiveModel:
             parameters=outcome.parameters,
             address=route.address,
             carried=outcome.carried,
-            facts={key: facts[key] for key in facts if facts[key]}
-            | {"temperature": route.arguments.get("temperature")},
+            facts=facts | {"temperature": route.arguments.get("temperature")},
             symptoms=outcome.symptoms,
         )
         return self._store.add(call)
@@ -112,21 +107,13 @@ class ReplayModel:
             self._store.add(call.borrowed())
             if call.reply and call.key != Request.chat(messages, parameters).key:
                 self._log.count(Usage(replay_mismatches=1))
-                self._log.add(Kind.NOTE, f"Replay: {label} differs {_first_difference(call.messages, messages)}")
+                self._log.add(Kind.NOTE, f"Replay: {label} differs {_difference(call.messages, messages)}")
             if reply := call.revealed().reply:
                 return reply
         raise LastingError(f"{self._run_name} {RAN_OUT} reply for {label}.")
 
 
-def _first_difference(recorded: Sequence[Any], request: Sequence[Message]) -> str:
-    for number, (old, new) in enumerate(zip(recorded, request, strict=False), 1):
-        before, now = old.content.split("\n"), mask(new.content).split("\n")
-        if before != now:
-            at = next(i for i, (a, b) in enumerate(zip_longest(before, now)) if a != b)
-            changes = islice(difflib.unified_diff(before[at : at + 20], now[at : at + 20], n=0), 3, None)
-            return "\n".join([f"at message {number}, line {at + 1} (- recorded, + now):", *map(str.rstrip, changes)])
-        if old != replace(new, content=old.content):
-            return f"at message {number}, in its role or its tool calls."
-    if len(recorded) == len(request):
-        return "in its tools or parameters."
-    return f"in length: it had {len(recorded)} messages and now has {len(request)}."
+def _difference(recorded: Sequence[Any], request: Sequence[Message]) -> str:
+    old, new = (mask("\n".join(f"[{m.role}]\n{m.content}" for m in side)).split("\n") for side in (recorded, request))
+    changes = "\n".join(islice(difflib.unified_diff(old, new, n=0, lineterm=""), 2, 22))
+    return f"(- recorded, + now):\n{changes}" if changes else "in its tools, tool calls or parameters."

@@ -11,8 +11,8 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.models.settings_file import public_url, read_settings, split_secrets
 from polyglot_harness.settings import ModelSettings
 
-# aider's short names, so that its commands carry over. One that stands for a retired model brings a warning.
-ALIASES = {
+# aider's short names, so that its commands carry over.
+_ALIASES = {
     "sonnet": "claude-sonnet-4-6",
     "haiku": "claude-haiku-4-5",
     "opus": "claude-opus-4-7",
@@ -26,12 +26,8 @@ ALIASES = {
     "flash-lite": "gemini/gemini-2.5-flash-lite",
     "gemini": "gemini/gemini-3.1-pro-preview",
     "gemini-2.5-pro": "gemini/gemini-2.5-pro",
-    "gemini-3-pro-preview": "gemini/gemini-3-pro-preview",
-    "gemini-exp": "gemini/gemini-2.5-pro-exp-03-25",
-    "grok3": "xai/grok-3-beta",
-    "quasar": "openrouter/openrouter/quasar-alpha",
-    "optimus": "openrouter/openrouter/optimus-alpha",
 }
+_RETIRED = ("gemini-3-pro-preview", "gemini-exp", "grok3", "quasar", "optimus")  # litellm no longer lists their models
 # Google advises against a low temperature from Gemini 3 on: the model may loop.
 _KEEPS_ITS_TEMPERATURE = re.compile(r"gemini-([3-9]|(pro|flash|flash-lite)-latest)", re.I)
 # These extra_params are settings of their own, so that an option overrides them and the checks see them.
@@ -48,11 +44,13 @@ _LONGEST_TIMEOUT = 86_400
 
 
 def full_name(name: str) -> str:
-    return ALIASES.get(name.lower(), name)
+    return _ALIASES.get(name.lower(), name)
 
 
 def new_model(name: str) -> ModelSettings:
     """The defaults for a model that a run has not used before."""
+    if name.lower() in _RETIRED:
+        raise BadInput(f"The model that aider calls {name} is retired. Give a current model's full name.")
     name = full_name(name)
     return ModelSettings(name=name, temperature=None if _KEEPS_ITS_TEMPERATURE.search(name) else 0.0)
 

@@ -37,7 +37,6 @@ class _ModelEntry(msgspec.Struct):
     extra_params: dict[str, Any] = {}
 
 
-_RENAMED = {"remove_reasoning": "reasoning_tag"}
 _KEYWORDS = ("edit_format", "editor_edit_format", "reminder")
 _MISPLACED = ("max_tokens", "num_ctx", "top_p", "top_k", "api_base", "api_key", "reasoning_effort", "extra_body")
 _IGNORED = ("weak_model_name", "use_repo_map", "send_undo_reply", "caches_by_default", "accepts_settings")
@@ -70,16 +69,21 @@ def file_warnings(model: ModelSettings) -> Iterator[str]:
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    both = under | over
-    for key in under.keys() & over.keys():
-        if isinstance(under[key], dict) and isinstance(over[key], dict):
-            both[key] = merged(under[key], over[key])
-    return both
+    nested = (key for key in over if isinstance(under.get(key), dict) and isinstance(over[key], dict))
+    return under | over | {key: merged(under[key], over[key]) for key in nested}
 
 
 def read_entries(path: Path) -> dict[str, dict[str, Any]]:
     """By folded name. Of two entries for one model, the later holds."""
-    document = _parse(path)
+    import yaml
+
+    try:
+        document = yaml.safe_load(read_text(path))
+    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadInput(f"{path}, line {line}, is not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid YAML: {str(error).splitlines()[0]}.") from None
     if not isinstance(document, list):
         raise BadInput(f"{path} must be a YAML list, with each entry starting '- name: MODEL'.")
     entries = {}
@@ -92,21 +96,8 @@ def read_entries(path: Path) -> dict[str, dict[str, Any]]:
     return entries
 
 
-def _parse(path: Path) -> object:
-    import yaml
-
-    try:
-        return yaml.safe_load(read_text(path))
-    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"{path}, line {line}, is not valid YAML: {error.problem}.") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid YAML: {str(error).splitlines()[0]}.") from None
-
-
 def _spelling(key: object) -> str:
-    name = str(key).strip().lower().replace("-", "_")
-    return _RENAMED.get(name, name)
+    return str(key).strip().lower().replace("-", "_").replace("remove_reasoning", "reasoning_tag")
 
 
 def _checked(path: Path, entry: dict[str, Any] | None) -> dict[str, Any]:

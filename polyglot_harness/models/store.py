@@ -69,9 +69,8 @@ class Call(msgspec.Struct, tag="call", kw_only=True, omit_defaults=True):
 
     def borrowed(self) -> Self:
         """As another run counts it."""
-        return structs.replace(
-            self, copied=True, usage=replace(self.usage, reused_calls=1, reused_cost=self.usage.cost)
-        )
+        usage = replace(self.usage, reused_calls=int(bool(self.reply)), reused_cost=self.usage.cost)
+        return structs.replace(self, copied=True, usage=usage)
 
 
 def pack(raw: bytes) -> bytes:
@@ -106,16 +105,16 @@ def read_attempts(folder: Path, role: str) -> list[list[Call]]:
 class Store:
     """One role's calls in one exercise, which it also counts. The architect's second model has the role "editor".
 
-    Several threads may use it at once. `borrowed` are other runs' calls, for requests that earlier attempts lack.
+    Several threads may use it at once. Other runs' calls are `offered`, and serve if they went to the same `address`.
     """
 
-    def __init__(self, log: Logbook, role: str, borrowed: Iterable[Call] = ()) -> None:
+    def __init__(self, log: Logbook, role: str, offered: Iterable[Call] = (), address: str | None = None) -> None:
         self._log, self._role, self._lock = log, role, threading.Lock()
         self._numbers: dict[Message, int] = {}
         earlier = [call for calls in read_attempts(log.folder, role) for call in calls]
         self._in_file = {call.id for call in earlier}
         self._unused: dict[str, dict[str, Call]] = {}  # by key and id
-        for call in (*earlier, *borrowed):
+        for call in (*earlier, *(call for call in offered if (call.role, call.address) == (role, address))):
             if call.reply:
                 self._unused.setdefault(call.key, {}).setdefault(call.id, call)
         # What earlier attempts paid is spent, and counts as discarded until its reply is used.

@@ -9,7 +9,7 @@ from email.utils import formatdate
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from model_rig import ANTHROPIC, OPENAI, Invocation, configured, eventually
+from model_rig import ANTHROPIC, GEMINI, OLLAMA, OPENAI, Invocation, configured, eventually
 
 from loopback import Answer, Drip, Drop, LoopbackModel, Raw, Refusal, in_turn, text_of
 from polyglot_harness.errors import ExerciseError, Interrupted, RunStopped
@@ -296,3 +296,113 @@ def test_an_empty_reply_after_a_tools_result_ends_the_turn(tmp_path):
         calling = Message("assistant", "", (ToolCall("1", "read", "{}"),))
         assert ask.model([Message("user", "Go"), calling, Message("tool", "ok", tool_call_id="1")]) == Reply("")
     assert ask.log.details["symptoms"] == {"replies": 1}
+
+
+TOOLS = [{"type": "function", "function": {"name": "write", "parameters": {"type": "object"}}}]
+LM_STUDIO = (
+    "Trying to keep the first 111490 tokens when context the overflows. However, the model is loaded with context "
+    "length of only 32768 tokens, which is not enough."
+)
+
+
+def event_stream(*documents):
+    return Raw("".join(f"data: {json.dumps(each)}\n\n" for each in documents), content_type="text/event-stream")
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+@pytest.mark.parametrize(("tokens", "cut"), [(50, True), (49, False)])
+def test_a_tool_call_of_exactly_the_limit_is_known_as_cut(tmp_path, streaming, tokens, cut):
+    with LoopbackModel(in_turn(Answer(tool_calls=(("write", '{"path": "a'),), completion_tokens=tokens))) as server:
+        ask = invocation(tmp_path, server, flags={"max_tokens": 50, "streaming": streaming}).open()
+        assert ask.model([Message("user", "Go")], tools=TOOLS).exhausted == cut
+    assert ("cut" in ask.log.details["symptoms"]) == cut
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        (OPENAI, Refusal(500, "Failed to parse tool call arguments as JSON: [json.exception.parse_error.101]")),
+        (OPENAI, event_stream({"error": {"code": 500, "message": "Failed to parse tool call arguments as JSON"}})),
+        (
+            OLLAMA,
+            Raw(json.dumps({"error": "error parsing tool call: raw='raise UnknownModel(\"invalid model\")'"}), 500),
+        ),
+        (OPENAI, Answer("", finish="MALFORMED_FUNCTION_CALL")),
+    ],
+)
+def test_a_tool_call_that_the_server_cannot_parse_is_the_models_and_is_not_asked_again(tmp_path, name, fault):
+    with LoopbackModel(in_turn(fault, "Hi")) as server:
+        ask = invocation(tmp_path, server, name).open()
+        assert ask() == Reply("", malformed=True)
+    assert (len(server.requests), ask.log.usage.provider_errors) == (1, 0)
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+@pytest.mark.parametrize("reason", ["MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "MALFORMED_RESPONSE"])
+def test_geminis_malformed_replies_are_malformed_and_their_tokens_count(tmp_path, reason, streaming):
+    counts = {"promptTokenCount": 70, "candidatesTokenCount": 9, "totalTokenCount": 79}
+    body = {"candidates": [{"content": {"role": "model"}, "finishReason": reason}], "usageMetadata": counts}
+    with LoopbackModel(in_turn(event_stream(body) if streaming else Raw(json.dumps(body)), "Hi")) as server:
+        ask = invocation(tmp_path, server, GEMINI, {"streaming": streaming}).open()
+        assert ask() == Reply("", malformed=True)
+    assert (ask.log.usage.prompt_tokens, ask.log.usage.completion_tokens) == (70, 9)
+
+
+def test_a_proxys_spent_budget_stops_the_run(tmp_path):
+    spent = Refusal(400, "Budget has been exceeded! Current cost: 10.2, Max budget: 10.0")
+    with LoopbackModel(in_turn(spent)) as server, pytest.raises(RunStopped, match="no credit"):
+        invocation(tmp_path, server).open()()
+
+
+def test_credit_that_is_held_by_calls_under_way_is_waited_for(tmp_path):
+    error = {
+        "message": "This would exceed your available credits.",
+        "metadata": {"reason": "in_flight_budget_exhausted"},
+    }
+    with LoopbackModel(in_turn(*[Raw(json.dumps({"error": error}), 402)] * 14, "Hi")) as server:
+        assert invocation(tmp_path, server, "openrouter/a/b").open()() == Reply("Hi")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Raw(json.dumps({"error": LM_STUDIO}), 400),
+        Raw(json.dumps({"error": LM_STUDIO})),
+        event_stream({"error": LM_STUDIO}),
+    ],
+)
+def test_lm_studios_older_words_are_an_overflow(tmp_path, fault):
+    with LoopbackModel(in_turn(fault)) as server:
+        assert invocation(tmp_path, server, "lm_studio/local").open()() == Reply("", exhausted=True)
+
+
+@pytest.mark.parametrize("name", [OPENAI, ANTHROPIC, OLLAMA])
+def test_a_server_on_this_machine_is_called_past_the_proxy(tmp_path, monkeypatch, name):
+    with LoopbackModel(in_turn("direct")) as server, LoopbackModel(in_turn("proxied")) as proxy:
+        for variable in ("http_proxy", "HTTP_PROXY", "all_proxy"):
+            monkeypatch.setenv(variable, proxy.url)
+        for variable in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(variable, raising=False)
+        assert invocation(tmp_path, server, name).open()() == Reply("direct")
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+def test_of_a_list_of_thinking_and_text_parts_only_the_text_is_the_answer(tmp_path, streaming):
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "A draft."}]}, {"type": "text", "text": "Hi"}]
+    deltas = [*({"delta": {"content": [part]}} for part in parts), {"delta": {}, "finish_reason": "stop"}]
+    whole = {"choices": [{"index": 0, "message": {"role": "assistant", "content": parts}, "finish_reason": "stop"}]}
+    body = (
+        event_stream(*({"choices": [{"index": 0, **each}]} for each in deltas)) if streaming else Raw(json.dumps(whole))
+    )
+    with LoopbackModel(in_turn(body)) as server:
+        assert invocation(tmp_path, server, flags={"streaming": streaming}).open()() == Reply("Hi", "A draft.")
+
+
+@pytest.mark.parametrize(("megabytes", "streaming"), [(15, True), (40, False), (6, True), (6, False)])
+def test_a_huge_reply_is_ended_at_the_limit(tmp_path, megabytes, streaming):
+    huge = Answer("word " * (megabytes * 200_000), chunk_size=10**9)
+    with LoopbackModel(in_turn(huge)) as server:
+        ask = invocation(tmp_path, server, flags={"streaming": streaming}).open()
+        reply = ask()
+    assert (reply.exhausted, len(server.requests)) == (True, 1)
+    assert sum(path.stat().st_size for path in ask.log.folder.iterdir()) < 4_100_000

@@ -1,6 +1,7 @@
 """What reaches the provider, what is refused beforehand, and what a call costs."""
 
 import base64
+from dataclasses import replace
 
 import pytest
 from model_rig import ANTHROPIC, BEDROCK, GEMINI, OPENAI, Invocation, configured
@@ -105,6 +106,7 @@ def test_reasoning_comes_apart_from_the_text(tmp_path, name):
     ("name", "flags", "message"),
     [
         ("antropic/claude-sonnet-4-5", {}, "Did you mean anthropic/claude-sonnet-4-5?"),
+        ("grok3", {}, "is retired"),
         ("gtp-4o", {}, "Did you mean gpt-4o?"),
         ("my-model", {"api_base": "http://127.0.0.1:1"}, "name it openai/my-model"),
         ("gemini/gemini-2.5-pro", {}, "GEMINI_API_KEY"),
@@ -138,7 +140,6 @@ def test_what_cannot_work_is_refused_free_of_charge(monkeypatch, capfd, name, fl
     [
         ("claude-sonnet-4-6", {}, []),
         ("r1", {}, ["deepseek-reasoner was retired on 2026-07-24"]),
-        ("grok3", {}, ["is retired", "price"]),
         ("deepseek", {}, []),
         ("gemini", {}, []),
         (OPENAI, {"api_base": "http://localhost:1", "num_ctx": 8192}, ["price", "--num-ctx is not sent"]),
@@ -289,3 +290,72 @@ def test_the_symptoms_of_a_reply(tmp_path, flags, answer, symptoms):
         ask = Invocation(tmp_path, configured("ollama_chat/small", api_base=server.url, **flags)).open()
         ask("Some words of the task.\n        return value\n" * 1500)
     assert ask.log.details["symptoms"].keys() - {"replies"} == symptoms
+
+
+CACHED = Answer("Hi", prompt_tokens=1000, cached_tokens=400, completion_tokens=50)
+
+
+@pytest.mark.parametrize(
+    ("given", "cost"),
+    [
+        ("input_cost_per_token: 1e-3, output_cost_per_token: 2e-3, cache_read_input_token_cost: 1e-4", 0.74),
+        ("input_cost_per_token: 1e-3, output_cost_per_token: 2e-3", 1.1),
+        ("cache_read_input_token_cost: 0", 600 * 2.5e-6 + 50 * 15e-6),
+    ],
+)
+def test_a_files_price_for_cached_tokens_applies(tmp_path, hosted, given, cost):
+    (tmp_path / "models.yml").write_text(f"- name: openai/gpt-5.4\n  extra_params: {{{given}}}")
+    _, log, server = asked(tmp_path, "openai/gpt-5.4", CACHED, tmp_path / "models.yml")
+    assert (log.usage.cost, "cost" in str(server.requests)) == (pytest.approx(cost), False)
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+@pytest.mark.parametrize(
+    ("extra", "served", "suffix"),
+    [
+        ("service_tier: flex", None, "_flex"),
+        ("extra_body: {service_tier: flex}", None, "_flex"),
+        ("service_tier: priority", "default", ""),
+        ("service_tier: auto", "priority", "_priority"),
+    ],
+)
+def test_the_price_is_that_of_the_tier_that_served(tmp_path, hosted, extra, served, suffix, streaming):
+    (tmp_path / "models.yml").write_text(f"- name: openai/gpt-5.4\n  extra_params: {{{extra}}}")
+    answer = replace(CACHED, fields={"service_tier": served})
+    log = asked(tmp_path, "openai/gpt-5.4", answer, tmp_path / "models.yml", streaming=streaming)[1]
+    tokens = {"input_cost_per_token": 600, "cache_read_input_token_cost": 400, "output_cost_per_token": 50}
+    prices = load_litellm().model_cost["gpt-5.4"]
+    assert log.usage.cost == pytest.approx(sum(count * prices[key + suffix] for key, count in tokens.items()))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "reported", "cost"),
+    [
+        (
+            "chat",
+            {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 400}},
+            2670,
+        ),
+        (
+            "responses",
+            {"input_tokens": 1000, "output_tokens": 50, "input_tokens_details": {"cached_tokens": 400}},
+            2670,
+        ),
+        (
+            "messages",
+            {
+                "input_tokens": 500,
+                "output_tokens": 50,
+                "cache_read_input_tokens": 400,
+                "cache_creation_input_tokens": 100,
+            },
+            2745,
+        ),
+    ],
+)
+def test_a_passed_through_call_is_priced_from_the_providers_own_words(tmp_path, monkeypatch, protocol, reported, cost):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
+    model = Invocation(tmp_path, configured("anthropic/claude-sonnet-4-6")).open().model
+    usage = model.usage_of(protocol, reported)
+    assert (usage.prompt_tokens, usage.cached_tokens, usage.cost) == (1000, 400, pytest.approx(cost / 1e6))
+    assert model.usage_of(protocol, {}).unpriced_calls == 1

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -298,3 +299,31 @@ def test_aiders_aliases_resolve_and_the_record_has_the_full_name(cli, options, a
         assert record_of(cli("run", *options(server, 1, alias), *QUICK_JUDGE))["model"] == name
         assert cli("run", "--cont", "--model", alias).exit_code == 0
     assert [request["model"] for request in server.requests] == [name]
+
+
+def test_a_result_that_is_removed_by_hand_gets_its_saved_reply_and_one_line_says_so(cli, options, benchmark_dir):
+    with LoopbackModel(in_turn(answering(42))) as server:
+        assert "saved replies" not in cli("run", *options(server, 2), *QUICK_JUDGE).stderr
+        first, second = benchmark_dir.glob("*--run/*/*/*/*/.aider.results.json")
+        first.unlink()
+        second.unlink()
+        said = " ".join(cli("run", "--cont").stderr.split())
+        assert (said.count("saved replies"), "delete its whole folder" in said, len(server.requests)) == (1, True, 2)
+        shutil.rmtree(first.parent)
+        assert "saved replies" not in cli("run", "--cont").stderr
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize("edit_format", ["tools", "whole"])
+def test_a_call_that_the_server_cannot_parse_is_scored_as_malformed(cli, options, results, edit_format):
+    with LoopbackModel(in_turn(Refusal(500, "Failed to parse tool call arguments as JSON"))) as server:
+        record = record_of(cli("run", *options(server, 1), *QUICK_JUDGE, "-e", edit_format, "--tries", 1))
+    assert (record["num_malformed_responses"], record["provider_errors"], len(server.requests)) == (4, 0, 4)
+    assert results("run")["python/e0"].tries[0].failure == "malformed"
+
+
+def test_a_draft_between_marks_of_thought_is_not_applied(cli, options):
+    draft = f"<|begin_of_thought|>\n{answering(7)}<|end_of_thought|>\n"
+    with LoopbackModel(in_turn(f"{draft}<|begin_of_solution|>{answering(42).rstrip()}<|end_of_solution|>")) as server:
+        assert record_of(cli("run", *options(server, 1), *QUICK_JUDGE))["pass_num_1"] == 1
+    assert len(server.requests) == 1

@@ -1,14 +1,20 @@
 """Saved calls: their reuse after an interruption, and replay."""
 
 import itertools
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from model_rig import OPENAI, Invocation, configured
 
 from loopback import Answer, LoopbackModel
+from polyglot_harness import credentials
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.records import Message
+from polyglot_harness.models import Outcome, Request
+from polyglot_harness.models.store import read_attempts
+from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.rundir import CALLS, paid_for
+from support import ROOT, answering
 
 
 @pytest.fixture
@@ -82,9 +88,7 @@ def test_replay_says_where_a_request_differs(attempt):
     replay = attempt("copy", replay="run")
     assert texts(replay, "same\nnew\nsame") == ["reply 1"]
     assert replay.log.usage.replay_mismatches == 1
-    assert replay.notes() == [
-        "Replay: call 1 to the main model differs at message 2, line 2 (- recorded, + now):\n-old\n+new"
-    ]
+    assert replay.notes() == ["Replay: call 1 to the main model differs (- recorded, + now):\n@@ -5 +5 @@\n-old\n+new"]
 
 
 def test_replay_of_an_exercise_with_no_calls_is_an_error(attempt, server):
@@ -103,3 +107,46 @@ def test_the_editor_has_calls_of_its_own(attempt):
     assert (replies, log.usage.discarded_cost) == (["reply 1", "reply 2"], 0)
     assert set(log.details) == {"parameters", "editor_parameters", "calls", "symptoms"}
     assert log.details["calls"]["editor_served_model"] == ["local"]
+
+
+def passing_through(ask, sent):
+    def call(body):
+        outcome = Outcome(Reply("ok"), Usage(cost=0.1), raw=b"data: \xff%r\n\n" % body[-1].encode() * 200)
+        return ask.model.ask(Request.of(body), lambda: sent.append(body) or outcome).raw
+
+    return call
+
+
+def test_passed_through_calls_come_back_byte_for_byte_in_any_order_and_stay_small(attempt):
+    outputs, sent = [f"output {number} " * 300 for number in range(300)], []
+    bodies = [outputs[max(0, last - 100) : last] for last in range(1, 301)]
+    first = list(map(passing_through(attempt(), sent), bodies))
+    for _ in range(2):
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(passing_through(last := attempt(), sent), bodies[::-1])) == first[::-1]
+    assert (len(sent), last.log.usage.discarded_cost, last.log.usage.paid) == (300, 0, pytest.approx(30))
+    assert (last.log.folder / CALLS).stat().st_size < 4 * sum(map(len, outputs))
+
+
+@pytest.mark.parametrize("variable", ["DJANGO_SECRET_KEY", "OPENAI_API_KEY"])
+def test_hiding_keys_changes_no_reply_that_is_used_again(attempt, server, monkeypatch, variable):
+    monkeypatch.setattr(credentials, "_remembered", set())
+    monkeypatch.setenv(variable, "abcdefghijklmnop")
+    server.respond = lambda _: "LETTERS = 'abcdefghijklmnopqrstuvwxyz'"
+    ask = attempt()
+    bought = texts(ask, "Fix abcdefghijklmnopq")
+    assert ("abcdefghijklmnop" in (ask.log.folder / CALLS).read_text()) == (variable == "DJANGO_SECRET_KEY")
+    monkeypatch.delenv("DJANGO_SECRET_KEY", raising=False)
+    replay = attempt("copy", replay="run")
+    assert texts(attempt(), "Fix abcdefghijklmnopq") == texts(replay, "Fix abcdefghijklmnopq") == bought
+    assert (len(server.requests), replay.log.usage.replay_mismatches) == (1, 0)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_replies_that_older_formats_stored_are_used_again(attempt, server, version):
+    (stored,) = (ROOT / "tests" / "data" / f"format-{version}").glob(f"*/python/exercises/practice/second/{CALLS}")
+    shutil.copy(stored, attempt().log.folder)
+    (calls,) = read_attempts(stored.parent, "main")
+    ask = attempt()
+    assert [ask.model(call.messages).text for call in calls] == [answering(41), answering(42)]
+    assert (server.requests, ask.log.usage.paid) == ([], pytest.approx(0.004))

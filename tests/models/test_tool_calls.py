@@ -50,7 +50,7 @@ def test_other_tools_make_another_request(tmp_path):
         assert [converse(run.open(), tools, 1)[0].text for tools in (TOOLS, other)] == ["first", "second"]
     replay = Invocation(tmp_path / "again", run.model, tmp_path / "run").open()
     converse(replay, turns=1)
-    assert replay.notes() == ["Replay: call 1 to the main model differs in its tools or parameters."]
+    assert replay.notes() == ["Replay: call 1 to the main model differs in its tools, tool calls or parameters."]
 
 
 def test_the_users_settings_win_over_a_callers_and_what_cannot_be_sent_is_left_out(tmp_path):

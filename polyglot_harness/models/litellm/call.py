@@ -17,7 +17,7 @@ from polyglot_harness.models.faults import Fault, Outcome, Remedy
 from polyglot_harness.models.litellm.cost import estimated_usage, priced
 from polyglot_harness.models.litellm.events import HIDDEN_TAG, LARGEST_BODY, LONGEST_REPLY, TooLong, json_object
 from polyglot_harness.models.litellm.library import load_litellm
-from polyglot_harness.models.provider import Provider
+from polyglot_harness.models.retries import Provider
 from polyglot_harness.models.settings_file import split_secrets
 from polyglot_harness.models.store import encodable
 from polyglot_harness.models.symptoms import ENDLESS, ENDLESS_WHEN_SLOW, repeats_itself, symptoms_of

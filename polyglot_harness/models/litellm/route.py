@@ -18,9 +18,8 @@ from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.models.faults import one_line
 from polyglot_harness.models.litellm.library import load_litellm
-from polyglot_harness.models.options import ALIASES
 from polyglot_harness.models.settings_file import credentials_of, file_warnings, merged, public_url
-from polyglot_harness.settings import REFERENCE, ModelSettings
+from polyglot_harness.settings import ModelSettings
 
 _OLLAMA = ("ollama", "ollama_chat")
 _SELF_HOSTED = (*_OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
@@ -136,8 +135,6 @@ def plan_route(model: ModelSettings) -> Route:
 
 def check_model(model: ModelSettings, limits: Limits) -> list[str]:
     """Raise BadInput if the model cannot be used as asked, before any money is spent. Return warnings."""
-    if model.name == REFERENCE:
-        return []
     route = plan_route(model)
     if limits.max_cost is not None and not route.prices:
         raise BadInput(f"--max-cost needs the price of {model.name}, which is unknown. {_GIVE_PRICES}")
@@ -148,8 +145,6 @@ def _warnings(model: ModelSettings, route: Route) -> Iterator[str]:
     if (retired := route.listing.get("deprecation_date", "never")) <= date.today().isoformat():
         successor = route.listing.get("successor_model")
         yield f"{model.name} was retired on {retired}.{f' Its successor is {successor}.' if successor else ''}"
-    elif model.name in ALIASES.values() and not (route.listing or route.address):
-        yield f"{model.name} is retired: litellm no longer lists it."
     if not route.prices:
         yield f"The price of {model.name} is unknown. {_GIVE_PRICES}"
     if model.temperature is not None and "temperature" not in route.arguments:
@@ -247,6 +242,4 @@ def _require_delivery(route: Route) -> None:
     if model.reasoning_effort not in (None, "none", "disable", "default") and route.translate(others) == translated:
         raise BadInput(f"--reasoning-effort {model.reasoning_effort} would not reach {model.name}.")
     effort = re.search(r'(?:effort|thinkingLevel)": "(\w+)"', sent)
-    route.other_effort = (
-        effort[1] if model.reasoning_effort and effort and effort[1] != model.reasoning_effort else None
-    )
+    route.other_effort = effort[1] if effort and model.reasoning_effort not in (None, effort[1]) else None

@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from typing import Any
 
@@ -52,12 +52,10 @@ class Wire:
         self._socket: socket.socket | None = None
         self._item: int | None = None  # of a Responses stream, whose text came last
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """litellm's requests on this thread take this wire."""
+    def in_use(self) -> ExitStack:
+        """litellm's requests on this thread take this wire, whose connections close at the end of the block."""
         _current.wire = self
-        with self._open:
-            yield
+        return self._open
 
     def hang_up(self) -> None:
         """From any thread. Only a closed connection tells a server to stop generating."""
