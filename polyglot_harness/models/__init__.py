@@ -3,7 +3,7 @@
 from polyglot_harness.models.faults import Outcome, Refused
 from polyglot_harness.models.litellm.route import check_model
 from polyglot_harness.models.model import LiveModel, ReplayModel
-from polyglot_harness.models.options import full_name, new_model, resolve_model
+from polyglot_harness.models.settings_file import full_name, new_model, resolve_model
 from polyglot_harness.models.store import Request
 
 __all__ = ["LiveModel", "Outcome", "Refused", "ReplayModel", "Request"]

@@ -90,7 +90,7 @@ class _Exchange:
         # Copied, since litellm edits what it is given.
         self.arguments = copy.deepcopy(provider.route.with_parameters(parameters) | {"messages": list(messages)})
         self.arguments |= {"timeout": provider.model.request_timeout, "max_retries": 0}
-        self._prompt, self._after_tool = "\n".join(map(_text_of, messages)), messages[-1]["role"] == "tool"
+        self._messages, self._after_tool = messages, messages[-1]["role"] == "tool"
         self.wire = Wire(self.arguments.get("ssl_verify"))
         self._response: Any = None  # litellm's, once the reply is whole
         self._counts: Any = None  # the tokens that a stream has reported so far
@@ -192,16 +192,17 @@ class _Exchange:
             self._provider.server.last_token = time.monotonic()
             self._provider.server.ended.append(time.monotonic())
         if isinstance(reply := outcome.result, Reply):
-            asked = (self._provider.model, self._prompt, "tools" in self.arguments, self._after_tool)
+            prompt = "\n".join(each["content"] for each in self._messages if isinstance(each.get("content"), str))
+            asked = (self._provider.model, prompt, "tools" in self.arguments, self._after_tool)
             symptoms = outcome.symptoms or tuple(symptoms_of(reply, outcome.usage, *asked))
             outcome = replace(outcome, usage=outcome.usage + self._timing, symptoms=symptoms)
         served = {name: faults.one_line(value) for name, value in self.wire.served.items() if value}
         return replace(outcome, parameters=recorded_parameters(self.wire.request), served=served)
 
     def _answered(self, response: Any) -> Outcome:
-        route, wire, usage = self._provider.route, self.wire, self._estimate(self._written)
-        if counts := getattr(response, "usage", None):
-            usage = priced(route, counts, wire.usage, wire.service_tier, response._hidden_params.get("response_cost"))
+        wire, counts, listed = self.wire, getattr(response, "usage", None), response._hidden_params.get("response_cost")
+        route = self._provider.route
+        usage = priced(route, counts, wire.usage, wire.service_tier, listed) if counts else self._estimate()
         charged = usage if usage.prompt_tokens or usage.completion_tokens else Usage()
         if not response.choices:
             return Outcome(faults.NO_REPLY, charged)
@@ -225,15 +226,15 @@ class _Exchange:
         too_long = any(isinstance(cause, TooLong) for cause in faults.causes(self._error))
         if too_long or self._endless:
             note = "it went beyond the longest that is read" if too_long else "it went on without end"
-            usage = self._estimate(self._written + too_long * LARGEST_BODY)
+            usage = self._estimate(unread=too_long * LARGEST_BODY)
             return Outcome(Reply(*self._so_far(), exhausted=True), usage, symptoms=("endless",), note=note)
-        usage = self._estimate(self._written) if wire.began or self._written else Usage()
+        usage = self._estimate() if wire.began or self._written else Usage()
         fault = abandoned or faults.blaming_settings(self._fault(), provider.route.settings, provider.last_answer > 0)
         if fault.remedy is Remedy.OVERFLOW:
             usage = usage if self._written else Usage()
             return Outcome(Reply("", exhausted=True), usage, symptoms=("overflow",), note=fault.message)
         if fault.remedy is Remedy.MALFORMED:
-            return Outcome(Reply(*self._so_far(), malformed=True), self._estimate(self._written), note=fault.message)
+            return Outcome(Reply(*self._so_far(), malformed=True), self._estimate(), note=fault.message)
         return Outcome(fault, usage)
 
     def _fault(self) -> Fault:
@@ -250,9 +251,9 @@ class _Exchange:
         fault = faults.in_stream(wire.error or str(error or "it gave no finish reason"))
         return replace(fault, from_server=bool(wire.began or self._written))
 
-    def _estimate(self, written: int) -> Usage:
-        sent = len(self._prompt) + len(json.dumps(self.arguments.get("tools", "")))
-        return estimated_usage(self._provider.route, sent, written, self._counts)
+    def _estimate(self, unread: int = 0) -> Usage:
+        sent = len(json.dumps([self._messages, self.arguments.get("tools")]))
+        return estimated_usage(self._provider.route, sent, self._written + unread, self._counts)
 
 
 def recorded_parameters(body: Json) -> Json:
@@ -261,12 +262,6 @@ def recorded_parameters(body: Json) -> Json:
     if tools := parameters.get("tools"):  # their descriptions run to pages
         parameters["tools"] = [tool.get("function", tool).get("name", "") for tool in tools]
     return dict(json.loads(mask(json.dumps(split_secrets(parameters)[0]))))
-
-
-def _text_of(message: Json) -> str:
-    content = message.get("content") or ""
-    texts = [content] if isinstance(content, str) else [part.get("text", "") for part in content]
-    return "".join([*texts, *(call["function"]["arguments"] or "" for call in message.get("tool_calls") or ())])
 
 
 def _carried(message: Json) -> Json:
