@@ -1,6 +1,7 @@
 """Failures that are not the model's. None of them is ever scored."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -43,6 +44,11 @@ class Interrupted(RunStopped):
     """The user pressed Ctrl-C."""
 
     exit_status = 130
+
+
+def stops_the_run(error: Exception) -> bool:
+    """On a full disk, the next exercise would pay for replies that cannot be saved."""
+    return isinstance(error, RunStopped) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

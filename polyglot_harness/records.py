@@ -100,7 +100,7 @@ class Model(Protocol):
 class Turn:
     """What a solver made of one message."""
 
-    files: Files
+    files: Change
     failure: Failure | None = None  # set when its last reply was malformed or cut off
 
 
@@ -155,6 +155,14 @@ class Try:
     rejudged: bool = False
 
 
+@dataclass(frozen=True)
+class LeftOut:
+    """An exercise that is neither bought nor scored, because no verdict on it would say anything of the solver."""
+
+    id: str
+    cause: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """One exercise. The names are the keys of aider's harness, and the defaults fill in what its files lack."""
@@ -178,6 +186,7 @@ class Result:
     indentation_errors: int = 0
     details: dict[str, Any] = field(default_factory=dict)  # the solver's own facts, such as the parameters sent
     exception: str | None = None
+    may_pass: bool = False  # whether the cause of the exception may pass by itself, as an outage does
     usage: Usage = Usage()
     unrecorded: tuple[str, ...] = ()  # token counts that an early run by aider's harness lacks: unknown, not 0
 

@@ -133,9 +133,9 @@ class Settings:
 
     solver: Chat | Agent | Custom | NoSolver | Stored = field(default_factory=NoSolver)
     tries: int = 2
-    fair: bool = False
+    fair: bool = True  # False gives the rules of the published benchmark
     test: bool = True
-    judge: JudgeSettings = field(default_factory=JudgeSettings)
+    judge: JudgeSettings = field(default_factory=lambda: JudgeSettings(all_tests=True))
     prompts: dict[str, str] = field(default_factory=dict)
     prompts_file: str | None = field(default=None, compare=False)  # as --prompts gave it
     commit_hash: str | None = field(default=None, compare=False)
@@ -242,6 +242,9 @@ class Settings:
         newer = {f"prompts.{name}" for name in self.prompts.keys() ^ other.prompts.keys()}
         pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs if name not in newer}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+PUBLISHED_RULES = Settings(fair=False, judge=JudgeSettings(all_tests=False))  # those of a run by aider's harness
 
 
 def _scored(value: Any, name: str = "") -> dict[str, Any]:

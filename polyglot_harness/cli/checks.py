@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from polyglot_harness.cli.configure import judge_settings
+from polyglot_harness.cli.configure import with_rules
 from polyglot_harness.cli.options import Options
 from polyglot_harness.cli.plans import Planner
 from polyglot_harness.cli.readiness import in_test_slots, judge_for
@@ -20,12 +20,18 @@ from polyglot_harness.models.forecast import Forecaster
 from polyglot_harness.runs import planning, scoring
 from polyglot_harness.runs.tries import files_in
 from polyglot_harness.sandbox import detect
-from polyglot_harness.settings import Settings
+from polyglot_harness.settings import PUBLISHED_RULES, Settings
 from polyglot_harness.userfiles import benchmark_dir
 from polyglot_harness.views.estimate import show_estimate
 from polyglot_harness.views.progress import tell
 from polyglot_harness.views.text import printable
 from polyglot_harness.views.verification import show_checks
+
+
+def run_check(options: Options, prompts: Path) -> int:
+    if options.prepare or options.verify:
+        return check_set(options.with_demo_defaults())
+    return estimate_run(options.with_demo_defaults(), prompts) if options.dry_run else judge_edited_folders(options)
 
 
 def check_set(options: Options) -> int:
@@ -35,7 +41,7 @@ def check_set(options: Options) -> int:
     exercise_set = open_set(options.exercises_dir or DEFAULT_SET, tell)
     ids = Selector(**options.selector).select(exercise_set.folders)
     control = Control(options.limits, tell)
-    settings = exercise_set.with_toolchains(judge_settings(options))
+    settings = exercise_set.with_toolchains(with_rules(options, Settings()).judge)
     judge = Judge(settings, detect([exercise_set.path, benchmark_dir(), Path(".env")]), control)
     for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
         tell(f"{language}: {version}")
@@ -54,7 +60,8 @@ def check_set(options: Options) -> int:
 
 def estimate_run(options: Options, prompts: Path) -> int:
     """--dry-run."""
-    plans, _ = Planner(options, prompts, None, tell).plan()
+    plans = Planner(options, prompts, None).plan()
+    options = replace(options, **plans[0].manifest.limits)
     forecasters = {plan.path: Forecaster(plan) for plan in plans}
     forecasts = [forecasters[task.run_dir](task) for task in planning.unfinished(plans)]
     show_estimate(plans, forecasts, options.limits, options.json)
@@ -66,13 +73,12 @@ def judge_edited_folders(options: Options) -> int:
     if not options.keywords:
         raise BadInput("Give the new run a name, or choose with -k the exercises whose edited folders to test.")
     run, control = one_run(options.rejudge or "", "--rejudge"), Control(options.limits, tell)
-    settings = run.manifest.settings if run.manifest else Settings()
-    settings = replace(settings, judge=judge_settings(options, settings.judge))
+    settings = with_rules(options, run.manifest.settings if run.manifest else PUBLISHED_RULES)
     exercise_set = open_set(
         options.exercises_dir or (run.manifest.exercises_dir if run.manifest else DEFAULT_SET), tell
     )
     sandbox, passed = detect([benchmark_dir(), exercise_set.path, run.path, Path(".env")]), []
-    if settings.runs_untrusted_code:
+    if not settings.is_reference:
         sandbox.require_safe()
     judge = judge_for(settings, control, sandbox)
     for exercise in map(exercise_set.read, sorted(Selector(**options.selector).select(run.selection))):

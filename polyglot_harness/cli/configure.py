@@ -6,7 +6,7 @@ from msgspec import structs
 
 from polyglot_harness import credentials
 from polyglot_harness.cli.agents import check_agent_options, configure_agent
-from polyglot_harness.cli.options import Options, chosen, given, opposite
+from polyglot_harness.cli.options import Options, chosen, opposite
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.selection import language_list
 from polyglot_harness.exercises.task_file import read_toolchains
@@ -37,18 +37,11 @@ _KEPT_FOR_ANOTHER_MODEL = (*_SHARED_WITH_EDITOR, "reasoning_effort", "thinking_t
 
 def configure(options: Options, base: Settings, custom: str | None = None) -> Settings:
     """`options` is one cell of the grid, so each repeatable option has at most one value."""
-    for command in (options.agent or "", *(options.test_command or ())):
+    for command in (*options.values("agent"), *(options.test_command or ())):
         if credentials.mask(command) != command:
             raise BadInput("A command holds a key, and commands are saved. Put it in single quotes, as '$NAME'.")
     author = _author(options, base, custom)
-    settings = replace(
-        base,
-        solver=Stored(base.rejudge, author) if base.rejudge else author,
-        tries=chosen(options.tries, base.tries),
-        fair=chosen(options.fair, base.fair),
-        test=chosen(opposite(options.no_unit_tests), base.test),
-        judge=judge_settings(options, base.judge),
-    )
+    settings = replace(with_rules(options, base), solver=Stored(base.rejudge, author) if base.rejudge else author)
     check_agent_options(options, settings)
     if settings.aider and settings.leaderboard and not settings.rejudge:
         return aider.for_leaderboard(settings, settings.aider)
@@ -65,7 +58,7 @@ def _author(options: Options, base: Settings, custom: str | None) -> Chat | Agen
     if agent and agent.command != aider.AIDER:
         return agent
     if model is None:
-        raise BadInput("Name a model with --model, such as gpt-4o, or reference for a self-check.")
+        raise BadInput("Name a model with --model, such as openai/gpt-5.4, or reference for a self-check.")
     if agent is None:
         return Chat(model, _editing(options, model, base), base.replay)
     old = base.aider or Aider()
@@ -93,17 +86,26 @@ def _editing(options: Options, model: ModelSettings, base: Settings) -> Editing:
     return replace(editing, editor=editor, editor_edit_format=editor_format)
 
 
-def judge_settings(options: Options, base: JudgeSettings | None = None) -> JudgeSettings:
-    base = base or JudgeSettings()
-    commands = dict(base.test_commands)
+def with_rules(options: Options, base: Settings) -> Settings:
+    """The settings that decide a verdict, whoever the solver is."""
+    fair = chosen(options.fair, base.fair and not options.leaderboard)
+    all_tests = chosen(options.all_tests, base.judge.all_tests if fair == base.fair else fair)
+    if fair and not all_tests:
+        raise BadInput("--no-all-tests goes with --no-fair.")
+    commands = dict(base.judge.test_commands)
     for text in options.test_command or ():
         language, _, command = text.partition("=")
         if not (language.strip() and command.strip()):
             raise BadInput(f"--test-command takes LANG=COMMAND, not {text}.")
         commands |= dict.fromkeys(language_list(language), command.strip())
-    changes = given(all_tests=chosen(options.all_tests, options.fair), test_timeout=options.test_timeout)
-    toolchains = base.toolchains | (read_toolchains(user_path(options.toolchain)) if options.toolchain else {})
-    return replace(base, test_commands=commands, toolchains=toolchains, **changes)
+    judge = JudgeSettings(
+        all_tests=all_tests,
+        test_timeout=chosen(options.test_timeout, base.judge.test_timeout),
+        test_commands=commands,
+        toolchains=base.judge.toolchains | (read_toolchains(user_path(options.toolchain)) if options.toolchain else {}),
+    )
+    test = chosen(opposite(options.no_unit_tests), base.test)
+    return replace(base, tries=chosen(options.tries, base.tries), fair=fair, test=test, judge=judge)
 
 
 def _main_model(options: Options, earlier: ModelSettings | None) -> ModelSettings | None:

@@ -4,6 +4,7 @@
 # ruff: noqa: E501
 
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import Field, dataclass, fields, replace
 from functools import partial
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import typer
+from typer.core import TyperCommand
 
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput
@@ -20,9 +22,9 @@ from polyglot_harness.runs.catalog import find_experiments
 from polyglot_harness.sandbox import available_cpus
 from polyglot_harness.settings import REFERENCE
 
-_run, _change, _exercises, _model, _agent, _tests, _limits, _reports = (
+_everyday, _run, _change, _exercises, _model, _agent, _tests, _limits, _reports = (
     partial(typer.Option, rich_help_panel=panel, show_default=False, metavar="")  # or a flag shows "<bool>"
-    for panel in ("Run", "Did my change make it worse?", "Exercises", "Model", "Agent", "Tests", "Limits", "Reports")
+    for panel in ("Everyday", "Run", "Comparing", "Exercises", "Model", "Agent", "Tests", "Limits", "Reports")
 )
 if TYPE_CHECKING:
     _Value = TypeVar("_Value")
@@ -36,6 +38,15 @@ _POSITIVE |= {"test_timeout", "request_timeout", "agent_timeout"}
 _MOST = {"margin": 100, "tries": 100, "threads": 2000, "test_slots": 2000}
 _ALWAYS_LISTS = {"names", "model", "edit_format", "prompts", "agent_env", "agent_read", "test_command"}
 _MOST_OF_ANYTHING = 10_000_000
+_AT_MOST_ONE_OF = (
+    ("new", "cont", "clean"),
+    ("agent", "replay", "rejudge", "no_aider"),
+    ("agent", "no_agent"),
+    ("ray", "replay", "rejudge"),
+    ("json", "markdown"),
+    ("show", "json"),
+    ("by_exercise", "markdown"),
+)
 
 
 # fmt: off
@@ -46,9 +57,20 @@ class Options:
     # None stands for "not given", so that --cont can take the value from the manifest.
     names: Annotated[list[str] | None, typer.Argument(metavar="NAME", show_default=False, help="The run's name; for reports, names or paths of runs.")] = None
 
-    demo: Annotated[bool, _run("--demo", help="Default to the bundled Python samples and the reference model.")] = False
+    model: Annotated[list[str] | None, _everyday("--model", "-m", metavar="MODEL", help="A litellm model name, or reference. Repeat it for a grid.")] = None
+    agent: Annotated[OneOrMore[str] | None, _everyday("--agent", metavar="COMMAND", help="claude, codex, mini, opencode, qwen, aider, or a shell command that takes {prompt_file} and {files}. Repeatable.")] = None
+    edit_format: Annotated[list[str] | None, _everyday("--edit-format", "-e", metavar="FORMAT", help="whole (default), diff, diff-fenced, udiff, udiff-simple, patch, tools or architect. Repeatable.")] = None
+    exercises_dir: Annotated[str | None, _everyday("--exercises-dir", metavar="SET", help="A name, path or git URL (polyglot-benchmark).")] = None
+    languages: Annotated[str | None, _everyday("--languages", "-l", metavar="A,B", help="Only these languages.")] = None
+    num_tests: Annotated[int | None, _everyday("--num-tests", "-n", metavar="N", help="Only this many exercises (-1: all).")] = None
+    threads: Annotated[int | None, _everyday("--threads", "-t", metavar="N", help="Model calls at a time (1).")] = None
+    max_cost: Annotated[float | None, _everyday("--max-cost", metavar="DOLLARS", help="Start no call once the run has cost this many dollars.")] = None
+    cont: Annotated[bool, _everyday("--cont", help="Continue the run, with its own settings and limits.")] = False
+    against: Annotated[str | None, _everyday("--against", metavar="BASELINE", help="Repeat BASELINE with your change, until the answer is clear.")] = None
+    stats: Annotated[bool, _everyday("--stats", "-s", help="Print the runs' records (with no NAME, the latest).")] = False
+    demo: Annotated[bool, _everyday("--demo", help="Default to the bundled Python samples and the reference model.")] = False
+
     new: Annotated[bool, _run("--new", help="Start a new run although the name exists.")] = False
-    cont: Annotated[bool, _run("--cont", help="Continue the run, with its own settings.")] = False
     clean: Annotated[bool, _run("--clean", "-c", help="Move the run to OLD/ and start again.")] = False
     tries: Annotated[int | None, _run("--tries", "-r", metavar="N", help="Tries per exercise (2).")] = None
     repeat: Annotated[int | None, _run("--repeat", metavar="N", help="Runs of each setting (1), or of each reference under --verify (3).")] = None
@@ -57,20 +79,15 @@ class Options:
     no_aider: Annotated[bool, _run("--no-aider/--aider", help="Call no model: judge the stubs.")] = False
     ray: Annotated[str | None, _run("--ray", metavar="ADDRESS", help="Do the exercises on a Ray cluster.")] = None
     verbose: Annotated[bool, _run("--verbose", "-v", help="Print each exercise's outcome and, with one thread, each reply as it streams.")] = False
+    version: Annotated[bool, _run("--version", help="Print the version.")] = False
 
-    against: Annotated[str | None, _change("--against", metavar="BASELINE", help="Repeat BASELINE with your change, until the answer is clear.")] = None
     margin: Annotated[float | None, _change("--margin", metavar="POINTS", help="The drop, in points, to rule out (10).")] = None
-    fresh: Annotated[bool, _change("--fresh", help="Buy even the replies that the baseline has.")] = False
+    fresh: Annotated[bool | None, _change("--fresh/--no-fresh", help="Buy even the replies that the baseline has.")] = None
 
-    exercises_dir: Annotated[str | None, _exercises("--exercises-dir", metavar="SET", help="A name, path or git URL (polyglot-benchmark).")] = None
-    languages: Annotated[str | None, _exercises("--languages", "-l", metavar="A,B", help="Only these languages.")] = None
     keywords: Annotated[str | None, _exercises("--keywords", "-k", metavar="A,B", help="Only exercises whose path holds one of these.")] = None
-    num_tests: Annotated[int | None, _exercises("--num-tests", "-n", metavar="N", help="Only this many exercises (-1: all).")] = None
-    fair: Annotated[bool | None, _exercises("--fair/--no-fair", help="Show the helper files and declarations that the tests rely on, run all tests, and leave out solved stubs.")] = None
+    fair: Annotated[bool | None, _exercises("--fair/--no-fair", help="Run every test, show what the tests rely on, and leave out solved stubs (yes). --no-fair has the published benchmark's rules.")] = None
     seed: Annotated[int | None, _exercises("--seed", metavar="N", help="Decides the order, and which ones -n takes (0).")] = None
 
-    model: Annotated[list[str] | None, _model("--model", "-m", metavar="MODEL", help="A litellm model name, or reference. Repeat it for a grid.")] = None
-    edit_format: Annotated[list[str] | None, _model("--edit-format", "-e", metavar="FORMAT", help="whole (default), diff, diff-fenced, udiff, udiff-simple, patch, tools or architect. Repeatable.")] = None
     prompts: Annotated[list[Path] | None, _model("--prompts", metavar="FILE", help="Overrides templates of prompts.py. Repeatable.")] = None
     editor_model: Annotated[str | None, _model("--editor-model", metavar="MODEL", help="The architect's editor (the same model).")] = None
     editor_edit_format: Annotated[str | None, _model("--editor-edit-format", metavar="FORMAT", help="editor-diff, editor-whole, editor-diff-fenced or editor-tools.")] = None
@@ -82,10 +99,9 @@ class Options:
     reasoning_effort: Annotated[OneOrMore[str] | None, _model("--reasoning-effort", metavar="LEVEL", help="Such as low, medium or high. Repeatable.")] = None
     thinking_tokens: Annotated[OneOrMore[Count] | None, _model("--thinking-tokens", metavar="COUNT", help="A budget for reasoning, such as 8k. Repeatable.")] = None
     num_ctx: Annotated[Count | None, _model("--num-ctx", metavar="COUNT", help="Ollama's context size.")] = None
-    input_price: Annotated[float | None, _model("--input-price", metavar="DOLLARS", help="Dollars per million prompt tokens.")] = None
-    output_price: Annotated[float | None, _model("--output-price", metavar="DOLLARS", help="Dollars per million completion tokens.")] = None
+    input_price: Annotated[OneOrMore[float] | None, _model("--input-price", metavar="DOLLARS", help="Dollars per million prompt tokens. Once, or once for each model.")] = None
+    output_price: Annotated[OneOrMore[float] | None, _model("--output-price", metavar="DOLLARS", help="Dollars per million completion tokens. Once, or once for each model.")] = None
 
-    agent: Annotated[str | None, _agent("--agent", metavar="COMMAND", help="claude, codex, mini, opencode, qwen, aider, or a shell command that takes {prompt_file} and {files}.")] = None
     no_agent: Annotated[bool, _agent("--no-agent", help="Chat with the model, although the baseline had an agent.")] = False
     gateway: Annotated[bool | None, _agent("--gateway/--no-gateway", help="Send the command's calls to --model through the harness, as for a preset.")] = None
     agent_workspace: Annotated[str | None, _agent("--agent-workspace", metavar="KIND", help="What the agent sees: files, build or tests (files; build for a preset).")] = None
@@ -95,7 +111,7 @@ class Options:
     aider_path: Annotated[Path | None, _agent("--aider-path", metavar="PATH", help="aider's executable, or a checkout (aider on PATH).")] = None
     leaderboard: Annotated[bool | None, _agent("--leaderboard/--no-leaderboard", help="With --agent aider: send the requests of aider's harness, for its leaderboard.")] = None
 
-    all_tests: Annotated[bool | None, _tests("--all-tests/--no-all-tests", help="Also run the tests that aider's benchmark skips.")] = None
+    all_tests: Annotated[bool | None, _tests("--all-tests/--no-all-tests", help="Run the tests that aider's benchmark skips (yes, unless --no-fair).")] = None
     test_timeout: Annotated[float | None, _tests("--test-timeout", metavar="SECONDS", help="Seconds to compile and test one try (180).")] = None
     toolchain: Annotated[str | None, _tests("--toolchain", metavar="FILE", help="Judge languages as this TOML file declares (the set's toolchain.toml).")] = None
     test_command: Annotated[list[str] | None, _tests("--test-command", metavar="LANG=COMMAND", help="Judge a language by this command's exit status. Repeatable.")] = None
@@ -103,17 +119,14 @@ class Options:
     prepare: Annotated[bool, _tests("--prepare", help="Only prepare the toolchains.")] = False
     verify: Annotated[bool, _tests("--verify", help="Only check that references pass and stubs fail.")] = False
 
-    threads: Annotated[int, _limits("--threads", "-t", metavar="N", help="Model calls at a time (1).")] = 1
     test_slots: Annotated[int | None, _limits("--test-slots", metavar="N", help="Test runs at a time (the CPUs available).")] = None
-    sleep: Annotated[float, _limits("--sleep", metavar="SECONDS", help="Seconds between exercises on one thread (0).")] = 0.0
+    sleep: Annotated[float | None, _limits("--sleep", metavar="SECONDS", help="Seconds between exercises on one thread (0).")] = None
     dry_run: Annotated[bool, _limits("--dry-run", help="Only list what would run, and estimate its cost and time.")] = False
-    max_cost: Annotated[float | None, _limits("--max-cost", metavar="DOLLARS", help="Start no call once the run has cost this many dollars.")] = None
     max_time: Annotated[str | None, _limits("--max-time", metavar="TIME", help="Start no call after this long, such as 2h or 90m.")] = None
-    request_timeout: Annotated[float | None, _limits("--request-timeout", metavar="SECONDS", help="Seconds for one model call (600).")] = None
+    request_timeout: Annotated[float | None, _limits("--request-timeout", metavar="SECONDS", help="Seconds for which a model may stay silent (600).")] = None
     streaming: Annotated[bool | None, _limits("--stream/--no-stream", help="Have replies streamed (yes).")] = None
-    outage_limit: Annotated[float, _limits("--outage-limit", metavar="SECONDS", help="Seconds to wait out a provider's outage (3600).")] = Limits.outage_limit
+    outage_limit: Annotated[float | None, _limits("--outage-limit", metavar="SECONDS", help="Seconds to wait out a provider's outage (3600).")] = None
 
-    stats: Annotated[bool, _reports("--stats", "-s", help="Print the runs' records (with no NAME, the latest).")] = False
     stats_languages: Annotated[str | None, _reports("--stats-languages", metavar="A,B", help="Report on these languages only.")] = None
     by_exercise: Annotated[bool, _reports("--by-exercise", help="Print how often each exercise was solved.")] = False
     graphs: Annotated[bool, _reports("--graphs", help="Write charts to graphs/ in the benchmark directory.")] = False
@@ -128,26 +141,25 @@ class Options:
         for field in fields(self):
             value = _plain(field, getattr(self, field.name))
             object.__setattr__(self, field.name, value)
-            if any(str(item).strip(" ,\t") == "" for item in (value if isinstance(value, list) else [value])):
-                # Most likely a shell variable that is not set.
-                raise BadInput(f"{'NAME' if field.name == 'names' else _flag(field.name)} is empty.")
-            if type(value) in (int, float) and field.name not in ("num_tests", "seed"):
-                _check_number(field.name, value)
+            for item in value if isinstance(value, list) else [value]:
+                if str(item).strip(" ,\t") == "":  # most likely a shell variable that is not set
+                    raise BadInput(f"{'NAME' if field.name == 'names' else flag(field.name)} is empty.")
+                if type(item) in (int, float) and field.name not in ("num_tests", "seed", "temperature"):
+                    _check_number(field.name, item)
         self._check_combinations()
 
     def _check_combinations(self) -> None:
-        self._at_most_one("new", "cont", "clean")
-        self._at_most_one("json", "markdown")
-        self._at_most_one("agent", "replay", "rejudge", "no_aider")
-        self._at_most_one("agent", "no_agent")
-        for other in ("replay", "rejudge", "diffs", "no_unit_tests"):
-            self._at_most_one("against", other)
-        self._at_most_one("ray", "replay", "rejudge")
-        for other in ("stats", "by_exercise", "graphs", "report"):
-            self._at_most_one("diffs", other)
-        for other in ("stats", "by_exercise", "graphs", "report", "diffs", "json"):
-            self._at_most_one("show", other)
-        self._at_most_one("by_exercise", "markdown")
+        reports, check = self.reports[:1], "verify" if self.verify else "prepare"
+        for exclusive in (
+            *_AT_MOST_ONE_OF,
+            *((other, check, *reports) for other in ("dry_run", "replay", "rejudge", "against", "cont")),
+            *(("against", other) for other in ("replay", "rejudge", "no_unit_tests")),
+            *(("diffs", "show", other) for other in ("stats", "by_exercise", "graphs", "report")),
+        ):
+            if len(both := [flag(name) for name in exclusive if getattr(self, name)]) > 1:
+                raise BadInput(f"{both[0]} and {both[1]} cannot be used together.")
+        if self.rejudge and self.dry_run and not self.names:
+            raise BadInput("--dry-run with --rejudge needs a name for the new run.")
         compares = self.diffs or self.against or self.cont
         if self.fail_on_regression and not compares:
             raise BadInput("--fail-on-regression goes with --diffs or --against.")
@@ -155,13 +167,19 @@ class Options:
             raise BadInput("--markdown goes with --stats, --diffs or --against.")
         for name in ("margin", "fresh"):
             if getattr(self, name) and not (self.against or self.cont):
-                raise BadInput(f"{_flag(name)} goes with --against.")
-        if self.stats_languages and not self.asks_for_report:
+                raise BadInput(f"{flag(name)} goes with --against.")
+        if self.stats_languages and not self.reports:
             raise BadInput("--stats-languages goes with --stats. To select exercises, use --languages.")
 
     @property
-    def asks_for_report(self) -> bool:
-        return bool(self.stats or self.show or self.diffs or self.report or self.graphs or self.by_exercise)
+    def reports(self) -> list[str]:
+        """The options given that ask for a report on earlier runs."""
+        names = [name for name in ("stats", "show", "diffs", "report", "graphs", "by_exercise") if getattr(self, name)]
+        return [*names, "markdown"] if names and self.markdown else names
+
+    @property
+    def only_checks(self) -> bool:
+        return bool(self.prepare or self.verify or self.dry_run or (self.rejudge and not self.names))
 
     @property
     def style(self) -> Literal["text", "json", "markdown"]:
@@ -187,9 +205,14 @@ class Options:
 
     @property
     def limits(self) -> Limits:
-        slots = self.test_slots or available_cpus()
         max_time = None if self.max_time is None else _seconds(str(self.max_time))
-        return Limits(threads=self.threads, test_slots=slots, max_cost=self.max_cost, max_time=max_time, outage_limit=self.outage_limit)
+        limits = given(threads=self.threads, max_cost=self.max_cost, max_time=max_time, outage_limit=self.outage_limit)
+        return Limits(test_slots=self.test_slots or available_cpus(), **limits)
+
+    @property
+    def given_limits(self) -> dict[str, Any]:
+        """A run keeps these until they are given again."""
+        return given(**{name: getattr(self, name) for name in ("threads", "test_slots", "sleep", "max_cost", "max_time", "outage_limit")})
 
     @property
     def selector(self) -> dict[str, Any]:
@@ -210,11 +233,18 @@ class Options:
             exercises_dir=self.exercises_dir or str(SAMPLE_SET),
             languages=self.languages or (None if continues else "python"),
         )
-
-    def _at_most_one(self, *names: str) -> None:
-        if len(both := [_flag(name) for name in names if getattr(self, name)]) > 1:
-            raise BadInput(f"{both[0]} and {both[1]} cannot be used together.")
 # fmt: on
+
+
+class NoRepeats(TyperCommand):
+    """typer would keep the last value of an option that is given twice, and drop the other in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, seen = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(seen).items():
+            if count > 1 and not option.multiple and (option.metavar or option.secondary_opts):
+                ctx.fail(f"{'/'.join([option.opts[0], *option.secondary_opts])} is given more than once.")
+        return super().parse_args(ctx, args)
 
 
 def chosen(option: _Choice | None, otherwise: _Choice) -> _Choice:
@@ -262,8 +292,8 @@ def _check_number(name: str, value: float) -> None:
     most = _MOST.get(name, _MOST_OF_ANYTHING)
     if not 0 <= value <= most or (name in _POSITIVE and value == 0):
         least = "above 0" if name in _POSITIVE else "at least 0"
-        raise BadInput(f"{_flag(name)} must be {least} and at most {most:,}, not {value:g}.")
+        raise BadInput(f"{flag(name)} must be {least} and at most {most:,}, not {value:g}.")
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")

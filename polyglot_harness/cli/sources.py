@@ -8,10 +8,10 @@ from msgspec import structs
 from polyglot_harness.cli.options import Options
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.selection import Selector
-from polyglot_harness.runs import catalog
+from polyglot_harness.runs import catalog, planning
 from polyglot_harness.runs.rundir import Against, Manifest, Run
 from polyglot_harness.runs.tries import TRIES
-from polyglot_harness.settings import Agent, Chat, Custom, NoSolver, Settings, Stored
+from polyglot_harness.settings import PUBLISHED_RULES, Agent, Chat, Custom, NoSolver, Settings, Stored
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +24,14 @@ class Source:
     exercises_dir: str | None = None
     selector: Selector = field(default_factory=Selector)
     pool: Collection[str] = ()  # the exercises to select from, if not the whole set
-    unusable: Collection[str] = ()  # left out after selecting, so that a seed chooses what it always does
     repeats: int = 1
     baseline: Against | None = None
 
     def is_source_of(self, manifest: Manifest) -> bool:
         if self.baseline:
-            return bool(manifest.against and manifest.against.names == self.baseline.names)
-        return (manifest.settings.replay, manifest.settings.rejudge) == (self.settings.replay, self.settings.rejudge)
+            return bool(manifest.against and planning.find_again(manifest.against.baseline[0]) == self.runs[0].path)
+        earlier = manifest.settings.replay if self.settings.replay else manifest.settings.rejudge
+        return bool(earlier and planning.find_again(earlier) == self.runs[0].path)
 
 
 def find_source(options: Options) -> Source:
@@ -46,6 +46,16 @@ def own_manifest(run: Run, purpose: str) -> Manifest:
     if run.manifest is None:
         raise BadInput(f"{run.name} cannot be {purpose}: it has no manifest, as when aider's harness wrote it.")
     return run.manifest
+
+
+def with_source_found(settings: Settings) -> Settings:
+    """The run that is replayed or judged again may have moved since the start."""
+    match solver := settings.solver:
+        case Chat(replay=str(address)):
+            solver = structs.replace(solver, replay=str(planning.find_again(address)))
+        case Stored(run=address):
+            solver = structs.replace(solver, run=str(planning.find_again(address)))
+    return replace(settings, solver=solver)
 
 
 def require_same_solver(source: Source, settings: Settings) -> None:
@@ -95,17 +105,16 @@ def _baseline(name: str, options: Options) -> Source:
     manifest = runs[0].manifest
     if others and manifest:
         raise BadInput(f"{name} is a grid. Give --against one of its settings, such as {manifest.cell_name}.")
-    pool, scored = catalog.selected_and_scored(runs)
-    if not scored:
+    if not any(result.tests_outcomes and not result.errored for run in runs for result in run.results.values()):
         raise BadInput(f"{name} has no scored exercise, so it cannot be a baseline.")
     baseline = Against(
         baseline=tuple(catalog.address_of(run.path) for run in runs),
         margin=options.margin or Against.margin,
-        fresh=options.fresh,
+        fresh=bool(options.fresh),
     )
-    source = Source(flag="--against", runs=runs, pool=pool, unusable=pool - scored, baseline=baseline)
+    source = Source(flag="--against", runs=runs, pool=catalog.selected_and_scored(runs)[0], baseline=baseline)
     if manifest is None:
-        return source
+        return replace(source, settings=PUBLISHED_RULES)
     settings = replace(manifest.settings, prompts={}, solver=_live(manifest.settings))
     selector = Selector(seed=manifest.selector.seed)
     return replace(

@@ -13,7 +13,7 @@ from polyglot_harness.models.litellm.route import plan_route
 from polyglot_harness.models.store import Call
 from polyglot_harness.records import Message, Result, Usage
 from polyglot_harness.runs import catalog
-from polyglot_harness.runs.planning import Plan, Task
+from polyglot_harness.runs.planning import Assignment, Plan
 from polyglot_harness.runs.rundir import Run, load_run
 
 SPREAD = 0.25  # either way from what an earlier run cost
@@ -52,7 +52,7 @@ class Forecaster:
         self._before = earlier.manifest.settings if earlier and earlier.manifest else None
         self._results = {id_: each for id_, each in earlier.results.items() if not each.errored} if earlier else {}
 
-    def __call__(self, task: Task) -> Forecast:
+    def __call__(self, task: Assignment) -> Forecast:
         settings, exercise_id = self._settings, task.exercise.id
         if not (settings.called_models or (settings.agent and not settings.rejudge)):
             return Forecast(exercise_id, (0, 0, 0), (0, 0, 0), TEST_SECONDS, "no model is called")
@@ -100,7 +100,7 @@ class Forecaster:
             return usage.cost
         return self._priced(usage.prompt_tokens, usage.completion_tokens)
 
-    def _from_token_counts(self, task: Task) -> Forecast:
+    def _from_token_counts(self, task: Assignment) -> Forecast:
         texts = (task.exercise.instructions(), *task.exercise.stub().values())
         request = FRAMING_TOKENS + sum(map(len, texts)) / CHARACTERS_PER_TOKEN
         all_tries, models = self._settings.tries, max(1, len(self._settings.called_models))

@@ -24,14 +24,14 @@ from polyglot_harness.control import Control, Limits
 from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStopped, last_line
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.folder import file_names
-from polyglot_harness.records import Result
+from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import rundir
-from polyglot_harness.runs.planning import Task
+from polyglot_harness.runs.planning import Assignment
 from polyglot_harness.sandbox import Sandbox, available_cpus, detect
 from polyglot_harness.settings import Settings
 
-GetReady = Callable[[Sequence[Task], Control, Sandbox], dict[str, str]]
-RunExercise = Callable[[Exercise, Settings, Path, Control, Sandbox], Result]
+GetReady = Callable[[Sequence[Assignment], Control, Sandbox], dict[str, str]]
+RunExercise = Callable[[Exercise, Settings, Path, Control, Sandbox], Result | LeftOut]
 _SYNC_SECONDS = 0.5
 _GRACE_SECONDS = 4  # after Ctrl-C, for a node to send back the replies that it paid for
 _RETRIES = 3
@@ -48,7 +48,9 @@ class Node:
         self._sandbox = detect([Path(".env")])
         self._get_ready, self._run_exercise = get_ready, run_exercise
 
-    def prove(self, tasks: Sequence[Task], packs: Mapping[str, bytes]) -> tuple[dict[str, str], str] | HarnessError:
+    def prove(
+        self, tasks: Sequence[Assignment], packs: Mapping[str, bytes]
+    ) -> tuple[dict[str, str], str] | HarnessError:
         with tempfile.TemporaryDirectory(prefix="polyglot-") as directory:
             for exercise_id, pack in packs.items():
                 _unpack(pack, Path(directory, exercise_id))
@@ -60,7 +62,9 @@ class Node:
                 return error
         return versions | {"polyglot-harness": __version__}, self._sandbox.kind
 
-    def run(self, task: Task, pack: bytes, calls: Mapping[str, bytes]) -> tuple[Result | RunStopped, bytes]:
+    def run(
+        self, task: Assignment, pack: bytes, calls: Mapping[str, bytes]
+    ) -> tuple[Result | LeftOut | RunStopped, bytes]:
         """The outcome and the exercise's folder, which holds paid replies even if the run was stopped."""
         with tempfile.TemporaryDirectory(prefix="polyglot-") as directory:
             task = _moved(task, Path(directory))
@@ -100,7 +104,7 @@ class Cluster:
             scheduling_strategy="SPREAD",
         )
 
-    def get_ready(self, tasks: Sequence[Task]) -> tuple[dict[str, str], str]:
+    def get_ready(self, tasks: Sequence[Assignment]) -> tuple[dict[str, str], str]:
         """The toolchains' versions, which all nodes must share, and their kinds of isolation."""
         import ray
 
@@ -119,7 +123,7 @@ class Cluster:
         versions = {name: version for name, version in proofs[0][0].items() if name != "polyglot-harness"}
         return versions, "; ".join(sorted({isolation for _, isolation in proofs}))
 
-    def run(self, task: Task) -> Result:
+    def run(self, task: Assignment) -> Result | LeftOut:
         import ray
 
         self._control.permit_call()
@@ -135,13 +139,13 @@ class Cluster:
             if not any(node["Alive"] and node["NodeID"] in self._nodes for node in ray.nodes()):
                 raise RunStopped("Every node that was checked at the start is lost.")
         try:
-            outcome, pack = cast(tuple[Result | RunStopped, bytes], ray.get(pending))
+            outcome, pack = cast(tuple[Result | LeftOut | RunStopped, bytes], ray.get(pending))
         except ray.exceptions.RayError as error:
             raise RunStopped(f"The cluster cannot do {task.exercise.id}: {last_line(error)}") from None
         _unpack(pack, folder)
         if isinstance(outcome, RunStopped):
             raise outcome
-        return replace(outcome, testdir=str(folder))
+        return replace(outcome, testdir=str(folder)) if isinstance(outcome, Result) else outcome
 
     def keep_in_step(self, closed: threading.Event) -> None:
         """Share the budget and the stop signal among the nodes, and pass on what they say."""
@@ -210,16 +214,16 @@ def _driver(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _hand_over(nodes: dict[str, Any], task: Task, pack: bytes, calls: Mapping[str, bytes]) -> Any:
+def _hand_over(nodes: dict[str, Any], task: Assignment, pack: bytes, calls: Mapping[str, bytes]) -> Any:
     import ray
 
     # Unlike ray.get, this keeps the task's CPUs while it waits, which is what bounds a node's share.
     return nodes[ray.get_runtime_context().get_node_id()].run.remote(task, pack, calls).future().result()
 
 
-def _moved(task: Task, directory: Path) -> Task:
+def _moved(task: Assignment, directory: Path) -> Assignment:
     exercise = replace(task.exercise, path=directory / task.exercise.id)
-    return Task(exercise, task.settings, directory / ".run")
+    return Assignment(exercise, task.settings, directory / ".run")
 
 
 def _pack_exercise(exercise: Exercise) -> bytes:

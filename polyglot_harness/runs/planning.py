@@ -1,9 +1,9 @@
-"""Turn settings and a selection into runs, new or continued. Nothing is written until `open_run`."""
+"""Turn settings and a selection into runs, new or continued. Nothing is written until `open_runs`."""
 
-import shlex
+import shutil
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import product, zip_longest
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from polyglot_harness import __version__
-from polyglot_harness.errors import BadInput, LimitReached, RunStopped, did_you_mean
+from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import repositories
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet
@@ -26,7 +26,9 @@ MAX_NAME_LENGTH = 100
 
 
 @dataclass(frozen=True)
-class Task:
+class Assignment:
+    """One exercise, to be done in one run."""
+
     exercise: Exercise
     settings: Settings
     run_dir: Path
@@ -38,6 +40,14 @@ class Plan:
     manifest: Manifest
     exercise_set: ExerciseSet
     exercises: Sequence[Exercise]  # to do now, in order
+    is_new: bool = False
+    replaces: Sequence[Path] = ()  # the earlier runs that --clean sets aside
+    is_only_one: bool = False  # no other run may have its name
+
+    @property
+    def label(self) -> str:
+        """What sets it apart from the other runs of its grid."""
+        return self.path.name.removeprefix(self.manifest.experiment).lstrip("-")
 
 
 def checked_name(name: str) -> str:
@@ -57,7 +67,7 @@ def plan_new(
     against: Against | None = None,
 ) -> list[Plan]:
     """`cells` holds the settings of a grid by label; a single run has the empty label."""
-    exercises = [exercise_set.read(id_) for id_ in ids]
+    exercises = [exercise_set.read(id_) for id_ in selector.ordered(ids)]
     first = next(iter(cells.values()))
     for language in first.judge.test_commands.keys() - exercise_set.sizes.keys():
         hint = did_you_mean(language, exercise_set.sizes)
@@ -82,7 +92,7 @@ def plan_new(
         path = experiment.with_name("-".join(filter(None, (experiment.name, label, f"r{repeat}" * (repeats > 1)))))
         place: dict[str, Any] = {"cell": label, "repeat": repeat, "position": len(plans)}
         manifest = replace(shared, settings=settings, command=settings.command, **place)
-        plans.append(Plan(path, manifest, exercise_set, shown))
+        plans.append(Plan(path, manifest, exercise_set, shown, is_new=True))
     return plans
 
 
@@ -109,105 +119,109 @@ def as_shown(exercise: Exercise, settings: Settings) -> Exercise:
     return made_fair(exercise)
 
 
-def without(plan: Plan, ids: Collection[str]) -> Plan:
-    """The plan less these exercises, whose stubs already pass."""
-    manifest = plan.manifest
-    selection = {id_: digest for id_, digest in manifest.selection.items() if id_ not in ids}
-    if not selection:
-        raise BadInput("--fair leaves out every selected exercise, because their stubs already pass.")
-    matching = manifest.matching and manifest.matching - (len(manifest.selection) - len(selection))
-    manifest = replace(manifest, selection=selection, matching=matching, left_out=(*manifest.left_out, *ids))
-    return replace(plan, manifest=manifest, exercises=[each for each in plan.exercises if each.id not in ids])
-
-
-def unfinished(plans: Sequence[Plan]) -> list[Task]:
+def unfinished(plans: Sequence[Plan]) -> list[Assignment]:
     """What is yet to do, or errored. A grid's runs advance together, so that a part of it can be compared."""
     queues = []
     for plan in plans:
         run = rundir.load_run(plan.path) if plan.path.exists() else None
         exercises = [exercise for exercise in plan.exercises if not (run and run.is_finished(exercise.id))]
-        if plan.manifest.against:
-            places = {id_: place for place, id_ in enumerate(plan.manifest.balanced_order)}
-            exercises.sort(key=lambda exercise: places[exercise.id])
-        queues.append([Task(exercise, plan.manifest.settings, plan.path) for exercise in exercises])
-    return [task for row in zip_longest(*queues) for task in row if task]
+        queues.append([Assignment(exercise, plan.manifest.settings, plan.path) for exercise in exercises])
+    return [assignment for row in zip_longest(*queues) for assignment in row if assignment]
 
 
-def name_of(plans: Sequence[Plan]) -> str:
-    """What to give --cont for just these runs, as a word for the shell."""
+def find_again(address: str) -> Path:
+    """A run that another one names, although it, or the whole benchmark directory, has been moved or renamed."""
+    name = Path(address).name
+    for path in (benchmark_dir() / address, benchmark_dir() / name):
+        if path.is_dir():
+            return path
+    raise BadInput(f"The run {address} is gone. Put it back in {benchmark_dir()}.")
+
+
+def common_path(plans: Sequence[Plan]) -> Path:
+    """What to give --cont for just these runs."""
     path, manifest = plans[0].path, plans[0].manifest
-    if len(plans) > 1:
-        one_cell = all(plan.manifest.cell == manifest.cell for plan in plans)
-        path = path.with_name(manifest.cell_name if one_cell else manifest.experiment)
-    return shlex.quote(catalog.address_of(path))
+    if len(plans) == 1:
+        return path
+    one_cell = all(plan.manifest.cell == manifest.cell for plan in plans)
+    return path.with_name(manifest.cell_name if one_cell else manifest.experiment)
 
 
 def paid_so_far(runs: Sequence[Run]) -> float:
     return sum(run.paid for run in runs)
 
 
-def why_stopped(plans: Sequence[Plan], reason: RunStopped, spent: float) -> RunStopped:
-    unsaved = spent - paid_so_far([rundir.load_run(plan.path) for plan in plans])
-    loss = f" Replies that cost ${unsaved:.4f} could not be saved, and are not in the record." if unsaved > 5e-5 else ""
-    limit = " Give the limit again, higher, or --cont will have none." * isinstance(reason, LimitReached)
-    stopped = type(reason)(f"{reason}{loss}{limit} To go on: --cont {name_of(plans)}")
-    stopped.run_dirs = [plan.path for plan in plans]
-    return stopped
+@contextmanager
+def open_runs(
+    plans: Sequence[Plan], toolchains: Mapping[str, str], isolation: str, notify: Callable[[str], None]
+) -> Iterator[None]:
+    """Create the runs or update their manifests, and hold their locks. `toolchains` is by language and by exercise."""
+    for path in plans[0].replaces:
+        notify(f"Moved {path.name} to {_set_aside(path)}")
+    with ExitStack() as locks:
+        for plan in plans:
+            manifest = _with_machine(plan, toolchains, isolation, notify)
+            if plan.is_new:
+                rundir.create(plan.path, manifest)
+                if plan is plans[0] and plan.is_only_one:
+                    _yield_to_namesake(plan)
+            locks.enter_context(rundir.locked(plan.path))
+            rundir.write_manifest(plan.path, manifest)
+            notify(f"Run: {plan.path}")
+        yield
 
 
-def set_aside(run_dir: Path) -> Path:
+def _set_aside(run_dir: Path) -> Path:
     destination = run_dir.parent / "OLD" / f"{datetime.now().strftime(catalog.DATE_FORMAT)}{run_dir.name}"
     destination.parent.mkdir(exist_ok=True)
     with rundir.locked(run_dir):
         return run_dir.rename(destination)
 
 
-@contextmanager
-def open_run(
-    plan: Plan, toolchains: Mapping[str, str], isolation: str, notify: Callable[[str], None]
-) -> Iterator[None]:
-    """Create the run or update its manifest, and hold its lock. `toolchains` is by language and by exercise."""
+def _yield_to_namesake(plan: Plan) -> None:
+    """Another process may have started the same run while this one got ready. Of two, the later one sees both."""
+    name = plan.path.with_name(catalog.undated(plan.manifest.experiment))
+    if len(catalog.find_experiments(str(name))) > 1:
+        shutil.rmtree(plan.path)
+        raise BadInput(f"{name.name} is in use by another process, which has just started it.")
+
+
+def _with_machine(plan: Plan, toolchains: Mapping[str, str], isolation: str, notify: Callable[[str], None]) -> Manifest:
     earlier = plan.manifest.toolchains | plan.manifest.dependencies
-    versions = {language: _joined(earlier.get(language), version) for language, version in toolchains.items()}
-    isolation = _joined(plan.manifest.isolation if plan.path.exists() else None, isolation)
-    versions = earlier | versions
-    manifest = replace(
+    versions = earlier | {name: _joined(earlier.get(name), version) for name, version in toolchains.items()}
+    for name in earlier:
+        if versions[name] != earlier[name]:
+            notify(f"Warning: {name} was judged with {earlier[name]}, and now with {toolchains[name]}.")
+    return replace(
         plan.manifest,
         format_version=FORMAT_VERSION,
         toolchains={name: version for name, version in versions.items() if "/" not in name},
         dependencies={name: version for name, version in sorted(versions.items()) if "/" in name},
-        isolation=isolation,
+        isolation=_joined(None if plan.is_new else plan.manifest.isolation, isolation),
     )
-    for language in earlier:
-        if versions[language] != earlier[language]:
-            notify(f"Warning: {language} was judged with {earlier[language]}, and now with {toolchains[language]}.")
-    if not plan.path.exists():
-        rundir.create(plan.path, manifest)
-    with rundir.locked(plan.path):
-        rundir.write_manifest(plan.path, manifest)
-        notify(f"Run: {plan.path}")
-        yield
 
 
 def _widened(path: Path, manifest: Manifest, exercise_set: ExerciseSet, given: Mapping[str, Any]) -> Plan:
-    asked = replace(manifest.selector, **given)
-    pool = usable = set(exercise_set.folders)
-    if manifest.against and given:
-        pool, usable = catalog.selected_and_scored(catalog.load_baseline(manifest.against))
-    chosen = [id_ for id_ in asked.select(pool) if id_ in usable] if given else []
+    asked, against = replace(manifest.selector, **given), manifest.against
+    pool = catalog.selected_and_scored(catalog.load_baseline(against))[0] if against and given else exercise_set.folders
+    chosen = asked.select(pool, having={*manifest.selection, *manifest.left_out}) if given else []
     # A sample stays the same sample unless -n asks for another size.
     may_widen = ("count" in given or asked.count < 0) and not (manifest.settings.replay or manifest.settings.rejudge)
     added, selector = chosen if may_widen else [], replace(manifest.selector, count=asked.count)
-    ids = selector.shuffled({*manifest.selection, *added} - {*manifest.left_out})
+    ids = selector.ordered({*manifest.selection, *added})
     exercises = [exercise_set.read(id_, manifest.selection.get(id_)) for id_ in ids]
     digests = {exercise.id: exercise.digest() for exercise in exercises}
     # A filter given now limits what is paid for now, though the run's selection never shrinks.
     exercises = [exercise for exercise in exercises if Selector(**given).matches(exercise.id)]
-    if against := manifest.against:
+    if against:
         # A wider selection is a new question.
         stopped_at = against.stopped_at if len(digests) == len(manifest.selection) else None
-        manifest = replace(manifest, against=replace(against, stopped_at=stopped_at, completing=bool(stopped_at)))
-    manifest = replace(manifest, selector=selector, selection=digests, exercises_dir=exercise_set.address)
+        against = replace(against, stopped_at=stopped_at, completing=bool(stopped_at))
+    # What was left out is checked again, since the machine may have been mended.
+    again = {exercise.id for exercise in exercises}
+    left_out = {id_: cause for id_, cause in manifest.left_out.items() if id_ not in again}
+    manifest = replace(manifest, selector=selector, selection=digests, left_out=left_out, against=against)
+    manifest = replace(manifest, exercises_dir=exercise_set.address)
     return Plan(path, manifest, exercise_set, [as_shown(exercise, manifest.settings) for exercise in exercises])
 
 

@@ -17,6 +17,7 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise, relative_path
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.records import FORMAT_VERSION, Result, Usage
+from polyglot_harness.runs.tries import start_folder
 from polyglot_harness.settings import Settings
 
 MANIFEST = "manifest.json"
@@ -59,7 +60,8 @@ class Manifest:
     matching: int | None = None  # how many exercises the selector would take without -n
     toolchains: dict[str, str] = field(default_factory=dict)  # versions by language
     dependencies: dict[str, str] = field(default_factory=dict)  # the libraries' versions, by exercise
-    left_out: tuple[str, ...] = ()  # by --fair, because their stubs already pass
+    left_out: dict[str, str] = field(default_factory=dict)  # the cause, by exercise
+    limits: dict[str, Any] = field(default_factory=dict)  # the options, such as max_cost, that --cont keeps
     isolation: str = "none"
     settings: Settings
     against: Against | None = None
@@ -78,6 +80,11 @@ class Manifest:
         """The run's directory, less the number of its repeat."""
         return f"{self.experiment}-{self.cell}" if self.cell else self.experiment
 
+    @property
+    def names(self) -> set[str]:
+        """What the run's directory may be called, until somebody renames it."""
+        return {f"{self.cell_name}-r{self.repeat}", *[self.cell_name] * (self.repeat == 1)}
+
 
 @dataclass(frozen=True)
 class Run:
@@ -85,13 +92,17 @@ class Run:
 
     path: Path
     manifest: Manifest | None
-    selection: tuple[str, ...]  # ids of all the exercises that it was to do
+    selection: tuple[str, ...]  # ids of all the exercises that it is to score
     results: Mapping[str, Result]  # by id
     damaged: tuple[str, ...] = ()  # ids whose result file cannot be read; they count as unfinished
 
     @property
     def name(self) -> str:
         return self.path.name
+
+    @property
+    def left_out(self) -> Mapping[str, str]:
+        return self.manifest.left_out if self.manifest else {}
 
     def folder(self, exercise_id: str) -> Path:
         folder, early = exercise_folder(self.path, exercise_id), self.path / exercise_id.partition("/")[2]
@@ -128,12 +139,10 @@ def load_run(path: Path | str) -> Run:
     run_dir = Path(path).resolve()
     manifest = read_manifest(run_dir)
     if manifest:
-        folders = {exercise_id: exercise_folder(run_dir, exercise_id) for exercise_id in manifest.selection}
-    else:
-        folders = _folders_by_aider(run_dir)
-    if not (selection := sorted(folders)):
+        folders = {id_: exercise_folder(run_dir, id_) for id_ in manifest.selection if id_ not in manifest.left_out}
+    elif not (folders := _folders_by_aider(run_dir)):
         raise BadInput(f"{path} is not a run: it has no {MANIFEST} and no exercises.")
-    results, damaged = {}, []
+    selection, results, damaged = sorted(folders), {}, []
     for exercise_id in selection:
         try:
             results[exercise_id] = read_result(folders[exercise_id], exercise_id)
@@ -199,17 +208,21 @@ def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
     solver = flat | {"kind": kind if flat.get("solve", True) else "none", "editing": flat, "aider": aider}
     if flat.get("rejudge"):
         solver = {"kind": "stored", "rejudge": flat["rejudge"], "author": solver}
-    return manifest | {"settings": flat | {"solver": solver}}
+    left_out = dict.fromkeys(manifest.get("left_out", ()), "its stub already passes")
+    return manifest | {"settings": flat | {"solver": solver}, "left_out": left_out}
 
 
 def create(run_dir: Path, manifest: Manifest) -> None:
     """The directory appears with its manifest in it, so that a run killed at once can still be continued."""
-    draft = run_dir.with_name(f".{run_dir.name}")
+    draft = run_dir.with_name(f".{run_dir.name}.{os.getpid()}")
     try:
         draft.mkdir(parents=True, exist_ok=True)
         write_manifest(draft, manifest)
         draft.rename(run_dir)
     except OSError as error:
+        shutil.rmtree(draft, ignore_errors=True)
+        if run_dir.exists():
+            raise BadInput(f"{run_dir.name} is in use by another process.") from None
         raise BadInput(f"Cannot create {run_dir}: {error.strerror}.") from None
 
 
@@ -217,11 +230,11 @@ def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
     """A copy of the exercise as it starts. Of an earlier attempt, only what records paid work is kept."""
     folder = exercise_folder(run_dir, exercise.id)
     for path in folder.glob("*"):
-        if path.is_dir():
+        if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         elif path.name not in (CALLS, LENT, RESULTS):
             path.unlink()
-    exercise.copy_to(folder)
+    start_folder(exercise, folder)
     return folder
 
 

@@ -4,18 +4,19 @@ import difflib
 import re
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 
 from polyglot_harness.credentials import mask
-from polyglot_harness.errors import HarnessError
+from polyglot_harness.errors import HarnessError, LastingError
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.records import FORMAT_VERSION, Failure, Files, Result, Try, Turn, Verdict
-from polyglot_harness.runs.logbook import Logbook
+from polyglot_harness.records import FORMAT_VERSION, RAN_OUT, Change, Failure, Files, Result, Try, Turn, Verdict
+from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.settings import Settings
 
 _MOST_NAMES = 200  # of failed tests, in one try
 
 
-def record_try(settings: Settings, stub: Files, before: Files, turn: Turn, verdict: Verdict) -> Try:
+def record_try(settings: Settings, stub: Files, before: Change, turn: Turn, verdict: Verdict) -> Try:
     # The earliest cause is the one to report: after a malformed edit, or none, the tests were bound to fail.
     cause = turn.failure or (Failure.NO_EDIT if settings.solves and turn.files == before == stub else verdict.failure)
     return Try(
@@ -32,13 +33,7 @@ def record_try(settings: Settings, stub: Files, before: Files, turn: Turn, verdi
     )
 
 
-def score(
-    exercise: Exercise,
-    settings: Settings,
-    log: Logbook,
-    tries: Sequence[tuple[Try, Verdict]],
-    error: Exception | None = None,
-) -> Result:
+def score(exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[tuple[Try, Verdict]]) -> Result:
     verdicts = [verdict for _, verdict in tries]
     return Result(
         language=exercise.language,
@@ -59,9 +54,18 @@ def score(
         syntax_errors=_count("SyntaxError", verdicts),
         indentation_errors=_count("IndentationError", verdicts),
         details=log.details,
-        exception=_describe(error) if error else None,
         usage=log.usage,
     )
+
+
+def errored(
+    exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[tuple[Try, Verdict]], error: Exception
+) -> Result:
+    # An expected failure needs one line. Any other is a bug, and needs its traceback.
+    cause = mask(str(error) if isinstance(error, HarnessError) else "".join(traceback.format_exception(error)))
+    log.add(Kind.NOTE, f"Errored, and not scored: {cause}")
+    may_pass = not (isinstance(error, LastingError) or RAN_OUT in cause)
+    return replace(score(exercise, settings, log, tries), exception=cause, may_pass=may_pass)
 
 
 def describe_verdict(verdict: Verdict) -> str:
@@ -69,20 +73,14 @@ def describe_verdict(verdict: Verdict) -> str:
     return f"Verdict: {verdict.failure or 'passed'} ({counts})\n\n{verdict.output}"
 
 
-def unified_diff(before: Files, after: Files) -> str:
-    lines = (
-        line
-        for name, text in after.items()
-        for line in difflib.unified_diff(before.get(name, "").splitlines(), text.splitlines(), name, name, lineterm="")
-    )
+def unified_diff(exercise: Exercise, before: Change, after: Change) -> str:
+    lines: list[str] = []
+    for name, new in after.items():
+        old = before[name] if name in before else exercise.text(name) if exercise.has(name) else None
+        lines += difflib.unified_diff((old or "").splitlines(), (new or "").splitlines(), name, name, lineterm="")
     return "\n".join(lines)
 
 
 def _count(error_name: str, verdicts: Sequence[Verdict]) -> int:
     # pytest puts an E before the line.
     return sum(len(re.findall(rf"^E? *{error_name}\b", verdict.output, re.MULTILINE)) for verdict in verdicts)
-
-
-def _describe(error: Exception) -> str:
-    """An expected failure needs one line. Any other is a bug, and needs its traceback."""
-    return mask(str(error) if isinstance(error, HarnessError) else "".join(traceback.format_exception(error)))

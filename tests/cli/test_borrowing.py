@@ -60,6 +60,6 @@ def test_a_reply_that_was_replayed_to_another_request_is_not_lent(cli, server, t
 
 
 def test_a_new_editor_gets_the_baselines_server_and_options(cli, server, benchmark_dir):
-    cli("change", "--against", "base", "-e", "architect", "--editor-model", "openai/editor", "-n", "1")
+    cli("change", "--against", "base", "-e", "architect", "--editor-model", "openai/editor", "--max-cost", "0")
     editor = load_run(next(benchmark_dir.glob("*--change"))).manifest.settings.editor
     assert (editor.name, editor.api_base, editor.max_tokens) == ("openai/editor", server.url, 77)
