@@ -112,7 +112,7 @@ def test_a_budget_stops_agents_too(cli, tiny_set, results):
     command = f"""echo '{{"cost": 1}}' > $POLYGLOT_USAGE_FILE; {SOLVE}"""
     assert cli("run", "--agent", command, "--max-cost", 2).exit_code == 1
     assert len(results("run")) == 2
-    assert record_of(cli("run", "--cont"))["total_cost"] == 5
+    assert record_of(cli("run", "--cont", "--max-cost", 9))["total_cost"] == 5
 
 
 def test_what_an_unfinished_exercise_cost_is_kept(cli, tiny_set):
@@ -120,7 +120,7 @@ def test_what_an_unfinished_exercise_cost_is_kept(cli, tiny_set):
     command = """echo '{"cost": 1}' > $POLYGLOT_USAGE_FILE"""
     assert cli("run", "--agent", command, "--max-cost", 1).exit_code == 1
     assert cli("run", "--cont", "--max-cost", 1).exit_code == 1
-    record = record_of(cli("run", "--cont"))
+    record = record_of(cli("run", "--cont", "--max-cost", 9))
     assert (record["total_cost"], record["discarded_cost"]) == (2, 1)
 
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -42,6 +43,13 @@ RUN = ("run", "--model", "reference")
         (("run", "--agent", "true", "--agent-env", "UNSET_NAME"), "UNSET_NAME"),
         (("run", "--agent", "true", "--agent-read", "lost"), "lost does not exist"),
         (("--verify", "."), "--exercises-dir ."),
+        (("--verify", "--dry-run"), "--dry-run and --verify"),
+        (("--stats", "--verify"), "--verify and --stats"),
+        (("--rejudge", "old", "-k", "leap", "--dry-run"), "needs a name"),
+        ((*RUN, "--no-all-tests"), "--no-fair"),
+        ((*RUN, "--input-price", 1, "--input-price", 2), "once for each --model"),
+        ((*RUN, "-l", "python", "--languages", "go"), "--languages is given more than once"),
+        ((*RUN, "--fair", "--no-fair"), "--fair/--no-fair is given more than once"),
         (("--stats",), "no runs"),
         (("--diffs",), "baseline"),
     ],
@@ -105,3 +113,8 @@ def test_a_dotenv_file_that_is_not_utf8_is_named(cli, tmp_path):
     (tmp_path / ".env").write_text("NAME=value", encoding="utf-16")
     outcome = cli("--stats")
     assert (outcome.exit_code, ".env is not UTF-8" in outcome.stderr) == (2, True)
+
+
+def test_the_version_is_the_newest_in_the_changelog(cli):
+    name, version = cli("--version").stdout.split()
+    assert (name, version) == ("polyglot-harness", re.findall(r"(?m)^## (\S+)", (ROOT / "CHANGELOG.md").read_text())[0])

@@ -12,7 +12,9 @@ from collections import Counter
 import pytest
 import yaml
 
+import benchmark
 from loopback import Answer, Drip, LoopbackModel
+from polyglot_harness.cli import work
 from polyglot_harness.runs import rundir
 from support import answering, asked_about, local, record_of, wait_until
 
@@ -92,7 +94,7 @@ def test_ctrl_c_abandons_calls_and_tests_and_scores_neither(cli, start, tiny_set
         (("--model", "openai/other"), "model.name"),
         (("--edit-format", "diff"), "edit_format"),
         (("--tries", 3), "tries"),
-        (("--all-tests",), "all_tests"),
+        (("--no-fair",), "all_tests"),
         (("--no-lint",), "lint"),
         (("--temperature", 1), "temperature"),
         (("--test-timeout", 5), "test_timeout"),
@@ -195,8 +197,8 @@ def test_the_budget_counts_unfinished_exercises_and_the_hint_goes_on(cli, tiny_s
     with LoopbackModel(respond) as server:
         price = ("--input-price", 0, "--output-price", 1_000_000)
         hint = cli("./out/run", *local(server), *price, "--max-cost", 4, "-t", 4).stderr.rpartition("To go on: ")[2]
-        assert cli(*shlex.split(hint), "--max-cost", 4, "--sleep", 0.001).exit_code == 1
-        assert len(server.requests) == 4
+        kept = cli(*shlex.split(hint)[:2])
+        assert (kept.exit_code, "--max-cost 4." in kept.stderr, len(server.requests)) == (1, True, 4)
         assert record_of(cli(*shlex.split(hint)))["total_cost"] == 8
 
 
@@ -211,3 +213,38 @@ def test_a_replay_keeps_its_source_and_its_models_settings(cli, tiny_set):
 def test_cont_may_start_the_demo_with_its_usual_defaults(cli):
     for _ in range(2):
         assert list(record_of(cli("run", "--demo", "--cont", "--no-unit-tests"))["languages"]) == ["python"]
+
+
+def test_a_continued_run_keeps_its_threads_until_they_are_given_again(cli, tiny_set):
+    tiny_set(*"abcdef")
+    together = threading.Barrier(2)
+
+    def respond(request):
+        together.wait(60)
+        return answering(42)
+
+    with LoopbackModel(respond) as server:
+        record_of(cli("run", *local(server), "--no-unit-tests", "-n", 2, "-t", 2))
+        record_of(cli("run", "--cont", "-n", 4))
+        server.respond, server.most_at_once = lambda request: server.closed.wait(0.3) or answering(42), 0
+        record_of(cli("run", "--cont", "-n", 6, "-t", 1))
+    assert (len(server.requests), server.most_at_once) == (6, 1)
+
+
+def test_of_two_starts_of_one_run_the_second_is_told_that_it_is_in_use(cli, tiny_set, benchmark_dir, monkeypatch):
+    tiny_set("one")
+    command, get_ready = ("run", "--cont", *REFERENCE, "--no-unit-tests"), work.get_ready
+
+    def while_another_starts(*args):
+        monkeypatch.setattr(work, "get_ready", get_ready)
+        time.sleep(pause)
+        benchmark.run_benchmark(benchmark.Options(names=["run"], cont=True, model=["reference"], no_unit_tests=True))
+        return get_ready(*args)
+
+    for pause in (0, 1.1):  # noqa: B007 - within the second that a run's name holds, and after it
+        monkeypatch.setattr(work, "get_ready", while_another_starts)
+        outcome = cli(*command)
+        (run,) = benchmark_dir.glob("*run*")
+        assert (outcome.exit_code, "in use" in outcome.stderr) == (2, True)
+        assert rundir.load_run(run).is_finished("python/one")
+        shutil.rmtree(run)

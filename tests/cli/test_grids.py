@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from loopback import LoopbackModel, in_turn
+from loopback import Answer, LoopbackModel, in_turn
 from support import answering, local, record_of
 
 
@@ -43,3 +43,18 @@ def test_the_editor_gets_the_options_unless_its_own_settings_say_otherwise(cli, 
         record_of(cli("run", *local(server), *options))
         record_of(cli("run", *local(server), *options, "--cont"))
     assert [(request["max_tokens"], request["temperature"]) for request in server.requests] == [(77, 0.7), sent]
+
+
+def test_each_model_has_its_own_price(cli, tiny_set):
+    tiny_set("one")
+    big, small = ("-m", "openai/big", "--input-price", 3), ("-m", "openai/small", "--input-price", 0.4)
+    with LoopbackModel(in_turn(Answer(answering(42), prompt_tokens=1_000_000))) as server:
+        outcome = cli("grid", *big, *small, "--output-price", 0, "--api-base", server.url, "--no-unit-tests")
+    assert [record["total_cost"] for record in yaml.safe_load(outcome.stdout)] == [3, 0.4]
+
+
+def test_agents_make_a_grid(cli, tiny_set):
+    tiny_set("one")
+    outcome = cli("grid", "--agent", "true", "--agent", "sed -i 's/pass/return 42/' answer.py", "--tries", 1)
+    found = [(record["dirname"].rpartition("--")[2], record["pass_num_1"]) for record in yaml.safe_load(outcome.stdout)]
+    assert found == [("grid-true", 0), ("grid-sed", 1)]

@@ -106,7 +106,7 @@ def test_verify_names_broken_exercises_and_free_points(cli, tiny_set):
     assert (list(found["broken"]), found["free_points"]) == (["python/bare", "python/wrong"], ["python/free"])
     assert cli("--verify", "-k", "good,free").exit_code == 0
     assert cli("--prepare", "-k", "good").exit_code == 0
-    assert record_of(cli("run", "--no-aider", "-k", "good,free"))["passes_without_edit"] == 1
+    assert record_of(cli("run", "--no-aider", "--no-fair", "-k", "good,free"))["passes_without_edit"] == 1
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 import benchmark
 from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
+from polyglot_harness.control import Control
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.judging.judge import Judge
+from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import Chat, ModelSettings, Settings
 from polyglot_harness.solving.templates import load_prompts
 from support import answering, asked_about, local, record_of
@@ -91,10 +93,57 @@ def test_an_errored_exercise_keeps_its_cost_and_only_it_is_done_again(cli, tiny_
         outcome = cli("run", *local(server))
         assert outcome.exit_code == 1
         assert "errored_cases: 1" in outcome.stdout
-        assert "pass_rate_2: 50.0" in outcome.stdout
+        assert "pass_rate_2: 100.0" in outcome.stdout
         assert results("run")["refused"]["prompt_tokens"] > 0
         assert record_of(cli("run", "--cont"))["pass_rate_2"] == 100
     assert Counter(map(asked_about, server.requests)) == {"fine": 1, "refused": 3}
+
+
+def test_what_errored_for_a_cause_that_may_pass_is_tried_once_more(tiny_set):
+    tiny_set("hiccup", "hopeless")
+    starts = Counter()
+
+    class Solver:
+        def __init__(self, job):
+            self.name = job.exercise.name
+
+        def solve(self, message, files):
+            starts[self.name] += 1
+            if self.name == "hopeless" or starts[self.name] == 1:
+                raise ConnectionError
+            return benchmark.Turn({"answer.py": "def answer():\n    return 42\n"})
+
+    (run,) = benchmark.run_benchmark(benchmark.Options(names=["run"]), Solver)
+    assert starts == {"hiccup": 2, "hopeless": 2}
+    assert (run.results["python/hiccup"].passed, run.results["python/hopeless"].errored) == (True, True)
+
+
+def test_what_no_verdict_could_tell_anything_about_is_neither_bought_nor_scored(cli, tiny_set):
+    practice = tiny_set("fine", "broken", "solved") / "python" / "exercises" / "practice"
+    (practice / "broken/.meta/example.py").write_text("import a_library_that_is_not_here\n")
+    (practice / "solved/answer.py").write_text("def answer():\n    return 42\n")
+    with LoopbackModel(in_turn(answering(42))) as server:
+        outcome = cli("run", *local(server))
+        nothing = cli("nothing", *local(server), "-k", "broken")
+        assert list(map(asked_about, server.requests)) == ["fine"]
+        published = record_of(cli("published", *local(server), "--no-fair"))
+    record = record_of(outcome)
+    assert (record["test_cases"], record["pass_rate_1"], "Warning" in outcome.stderr) == (1, 100, False)
+    assert "a_library_that_is_not_here" in record["left_out"]["python/broken"]
+    assert "stub" in record["left_out"]["python/solved"]
+    assert (published["test_cases"], list(published["left_out"])) == (2, ["python/broken"])
+    assert (nothing.exit_code, "a_library_that_is_not_here" in nothing.stderr.splitlines()[-1]) == (2, True)
+
+
+def test_a_secret_that_is_no_key_does_not_change_the_code_that_is_judged_again(cli, tiny_set, monkeypatch):
+    tiny_set("one")
+    monkeypatch.setenv("DJANGO_SECRET_KEY", "abcdefghijklmnop")
+    with LoopbackModel(in_turn(answering('len("abcdefghijklmnopqrstuvwxyz") + 16'))) as server:
+        assert record_of(cli("run", *local(server)))["pass_num_1"] == 1
+        monkeypatch.delenv("DJANGO_SECRET_KEY")
+        assert record_of(cli("again", "--rejudge", "run"))["pass_num_1"] == 1
+        assert json.loads(cli("same", "--against", "run", "--json").stdout)[0]["change"] == 0
+    assert len(server.requests) == 1
 
 
 def test_a_bad_key_stops_the_run_and_scores_nothing(cli, tiny_set, results):
@@ -107,6 +156,7 @@ def test_a_bad_key_stops_the_run_and_scores_nothing(cli, tiny_set, results):
 def test_unchanged_files_are_judged_once(cli, tiny_set, results, monkeypatch):
     tiny_set("one")
     judged, judge = [], Judge.judge
+    monkeypatch.setattr(Judge, "why_left_out", lambda *args: None)
     monkeypatch.setattr(Judge, "judge", lambda *args: judged.append(args) or judge(*args))
     record_of(cli("run", "--no-aider", "--tries", 3))
     assert results("run")["one"]["tests_outcomes"] == [False] * 3
@@ -158,12 +208,16 @@ def test_threads_bound_the_calls(cli, tiny_set):
     assert 1 < server.most_at_once <= 3
 
 
+def run_on_a_node(*args):
+    return benchmark.run_exercise(*args, Control(), detect([]))
+
+
 def test_an_exercise_can_be_done_in_another_process(tiny_set, tmp_path):
     """As under Ray: the function, its arguments and its result all travel as pickles."""
     exercise = open_set(str(tiny_set("one"))).read("python/one")
     settings = Settings(solver=Chat(ModelSettings(name="reference")), prompts=load_prompts(benchmark.PROMPTS, None))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        result = pool.submit(benchmark.run_exercise, exercise, settings, tmp_path / "run").result()
+        result = pool.submit(run_on_a_node, exercise, settings, tmp_path / "run").result()
     assert (result.id, result.tests_outcomes) == ("python/one", (True,))
 
 
