@@ -1,10 +1,11 @@
 #!/bin/sh
-# The JavaScript test command. The judge runs it in a fresh copy of an exercise:
+# The test command of JavaScript and TypeScript. The judge runs it in a fresh copy of an exercise:
 #
 #   npm-test.sh NODE_MODULES REPORT [--all-tests] [TEST_FILE...]
 #
-# NODE_MODULES is the prepared, read-only package directory. REPORT receives the test counts as JSON.
+# NODE_MODULES is the prepared, read-only package directory. REPORT receives each test's outcome as JSON.
 # The tests that Exercism ships switched off are enabled in each TEST_FILE, and in ./*.spec.js.
+# With --typescript=none, x or all in place of --all-tests, the types are checked first, and those tests are enabled.
 set -eu
 
 modules=${1:?usage: npm-test.sh NODE_MODULES REPORT [--all-tests] [TEST_FILE...]}

@@ -1,10 +1,11 @@
 """Time the sandboxed judge against the exercises' own commands: python perf/judging.py SET"""
 
 import os
+import shutil
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,13 +18,14 @@ from polyglot_harness.errors import HarnessError, RunStopped
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet, open_set
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.judging.resident import end_idle
+from polyglot_harness.judging.warm import end_idle
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import JudgeSettings
+from polyglot_harness.userfiles import cache_dir
 
 # Gradle's daemon and our warm javac get faster over their first builds, as they do early in a real run.
 _WARM_UPS = {"java": 10}
-_ROW = "{:<11}{:>7}{:>10}{:>10}{:>8}{:>10}{:>10}{:>10}{:>11}"
+_ROW = "{:<11}{:>7}{:>10}{:>10}{:>8}{:>10}{:>10}{:>10}{:>11}{:>11}"
 
 
 @dataclass
@@ -34,11 +36,12 @@ class Timing:
     own: Cost = field(default_factory=Cost)
     ours: Cost = field(default_factory=Cost)
     preparation: Cost = field(default_factory=Cost)
+    checks: Cost = field(default_factory=Cost)
 
     def row(self) -> str:
         costs = (self.own.cpu, self.ours.cpu, self.own.wall, self.ours.wall)
         means = [f"{seconds / self.timed:.2f}" for seconds in costs]
-        once = (f"{self.preparation.cpu:.1f}", f"{self.preparation.wall:.1f}")
+        once = (f"{self.preparation.cpu:.1f}", f"{self.preparation.wall:.1f}", f"{self.checks.cpu / self.timed:.2f}")
         return _ROW.format(self.language, self.in_set, *means[:2], f"{costs[0] / costs[1]:.1f}", *means[2:], *once)
 
 
@@ -52,6 +55,9 @@ def time_language(judge: Judge, shop: Workshop, exercises: list[Exercise], count
         shop.warm_up(exercise)
         judge.judge(exercise, exercise.reference())
     for exercise in chosen:
+        shutil.rmtree(cache_dir() / "checks", ignore_errors=True)
+        with timing.checks.counting(daemons=False):
+            replace(judge, control=Control(), fair=True).why_left_out(exercise)
         project = shop.project(exercise)
         for files in (exercise.stub(), exercise.reference()):
             before = sandboxed_seconds()
@@ -69,9 +75,9 @@ def time_language(judge: Judge, shop: Workshop, exercises: list[Exercise], count
 
 def time_seed(judge: Judge, exercise_set: ExerciseSet, languages: list[str], count: int, seed: int) -> dict[str, float]:
     """The ratio for each language, and for all of them by their shares of the set."""
-    header = ("in set", "own CPU", "our CPU", "ratio", "own wall", "our wall", "prep CPU", "prep wall")
+    header = ("in set", "own CPU", "our CPU", "ratio", "own wall", "our wall", "prep CPU", "prep wall", "check CPU")
     print(f"\n{_ROW.format(f'seed {seed}', *header)}")
-    own, ours = {}, {}
+    own, ours, checks = {}, {}, 0.0
     for language in languages:
         sample = shuffled(exercise_set, language, seed)
         with workshop() as shop:
@@ -80,10 +86,13 @@ def time_seed(judge: Judge, exercise_set: ExerciseSet, languages: list[str], cou
         print(timing.row(), flush=True)
         own[language] = timing.own.cpu / timing.timed * timing.in_set
         ours[language] = timing.ours.cpu / timing.timed * timing.in_set
+        checks += timing.checks.cpu / timing.timed * timing.in_set
     own["all"], ours["all"] = sum(own.values()), sum(ours.values())
     print(
         f"Projected to the set: {own['all']:.0f} CPU s against {ours['all']:.0f}, {own['all'] / ours['all']:.2f} to 1."
     )
+    first = own["all"] / (ours["all"] + checks)
+    print(f"A first run also checks each reference and stub: {checks:.0f} CPU s more, {first:.2f} to 1.")
     return {name: own[name] / ours[name] for name in own}
 
 

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import cpu
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging import javascript
 from polyglot_harness.judging.toolchain import Needs
 from polyglot_harness.records import Files

@@ -43,3 +43,8 @@ def is_path(name: str) -> bool:
 
 def benchmark_dir() -> Path:
     return user_path(os.environ.get("AIDER_BENCHMARK_DIR") or "tmp.benchmarks").resolve()
+
+
+def cache_dir() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "polyglot-harness"
+    return Path(os.environ.get("POLYGLOT_CACHE_DIR") or default).resolve()

@@ -7,15 +7,14 @@ from pathlib import Path
 from polyglot_harness.cli.configure import with_rules
 from polyglot_harness.cli.options import Options
 from polyglot_harness.cli.plans import Planner
-from polyglot_harness.cli.readiness import in_test_slots, judge_for
+from polyglot_harness.cli.readiness import await_preparation, in_test_slots, judge_for
 from polyglot_harness.cli.sources import one_run
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.judging.progress import await_preparation
-from polyglot_harness.judging.verify import check_exercise, prepare_exercise
+from polyglot_harness.judging.verify import check_exercise
 from polyglot_harness.models.forecast import Forecaster
 from polyglot_harness.runs import planning, scoring
 from polyglot_harness.runs.tries import files_in
@@ -46,7 +45,7 @@ def check_set(options: Options) -> int:
     for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
         tell(f"{language}: {version}")
     if not options.verify:
-        with in_test_slots(partial(prepare_exercise, judge, exercise_set), ids, control) as done:
+        with in_test_slots(lambda exercise_id: judge.prepare(exercise_set.read(exercise_id)), ids, control) as done:
             await_preparation(done, len(ids), tell)
         tell(f"Prepared {len(ids)} exercises.")
         return 0

@@ -1,11 +1,12 @@
 """Before any money is spent: find every fault that can be found for free, and prepare the toolchains."""
 
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 from polyglot_harness.control import Control
-from polyglot_harness.judging.progress import await_preparation
 from polyglot_harness.runs.planning import Assignment
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Settings
@@ -13,6 +14,7 @@ from polyglot_harness.settings import Settings
 if TYPE_CHECKING:
     from polyglot_harness.judging.judge import Judge
 
+INTERVAL = 10.0  # seconds between the lines of a slow preparation
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -48,6 +50,25 @@ def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sand
         await_preparation(prepared, len(judged), control.notify)
     libraries = {one.exercise.id: judge_of(one).dependencies(one.exercise) for one in judged}
     return versions | {id_: ", ".join(map(" ".join, found.items())) for id_, found in libraries.items() if found}
+
+
+def await_preparation(steps: Iterable[object], total: int, notify: Callable[[str], None]) -> None:
+    """Wait for one step an exercise. With a warm cache it is over before the first line."""
+    from polyglot_harness.judging.cache import being_built
+
+    started, finished, done = time.monotonic(), threading.Event(), 0
+
+    def report() -> None:
+        while not finished.wait(INTERVAL):
+            building = f"; building {', '.join(names)}" if (names := being_built()) else ""
+            notify(f"Prepared {done} of {total} exercises in {time.monotonic() - started:.0f} s{building}")
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        for _ in steps:
+            done += 1
+    finally:
+        finished.set()
 
 
 def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> "Judge":

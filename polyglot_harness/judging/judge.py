@@ -1,7 +1,7 @@
-"""Give the verdict on a set of files, in any language."""
+"""The one judge. A try passes when it passes the tests that the exercise's reference passes on this machine."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from importlib import import_module
@@ -11,19 +11,21 @@ from typing import Any
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped, did_you_mean
-from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.exercise_set import SAMPLE_SET
 from polyglot_harness.exercises.languages import LANGUAGES
-from polyglot_harness.judging import custom, machine, output
-from polyglot_harness.judging.cache import cache_dir, repair
-from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
-from polyglot_harness.records import Failure, Files, Verdict
+from polyglot_harness.exercises.workspace import put
+from polyglot_harness.judging import command, declared, machine, output
+from polyglot_harness.judging.cache import Checked, checked_once
+from polyglot_harness.judging.reports import Report, lacks_passes
+from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.records import Change, Failure, Verdict
 from polyglot_harness.sandbox import Sandbox
-from polyglot_harness.sandbox.limits import naming_obstacles, obstacles
+from polyglot_harness.sandbox.limits import naming_obstacles
 from polyglot_harness.settings import JudgeSettings
+from polyglot_harness.userfiles import cache_dir
 
-_PROBE_SECONDS = 300.0
-_REFERENCES_TO_TRY = 3
-_proven: set[tuple[object, ...]] = set()
+STUB_PASSES = "its stub already passes"
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Judge:
     settings: JudgeSettings
     sandbox: Sandbox
     control: Control
-    reference: bool = False
+    reference: bool = False  # the solutions are references, which may bring dependencies of their own
     prompts: Mapping[str, str] = field(default_factory=dict)
     fair: bool = False  # an exercise whose stub passes is left out
 
@@ -41,131 +43,148 @@ class Judge:
 
     @naming_obstacles()
     def prepare(self, exercise: Exercise) -> None:
-        """Build what the exercise needs, and see that the toolchain works in this sandbox."""
+        """Fetch and build what the exercise and its reference need, so that neither needs the network later."""
         if machine.FULL_DISK.lasts(self.sandbox, self.control):
-            raise machine.error_for(machine.FULL_DISK)
-        toolchain, kit = self._toolchain(exercise.language), self._kit(exercise)
-        key = (toolchain, self.sandbox.kind, cache_dir())
-        if key in _proven:
-            return
-        if (fault := self._probe(exercise, toolchain, kit)) and repair(thorough=True):
-            fault = self._probe(exercise, toolchain, kit)
-        if fault:
-            raise RunStopped(f"The {exercise.language} toolchain does not work here: {fault}")
-        _proven.add(key)
-
-    @naming_obstacles()
-    def prove(self, exercises: Sequence[Exercise]) -> None:
-        """Before any money is spent, see real judging pass the reference of one of these exercises of a language."""
-        judge = replace(self, reference=True, settings=replace(self.settings, test_timeout=_PROBE_SECONDS))
-        chosen = [exercise for exercise in exercises if exercise.examples][:_REFERENCES_TO_TRY]
-        fault = ""
-        for exercise in chosen:
-            key = ("reference", self._toolchain(exercise.language), self.sandbox.kind, cache_dir())
-            if key in _proven or not (fault := judge._fault_of_reference(exercise)):
-                _proven.add(key)
-                return
-        # A declared toolchain has no probe, and its references passed when they were prepared.
-        passed_before = any(exercise.language in self.settings.toolchains for exercise in chosen)
-        if len(chosen) == _REFERENCES_TO_TRY or passed_before or (chosen and obstacles()):
-            raise RunStopped(f"No reference solution that was tried passes here, as --verify will show. {fault}")
-        if chosen:  # too few to blame the machine rather than the references
-            self.control.notify(f"Warning: a reference solution does not pass here, as --verify will show. {fault}")
-
-    def why_left_out(self, exercise: Exercise) -> str | None:
-        """Why the exercise can tell nothing about a model, in one line."""
-        if exercise.examples and (fault := replace(self, reference=True)._fault_of_reference(exercise)):
-            return f"its reference fails here: {fault.removeprefix(f'{exercise.id}: ')}"
-        if self.fair and self.judge(exercise, exercise.stub()).passed:
-            return "its stub already passes"
-        return None
+            raise machine.FULL_DISK.error()
+        self._kit(exercise)
+        replace(self, reference=True)._kit(exercise)
+        if exercise.examples:
+            exercise.reference()
+        else:
+            self._require_working(exercise.language)
 
     def dependencies(self, exercise: Exercise) -> dict[str, str]:
         """The version of each library that preparation fetched for the exercise."""
-        toolchain = self._toolchain(exercise.language)
-        return dict(sorted(toolchain.dependencies(self._kit(exercise)).items())) if toolchain.dependencies else {}
+        return dict(sorted(self._toolchain(exercise.language).dependencies(self._kit(exercise)).items()))
 
     def equip(self, exercise: Exercise, scratch: Path, workspace: Path) -> Access:
         """Let an agent build and test offline. Call it once, when the files are there and the agent has not yet run."""
-        toolchain = self._toolchain(exercise.language)
-        trial = Trial(self._needs(exercise), scratch, workspace, _PROBE_SECONDS, self.sandbox, self.control, [], True)
-        return toolchain.equip(trial, self._kit(exercise)) if toolchain.equip else Access()
+        trial = Trial(self._needs(exercise), scratch, workspace, 600.0, for_agent=True)
+        return self._toolchain(exercise.language).equip(trial, self._kit(exercise))
 
     @naming_obstacles()
-    def judge(self, exercise: Exercise, files: Files) -> Verdict:
-        once = partial(self._judge_once, exercise, files, self._kit(exercise))
-        return machine.despite_trouble(once, self.sandbox, self.control)
+    def why_left_out(self, exercise: Exercise) -> str | None:
+        """Why the exercise can tell nothing about a model, in one line."""
+        reference = self._reference(exercise)
+        if reference and reference.fault:
+            where = "" if self.sandbox.kind == "none" else f", in the {self.sandbox.kind} sandbox"
+            return f"its reference fails here{where}: {reference.fault} {self.sandbox.lacks}".strip()
+        return STUB_PASSES if self.fair and not self._stub(exercise, reference).fault else None
 
-    def _judge_once(self, exercise: Exercise, files: Files, kit: Any, evidence: machine.Evidence) -> Verdict:
-        toolchain, words = self._toolchain(exercise.language), partial(output.worded, self.prompts, exercise)
-        trial = evidence.leftovers.enter_context(self._trial(exercise, self.settings.test_timeout))
-        evidence.commands, evidence.readable = trial.commands, trial.readable
-        write_files(trial.work, {name: text for name, text in files.items() if exercise.may_write(name)})
-        report = toolchain.test(trial, kit)
-        evidence.text = report.output
-        failure, note = self._outcome(trial, report, words)
-        text = toolchain.clean(output.without_paths(report.output, trial.work, trial.scratch))
+    @naming_obstacles()
+    def judge(self, exercise: Exercise, change: Change) -> Verdict:
+        reference = self._reference(exercise)
+        if not reference or reference.fault:
+            return self.run(exercise, change, stub=self._stub(exercise, None).report)[0]
+        verdict, report = self._under(reference.all_tests).run(exercise, change, reference.report)
+        again = partial(replace(self._under(reference.all_tests), reference=True)._check, exercise)
+        complaint = f"The reference of {exercise.id} passed here before, and now fails:"
+        # A trouble that came twice may be the solution's own doing, or a limit that no probe shows, such as a quota.
+        if verdict.failure and verdict.rejudged and (fault := again(exercise.reference()).fault):
+            raise ExerciseError(f"{complaint} {fault}")
+        # The harness knows too little of a user's commands to see that they have stopped working since an earlier run.
+        if verdict.failure and not report.tests and reference.from_earlier_run and self._is_users(exercise.language):
+            now = self._once(exercise.language, lambda: replace(again(exercise.reference()), lasting=False))
+            if now.fault:
+                raise RunStopped(f"{complaint} {now.fault}")
+        return verdict
+
+    def _reference(self, exercise: Exercise) -> Checked | None:
+        def check() -> Checked:
+            checked = judge._check(exercise, change)
+            if checked.fault and checked.report.tests:  # one flaky test must not cost the exercise
+                checked = judge._check(exercise, change)
+            # Exercism switches tests off to be switched on. In a user's task, one may be off because nothing passes it.
+            if checked.report.named("failed") and checked.lasting and checked.all_tests and exercise.reference_folder:
+                checked = judge._under(False)._check(exercise, change)
+            if checked.fault:
+                self._require_working(exercise.language)
+            # The user may mend what a reference lacks, and no key could tell, so a failure is never kept.
+            return replace(checked, lasting=checked.lasting and not checked.fault)
+
+        if not exercise.examples:
+            return None
+        judge, change = replace(self, reference=True), exercise.reference()
+        return self._once(judge._key(exercise, change), check)
+
+    def _stub(self, exercise: Exercise, reference: Checked | None) -> Checked:
+        judge = replace(self._under(reference.all_tests) if reference else self, reference=False)
+        stub, expected = exercise.stub(), reference.report if reference else None
+        return self._once((judge._key(exercise, stub), expected), partial(judge._check, exercise, stub, expected))
+
+    def _require_working(self, language: str) -> None:
+        """Tell a broken exercise from a broken toolchain, by the bundled sample."""
+        folder = SAMPLE_SET / language / "exercises/practice/leap"
+        if folder.exists() and not self._is_users(language):
+            sample, judge = Exercise.read(language, folder), replace(self, settings=JudgeSettings())
+            with suppress(BadInput):  # the sample's own libraries may be missing
+                checked = self._once(folder, lambda: replace(judge._check(sample, sample.reference()), lasting=False))
+                if checked.fault:
+                    raise RunStopped(f"The {language} toolchain does not work here: {checked.fault}")
+
+    def _check(self, exercise: Exercise, change: Change, reference: Report | None = None) -> Checked:
+        verdict, report = self.run(exercise, change, reference)
+        lasting = not verdict.rejudged and verdict.failure != Failure.TIMED_OUT
+        return Checked(replace(report, output=""), output.cause(verdict), self.settings.all_tests, lasting)
+
+    def run(
+        self, exercise: Exercise, change: Change, reference: Report | None = None, stub: Report | None = None
+    ) -> tuple[Verdict, Report]:
+        """Test the change, and compare its report with the reference's or the stub's, if one is given."""
+        toolchain, kit, reports = self._toolchain(exercise.language), self._kit(exercise), []
+
+        def once(evidence: machine.Evidence) -> Verdict:
+            trial = evidence.leftovers.enter_context(self._needs(exercise).trial(self.settings.test_timeout))
+            evidence.commands, evidence.readable = trial.commands, trial.readable
+            put(exercise, trial.work, change)
+            reports.append(report := toolchain.test(trial, kit))
+            evidence.text = report.output
+            return self._verdict(trial, report, reference, stub)
+
+        return machine.despite_trouble(once, self.sandbox, self.control), reports[-1]
+
+    def _verdict(self, trial: Trial, report: Report, reference: Report | None, stub: Report | None) -> Verdict:
+        """With no reference the runner's own report decides, but no test that the stub ran may be skipped."""
+        exercise, commands = trial.needs.exercise, trial.commands
+        words = partial(output.worded, self.prompts, exercise)
+        passed, failed, skipped = report.named("passed"), report.named("failed"), report.named("skipped")
+        must_run = {test.name for test in (reference or stub or Report()).tests if test.outcome != "skipped"}
+        dodged = must_run.intersection(skipped) - set((reference or stub or Report()).named("skipped"))
+        none_ran = skipped and not (passed or failed)
+        killed = next((done for done in commands if done.timed_out or done.exceeded), None)
+        failure: Failure | None = Failure.TESTS_FAILED if report.built else Failure.DID_NOT_COMPILE
+        note = ""  # for whatever the runner's own output may not show
+        if killed and killed.timed_out:
+            failure, note = Failure.TIMED_OUT, words("tests_timed_out", seconds=f"{self.settings.test_timeout:g}")
+        elif killed:
+            note = words("tests_over_limit", limit=killed.exceeded)
+        elif report.built and (not report.whole or dodged or none_ran or lacks_passes(report, reference or report)):
+            note = words("tests_incomplete")
+        elif report.built and not failed:
+            status = next((done.status for done in commands if done.status), 0)
+            failure, note = (failure, words("tests_exit_status", status=status)) if status else (None, "")
+        text = output.cleaned(report.output, trial.work, trial.scratch, self._toolchain(exercise.language).noise)
         # Where a command was killed, the end of its output is a matter of chance.
-        killed = any(done.timed_out or done.exceeded for done in trial.commands)
-        text = output.cut(output.without_noise(text), words("tests_output_cut"), keep_end=not killed)
+        text = output.cut(text, words("tests_output_cut"), keep_end=not killed)
         return Verdict(
             failure=failure,
             output=f"{text}\n\n{note}".strip(),
-            tests_passed=report.passed,
-            tests_failed=report.failed,
-            tests_skipped=report.skipped,
-            failed_tests=report.failed_tests,
-            seconds=sum(done.seconds for done in trial.commands),
+            tests_passed=len(passed),
+            tests_failed=len(failed),
+            tests_skipped=sum(name not in dodged for name in skipped),
+            failed_tests=tuple(name or "(unnamed)" for name in failed),
+            seconds=sum(done.seconds for done in commands),
         )
 
-    def _outcome(self, trial: Trial, report: Report, words: Callable[..., str]) -> tuple[Failure | None, str]:
-        """The failure, and a line for whatever the runner's own output may not show."""
-        failure = Failure.TESTS_FAILED if report.compiled else Failure.DID_NOT_COMPILE
-        for done in trial.commands:
-            if done.timed_out:
-                return Failure.TIMED_OUT, words("tests_timed_out", seconds=f"{self.settings.test_timeout:g}")
-            if done.exceeded:
-                return failure, words("tests_over_limit", limit=done.exceeded)
-        if not report.compiled:
-            return failure, ""
-        if not report.complete:
-            return failure, words("tests_incomplete")
-        if report.failed:
-            return failure, ""
-        if status := next((done.status for done in trial.commands if done.status), 0):
-            return failure, words("tests_exit_status", status=status)
-        return None, ""
+    def _once(self, key: object, check: Callable[[], Checked]) -> Checked:
+        return checked_once(key, self.sandbox, self.control, check)
 
-    def _probe(self, exercise: Exercise, toolchain: Toolchain[Any], kit: Any) -> str:
-        """What went wrong, or nothing."""
+    def _key(self, exercise: Exercise, change: Change) -> object:
+        tools = self._toolchain(exercise.language).version(), self._kit(exercise)
+        return exercise.id, exercise.digest(), change, tools, self.settings.all_tests, self.settings.test_timeout
 
-        def once(evidence: machine.Evidence) -> Verdict:
-            assert toolchain.probe
-            with self._trial(exercise, _PROBE_SECONDS) as trial:
-                evidence.commands = trial.commands
-                done = toolchain.probe(trial, kit)
-            evidence.text = done.output.strip() or f"its probe ended with status {done.status}"
-            return Verdict(failure=Failure.TESTS_FAILED if done.status else None, output=evidence.text)
-
-        try:
-            return _fault(machine.despite_trouble(once, self.sandbox, self.control)) if toolchain.probe else ""
-        except ExerciseError as error:
-            return str(error)
-
-    def _fault_of_reference(self, exercise: Exercise) -> str:
-        try:
-            verdict = self.judge(exercise, exercise.reference())
-            if not verdict.passed and repair(thorough=True):
-                verdict = self.judge(exercise, exercise.reference())
-        except (BadInput, ExerciseError) as error:
-            return f"{exercise.id}: {error}"
-        return "" if verdict.passed else f"{exercise.id}: {_fault(verdict)}"
-
-    @contextmanager
-    def _trial(self, exercise: Exercise, seconds: float) -> Iterator[Trial]:
-        with self._needs(exercise).workbench() as trial:
-            exercise.copy_to(trial.work)
-            yield replace(trial, seconds_left=seconds)
+    def _under(self, all_tests: bool) -> "Judge":
+        return replace(self, settings=replace(self.settings, all_tests=all_tests))
 
     def _needs(self, exercise: Exercise) -> Needs:
         return Needs(exercise, self.settings.all_tests, self.reference, self.sandbox, self.control)
@@ -173,27 +192,25 @@ class Judge:
     def _kit(self, exercise: Exercise) -> Any:
         return _prepared(self._toolchain(exercise.language), self._needs(exercise), exercise.digest(), cache_dir())
 
+    def _is_users(self, language: str) -> bool:
+        return language in self.settings.test_commands or language in self.settings.toolchains
+
     def _toolchain(self, language: str) -> Toolchain[Any]:
-        native: Toolchain[Any] | None = None
-        if language in LANGUAGES and find_spec(f"{__package__}.{language}"):  # a folder here, which defines TOOLCHAIN
-            native = import_module(f"{__package__}.{language}").TOOLCHAIN
-        if command := self.settings.test_commands.get(language):
-            return custom.toolchain(language, command, native)
-        if declared := self.settings.toolchains.get(language):
-            runner = import_module(f"{__package__}.declared.runner")  # the readers of reports are slow to import
-            native = runner.toolchain(language, declared, self.sandbox, self.settings.test_timeout)
-        if native is None:
+        toolchain: Toolchain[Any] | None = None
+        if language in LANGUAGES and find_spec(f"{__package__}.{language}"):  # a module here, which defines TOOLCHAIN
+            toolchain = import_module(f"{__package__}.{language}").TOOLCHAIN
+        if language in self.settings.test_commands:
+            return command.toolchain(language, self.settings.test_commands[language], toolchain, self.sandbox)
+        if language in self.settings.toolchains:
+            return declared.toolchain(language, self.settings.toolchains[language], self.sandbox)
+        if toolchain is None:
             raise BadInput(
                 f"There is no toolchain for {language}.{did_you_mean(language, LANGUAGES)} "
                 f"Declare one in a toolchain.toml (see docs/tasks.md), or give --test-command {language}=COMMAND."
             )
-        return native
+        return toolchain
 
 
-def _fault(verdict: Verdict) -> str:
-    return "" if verdict.passed else " ".join(verdict.output.split())[-400:] or str(verdict.failure)
-
-
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=1024)
 def _prepared(toolchain: Toolchain[Any], needs: Needs, _digest: str, _cache: Path) -> Any:
     return toolchain.prepare(needs)

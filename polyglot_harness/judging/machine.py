@@ -18,6 +18,7 @@ from polyglot_harness.errors import BadInput, ExerciseError, HarnessError, RunSt
 from polyglot_harness.judging import cache
 from polyglot_harness.records import Failure, Verdict
 from polyglot_harness.sandbox import Command, Completed, Sandbox, limits
+from polyglot_harness.userfiles import cache_dir
 
 MOST_JUDGINGS = 3
 ENOUGH_DISK, ENOUGH_MEMORY = 100 * 10**6, 512 * 2**20
@@ -27,13 +28,10 @@ STARVED = 2.0  # the slowest public test needs nearly half of its runner's time 
 BUSY = 2.5  # above the 2 that a local model causes when it keeps every core busy
 
 # How runners and tests say that a time limit of their own ran out, and how runtimes say that they cannot start a task.
-_TOOK_TOO_LONG = (
-    r"\btimed[- ]?out\b|exceeded timeout|timeout(?:error|exception| of \d| \(?>)|deadline exceeded|took too long"
-)
-_NO_TASKS = (
-    r"resource temporarily unavailable|\bEAGAIN\b|\b(?:can(?:no|')t|unable to|failed to) (?:fork|[\w ]{1,25} thread)"
-)
-_MAY_HAVE_TAKEN_TOO_LONG = rf"{_TOOK_TOO_LONG}|\btimes?[- ]?outs?\b"  # as often a name in a quoted line of code
+_TOO_SLOW = r"\btimed[- ]?out\b|exceeded timeout|timeout(error|exception| of \d| \(?>)|deadline exceeded|took too long"
+_NO_TASKS = r"resource temporarily unavailable|\bEAGAIN\b|\b(can(no|')t|unable to|failed to) (fork|[\w ]{1,25} thread)"
+_NO_ROOM = "No space left on device|quota exceeded"
+_MAYBE_TOO_SLOW = rf"{_TOO_SLOW}|\btimes?[- ]?outs?\b"  # as often a name in a quoted line of code
 
 _taking_all_slots = threading.Lock()
 
@@ -70,15 +68,18 @@ class Trouble:
     seen: Callable[[Evidence], bool]
     lasts: Callable[[Sandbox, Control], bool]
     patience: float = 30.0  # seconds for which it is waited out
-    error: type[HarnessError] = ExerciseError
+    raises: type[HarnessError] = ExerciseError
     alone: bool = True  # another exercise's tests may be the cause, so none run beside the next judging
     halts: bool = True  # no tests run while it is waited out
     may_be_own: bool = True  # if it comes again, and goes with the solution's processes and files, the failure stands
 
+    def error(self) -> HarnessError:
+        return self.raises(self.cause.format(tmp=tempfile.gettempdir(), cache=cache_dir()))
+
 
 def _crowded(evidence: Evidence) -> bool:
     """A runner's time limit ran out under load. Tests that want several processors lose more than is measured."""
-    return evidence.failure != Failure.DID_NOT_COMPILE and evidence.lost >= 1 and evidence.says(_TOOK_TOO_LONG)
+    return evidence.failure != Failure.DID_NOT_COMPILE and evidence.lost >= 1 and evidence.says(_TOO_SLOW)
 
 
 def _starved(evidence: Evidence) -> bool:
@@ -90,7 +91,7 @@ def _starved(evidence: Evidence) -> bool:
 
 def _delayed(evidence: Evidence) -> bool:
     """A lesser doubt, worth one more run but no wait. A test may watch the clock without saying so."""
-    if evidence.lost >= 1 and evidence.says(_MAY_HAVE_TAKEN_TOO_LONG):
+    if evidence.lost >= 1 and evidence.says(_MAYBE_TOO_SLOW):
         return True
     return evidence.lost >= 10 and evidence.slowdown >= STARVED and evidence.failure == Failure.TESTS_FAILED
 
@@ -101,24 +102,19 @@ def _is_busy(sandbox: Sandbox, control: Control) -> bool:
         return Evidence([sandbox.run(spin, control)]).slowdown >= BUSY
 
 
-def _disk_was_full(evidence: Evidence) -> bool:
-    low = any(done.free_disk < ENOUGH_DISK for done in evidence.commands)
-    return low or evidence.says("No space left on device|quota exceeded")
-
-
 def _repair_cache(_sandbox: Sandbox, _control: Control) -> bool:
     try:
         cache.repair()
     except BadInput as error:  # or every later failure would be errored, each after a paid call
-        raise RunStopped(f"The prepared files in {cache.cache_dir()} are damaged. {error}") from None
+        raise RunStopped(f"The prepared files in {cache_dir()} are damaged. {error}") from None
     return False
 
 
 FULL_DISK = Trouble(
     cause="The disk that holds {tmp} is nearly full. Make room, or set TMPDIR to another directory.",
-    seen=_disk_was_full,
+    seen=lambda evidence: evidence.says(_NO_ROOM) or any(done.free_disk < ENOUGH_DISK for done in evidence.commands),
     lasts=lambda *_: limits.free_disk() < ENOUGH_DISK,
-    error=RunStopped,
+    raises=RunStopped,
 )
 _LOAD = Trouble(
     cause="The machine is too busy for the tests' time limits. Lower its load, or --test-slots.",
@@ -151,7 +147,7 @@ TROUBLES = (
         cause="Something keeps changing the prepared files in {cache}.",
         seen=lambda evidence: cache.was_damaged(evidence.readable, evidence.started),
         lasts=_repair_cache,
-        error=RunStopped,
+        raises=RunStopped,
         may_be_own=False,
     ),
 )
@@ -176,24 +172,13 @@ def despite_trouble(judge_once: Callable[[Evidence], Verdict], sandbox: Sandbox,
             passed = isinstance(outcome, Verdict) and outcome.passed
             troubles = [] if passed else [trouble for trouble in TROUBLES if trouble.seen(evidence)]
             if number:
-                troubles = [each for each in troubles if not _is_own(each, alone, sandbox, control)]
+                own = [each for each in troubles if each.may_be_own and (alone or not each.alone)]
+                troubles = [each for each in troubles if each not in own or each.lasts(sandbox, control)]
         if not troubles:
             if isinstance(outcome, Exception):
                 raise outcome
             return replace(outcome, rejudged=number > 0)
-    raise error_for(troubles[0])
-
-
-def error_for(trouble: Trouble) -> HarnessError:
-    return trouble.error(_described(trouble))
-
-
-def _described(trouble: Trouble) -> str:
-    return trouble.cause.format(tmp=tempfile.gettempdir(), cache=cache.cache_dir())
-
-
-def _is_own(trouble: Trouble, was_alone: bool, sandbox: Sandbox, control: Control) -> bool:
-    return trouble.may_be_own and (was_alone or not trouble.alone) and not trouble.lasts(sandbox, control)
+    raise troubles[0].error()
 
 
 @contextmanager
@@ -215,9 +200,9 @@ def _wait_out(troubles: Sequence[Trouble], sandbox: Sandbox, control: Control) -
         waited = 0.0  # not read from the clock, which a pause would run down
         while trouble.lasts(sandbox, control):
             if waited >= trouble.patience:
-                raise error_for(trouble)
+                raise trouble.error()
             if not waited:
-                control.notify(f"{_described(trouble)} Waiting up to {trouble.patience:g} s to judge a try again.")
+                control.notify(f"{trouble.error()} Waiting up to {trouble.patience:g} s to judge a try again.")
             pause = min(max(waited, 1.0), 20.0, trouble.patience - waited)
             control.sleep(pause)
             waited += pause

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.languages import language_named
-from polyglot_harness.judging.cache import cache_dir
+from polyglot_harness.records import Failure, Verdict
+from polyglot_harness.runs.excerpt import failing_lines
+from polyglot_harness.userfiles import cache_dir
 
-HEAD_CHARACTERS = 18_000
-TAIL_CHARACTERS = 6_000
-
+HEAD_CHARACTERS, TAIL_CHARACTERS = 18_000, 6_000
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 # Nine digits and more, so that 32-bit values in a test's data stay as they are.
 _ADDRESS = re.compile(r"\b0x(?:0000)?[0-9a-f]{9,12}\b")
@@ -30,19 +30,12 @@ def _default_prompts() -> Mapping[str, str]:
     return runpy.run_path(str(Path(__file__).parents[2] / "prompts.py"))
 
 
-def without_paths(text: str, work: Path, scratch: Path) -> str:
+def cleaned(text: str, work: Path, scratch: Path, noise: Iterable[tuple[str, str]] = ()) -> str:
     """Paths in the exercise become relative. Those of the scratch and cache directories get fixed names."""
     text = text.replace(f"{work}/", "").replace(str(work), ".").replace(str(scratch), "<tmp>")
-    return re.sub(rf"{re.escape(str(cache_dir()))}/([\w-]+)-[0-9a-f]{{16}}", r"<\1>", text)
-
-
-def substitute(rules: Iterable[tuple[str, str]], text: str) -> str:
-    for pattern, replacement in rules:
+    text = re.sub(rf"{re.escape(str(cache_dir()))}/([\w-]+)-[0-9a-f]{{16}}", r"<\1>", text)
+    for pattern, replacement in noise:
         text = re.sub(pattern, replacement, text)
-    return text
-
-
-def without_noise(text: str) -> str:
     return _ADDRESS.sub("0x...", _TERMINAL_CODE.sub("", text)).strip()
 
 
@@ -60,3 +53,11 @@ def cut(text: str, mark: str, keep_end: bool = True) -> str:
     if "\n" in tail[:1000]:
         tail = tail.partition("\n")[2]
     return f"{head}\n{mark}\n{tail}" if keep_end else f"{head}\n{mark}"
+
+
+def cause(verdict: Verdict) -> str:
+    """Why a try failed, in one line. Empty for a pass."""
+    if verdict.failure in (None, Failure.TIMED_OUT):  # the judge's last line says that time ran out
+        return "" if verdict.passed else verdict.output.rpartition("\n")[2]
+    names = [*verdict.failed_tests[:5], *[f"{len(verdict.failed_tests) - 5} more"] * (len(verdict.failed_tests) > 5)]
+    return (failing_lines(verdict.output) or "It printed nothing.") + (f" (in {', '.join(names)})" if names else "")

@@ -1,4 +1,4 @@
-"""What a language must provide."""
+"""What a language provides: it prepares, runs and parses. The judge decides."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,12 +9,18 @@ from typing import Generic, TypeVar
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.judging.reports import Report
 from polyglot_harness.sandbox import Command, Completed, Sandbox
 
-Kit = TypeVar("Kit")
-"""A language's own record of what it prepared: paths, flags, expected tests."""
+Kit = TypeVar("Kit")  # a language's own record of what it prepared. Its repr must change when that changes.
 
-_PREPARATION_SECONDS = 3600.0
+
+@dataclass(frozen=True)
+class Access:
+    """What a command needs beyond the system's directories."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    readable: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -28,41 +34,37 @@ class Needs:
     control: Control = field(default_factory=Control, compare=False)
 
     @contextmanager
-    def workbench(self) -> Iterator["Trial"]:
-        """An empty folder in the sandbox, for steps of preparation that run a set's code, such as a build script."""
+    def trial(self, seconds: float = 3600.0) -> Iterator["Trial"]:
+        """An empty folder in the sandbox, for a judging or for a step of preparation that runs a set's code."""
         with self.sandbox.scratch() as scratch:
             work = scratch / "exercise" / self.exercise.name  # build files take the project's name from it
             work.mkdir(parents=True)
-            yield Trial(self, scratch, work, _PREPARATION_SECONDS, self.sandbox, self.control)
+            yield Trial(self, scratch, work, seconds)
 
 
 @dataclass
 class Trial:
-    """One judging, in a fresh copy of the exercise. All its commands share one time limit."""
+    """Commands that share one folder and one time limit."""
 
     needs: Needs
     scratch: Path
-    work: Path  # the copy, inside scratch and named after the exercise
+    work: Path  # inside scratch
     seconds_left: float
-    sandbox: Sandbox
-    control: Control
-    commands: list[Completed] = field(default_factory=list)
     for_agent: bool = False  # `work` is an agent's workspace, which must get no test and no answer
+    commands: list[Completed] = field(default_factory=list)
     readable: set[Path] = field(default_factory=set)  # all that its commands could read
 
-    def run(
-        self, argv: Sequence[str | Path], *, env: Mapping[str, str] | None = None, readable: Sequence[Path] = ()
-    ) -> Completed:
+    def run(self, argv: Sequence[str | Path], access: Access, **env: str) -> Completed:
         command = Command(
             argv=[str(word) for word in argv],
             scratch=self.scratch,
             cwd=self.work,
             timeout=max(self.seconds_left, 0),
-            env=env or {},
-            readable=readable,
+            env={**access.env, **env},
+            readable=access.readable,
         )
-        self.readable.update(readable)
-        completed = self.sandbox.run(command, self.control)
+        self.readable.update(access.readable)
+        completed = self.needs.sandbox.run(command, self.needs.control)
         self.seconds_left -= completed.seconds - completed.lost
         self.commands.append(completed)
         return completed
@@ -79,38 +81,15 @@ class Trial:
 
     def read(self, path: Path) -> str:
         """A file that a command wrote in scratch. Empty if there is none that is safe to read."""
-        return self.sandbox.read_file(self.scratch, path) or ""
-
-
-@dataclass(frozen=True)
-class Access:
-    """What a command needs beyond the system's directories."""
-
-    env: Mapping[str, str] = field(default_factory=dict)
-    readable: Sequence[Path] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    """What the test runner said. A pass needs every expected test to pass, and every command to exit with 0."""
-
-    output: str
-    compiled: bool = True
-    passed: int = 0
-    failed: int = 0
-    failed_tests: tuple[str, ...] = ()  # their names, in an order that is the same on every run
-    skipped: int = 0  # by the pristine tests' own choice
-    complete: bool = False  # the runner reached its end, and every test that the pristine files declare has run
+        return Sandbox.read_file(self.scratch, path) or ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Toolchain(Generic[Kit]):
-    language: str
     version: Callable[[], str]  # raises RunStopped, with the command that installs it, when a program is missing
     prepare: Callable[[Needs], Kit]  # the only step that may use the network; quick when all is cached
     test: Callable[[Trial, Kit], Report]
-    clean: Callable[[str], str]  # drops what differs between identical runs
-    probe: Callable[[Trial, Kit], Completed] | None = None  # a quick use of the kit, once a run, that must exit with 0
-    equip: Callable[[Trial, Kit], Access] | None = None  # lends what is prepared to a --test-command or an agent
+    noise: tuple[tuple[str, str], ...]  # patterns for what differs between identical runs, and their replacements
+    equip: Callable[[Trial, Kit], Access]  # lends what is prepared to an agent or a --test-command
     equips_commands: bool = True  # if not, a --test-command needs no preparation, and so can judge any exercise
-    dependencies: Callable[[Kit], Mapping[str, str]] | None = None  # the version of each library that was fetched
+    dependencies: Callable[[Kit], Mapping[str, str]] = lambda _: {}  # the version of each library that was fetched

@@ -3,7 +3,8 @@
 import shutil
 
 from polyglot_harness.control import Control
-from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import JudgeSettings
@@ -26,8 +27,8 @@ def variant(language, tmp_path, files):
     return Exercise.read(language, path)
 
 
-def make_judge(reference=False, **settings):
-    return Judge(JudgeSettings(**settings), detect(), Control(), reference)
+def make_judge(reference=False, fair=False, **settings):
+    return Judge(JudgeSettings(**settings), detect(), Control(), reference, fair=fair)
 
 
 def judge(exercise, files=None, **settings):

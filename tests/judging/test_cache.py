@@ -1,19 +1,15 @@
-"""A damaged cache is rebuilt, and preparation says what it is doing."""
+"""A damaged cache is rebuilt."""
 
 import os
 import shutil
 import threading
-from dataclasses import replace
 
 import pytest
 from native_support import make_judge, sample
 
-from polyglot_harness.control import Control
+from polyglot_harness.cli import readiness
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.exercises.exercise import Exercise, write_files
-from polyglot_harness.judging import cache, judge, progress
-from polyglot_harness.settings import DeclaredToolchain
-from support import make_set
+from polyglot_harness.judging import cache, judge
 
 
 def halve(path):
@@ -30,6 +26,7 @@ DAMAGE = {
     "emptied": lambda path: path.write_text(""),
     "halved": halve,
     "overwritten": lambda path: path.write_bytes(bytes(path.stat().st_size)),
+    "overwritten, with its time put back": blank_unnoticed,
     "deleted": lambda path: path.unlink(),
     "its folder deleted": lambda path: shutil.rmtree(path.parent.parent),
     "its list halved": lambda path: halve(path.parent.parent / ".ready"),
@@ -42,7 +39,6 @@ def new_process(monkeypatch, tmp_path):
 
     def forget():
         monkeypatch.setattr(cache, "_in_use", {})
-        monkeypatch.setattr(judge, "_proven", set())
         judge._prepared.cache_clear()
 
     monkeypatch.setenv("POLYGLOT_CACHE_DIR", str(tmp_path / "cache"))
@@ -76,6 +72,7 @@ def test_damage_before_or_during_a_run_changes_no_verdict(new_process):
     make_judge().prepare(exercise)
     (runner,) = cache.cache_dir().glob("python-*/pytest_runner.py")
 
+    assert make_judge().why_left_out(exercise) is None
     runner.write_text("")
     new_process()
     verdict = make_judge().judge(exercise, exercise.reference())
@@ -97,35 +94,12 @@ def test_damage_that_cannot_be_mended_stops_the_run():
             raise BadInput("The network is gone.")
         entries.append(directory)
 
-    entries, exercise = [], sample("python")
+    entries, exercise, judge = [], sample("python"), make_judge()
     shutil.rmtree(cache.cached("libraries", 1, build_once))
+    judge.prepare(exercise)
+    next(cache.cache_dir().glob("python-*/pytest_runner.py")).write_text("")
     with pytest.raises(RunStopped, match=r"are damaged\. The network is gone"):
-        make_judge().judge(exercise, exercise.stub())
-
-
-def test_a_declared_toolchain_that_has_stopped_working_stops_the_run(tmp_path, monkeypatch):
-    write_files(tmp_path, {"bin/check-leap": "#!/bin/sh\necho ok 1; echo 1..1\n"})
-    (program := tmp_path / "bin/check-leap").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
-    prover = make_judge(toolchains={"python": DeclaredToolchain(test=program.name)})
-    prover.prepare(sample("python"))
-    program.unlink()
-    with pytest.raises(RunStopped, match=r"check-leap: .*not found"):
-        prover.prove([sample("python")])
-
-
-def test_a_judge_that_passes_no_reference_stops_the_run(tmp_path):
-    folders = sorted(make_set(tmp_path / "set", "abc").glob("python/exercises/practice/*"))
-    for folder in folders:
-        (folder / ".meta" / "example.py").write_text("def answer():\n    return 41\n")
-    exercises, said = [Exercise.read("python", folder) for folder in folders], []
-    prover = replace(make_judge(), control=Control(notify=said.append))
-    with pytest.raises(RunStopped, match=r"No reference solution that was tried passes here.*python/c: .*41 == 42"):
-        prover.prove(exercises)
-    prover.prove(exercises[:1])
-    assert "Warning: a reference solution does not pass" in said.pop()
-    prover.prove([exercises[0], sample("python"), exercises[1]])
-    assert not said
+        judge.judge(exercise, exercise.stub())
 
 
 def test_a_cache_that_cannot_be_written_names_the_remedy(tmp_path, monkeypatch):
@@ -136,7 +110,7 @@ def test_a_cache_that_cannot_be_written_names_the_remedy(tmp_path, monkeypatch):
 
 
 def test_slow_preparation_says_what_it_is_building(monkeypatch):
-    monkeypatch.setattr(progress, "INTERVAL", 0.01)
+    monkeypatch.setattr(readiness, "INTERVAL", 0.01)
     said, heard = [], threading.Event()
 
     def notify(line):
@@ -148,5 +122,5 @@ def test_slow_preparation_says_what_it_is_building(monkeypatch):
         yield
         yield cache.cached("slow-thing", 1, lambda _: heard.wait(120))
 
-    progress.await_preparation(steps(), 2, notify)
+    readiness.await_preparation(steps(), 2, notify)
     assert any(line.startswith("Prepared 1 of 2 exercises") and line.endswith("building slow-thing") for line in said)

@@ -3,14 +3,12 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from native_support import make_judge
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.declarations import read_toolchains
+from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.judging.declared.reports import read_junit, read_tap
+from polyglot_harness.exercises.task_file import read_toolchains
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import detect
@@ -121,17 +119,42 @@ def test_prepare_gets_no_key_or_answer_and_what_it_makes_is_read_only(tmp_path, 
 @pytest.mark.parametrize(
     ("changes", "declared", "said"),
     [
-        ({"reference/double.sh": None}, {}, "needs a reference solution"),
-        ({"reference/double.sh": "double() { echo 2; }"}, {}, "does not pass: not ok - doubles 2"),
-        ({}, {"report": "elsewhere.xml"}, "no whole JUnit XML or TAP in elsewhere.xml"),
-        ({}, {"test": "no-such-runner"}, "no-such-runner was not found"),
         ({}, {"version": "no-such-runner -v"}, "version command for sh failed: no-such-runner was not found"),
-        ({}, {"prepare": "echo no registry; false"}, "prepare command failed for sh/task: no registry"),
+        ({}, {"prepare": "echo no registry; false"}, "prepare command for sh/task failed: no registry"),
     ],
 )
 def test_a_toolchain_that_does_not_work_is_refused_before_any_call(tmp_path, changes, declared, said):
     with pytest.raises(BadInput, match=said):
         judging(tmp_path, changes, **declared)
+
+
+@pytest.mark.parametrize(
+    ("changes", "declared", "said"),
+    [
+        ({"reference/double.sh": "double() { echo 2; }"}, {}, "not ok - doubles 2"),
+        ({}, {"report": "elsewhere.xml"}, "no whole JUnit XML or TAP in elsewhere.xml"),
+    ],
+)
+def test_a_reference_that_does_not_pass_is_left_out(tmp_path, changes, declared, said):
+    exercise = Exercise.read("sh", make_task(tmp_path / "task", changes, TASK))
+    assert said in make_judge(toolchains={"sh": DeclaredToolchain(test='sh "$@"', **declared)}).why_left_out(exercise)
+
+
+def test_a_missing_runner_is_not_scored(tmp_path):
+    with pytest.raises(ExerciseError, match="no-such-runner was not found"):
+        judging(tmp_path, test="no-such-runner")(RIGHT)
+
+
+def test_with_no_reference_the_runners_own_report_decides(tmp_path):
+    judge = judging(tmp_path, {"reference/double.sh": None})
+    assert [judge(text).passed for text in (RIGHT, "double() { echo 2; }", "exit 0", SKIPS[TAP])] == [1, 0, 0, 0]
+
+
+def test_bats_may_time_its_tests(tmp_path):
+    need("bats")
+    checks = '@test "doubles" {\n. ./double.sh\n[ "$(double 2)" = 4 ]\n}\n'
+    judge = judging(tmp_path, {"checks.sh": checks}, test='bats --tap --timing "$@"')
+    assert (judge(f"sleep 0.2; {RIGHT}").passed, judge("double() { :; }").failed_tests) == (True, ("doubles",))
 
 
 def test_a_declaration_does_not_run_without_isolation(tmp_path, monkeypatch):
@@ -174,53 +197,9 @@ def test_a_mistake_in_a_declaration_is_named(tmp_path, text, said):
 
 def test_a_test_command_says_how_to_show_what_the_sandbox_hides(cli, tmp_path, monkeypatch, isolated):
     folder = make_task(tmp_path / "set" / "one", base=TASK).parent
-    script = make_task(tmp_path / "tools", base={"run.sh": "true\n"}) / "run.sh"
+    script = make_task(tmp_path / "tools", base={"run.sh": "grep -q echo double.sh\n"}) / "run.sh"
     run = ("--model", "reference", "--exercises-dir", folder, "--test-command", f"sh=sh {script}")
     refused = cli("run", *run)
     assert (refused.exit_code, f"POLYGLOT_READABLE={script.parent}." in refused.stderr) == (2, True), refused.stderr
     monkeypatch.setenv("POLYGLOT_READABLE", str(script.parent))
     assert record_of(cli("run", *run))["pass_num_1"] == 1
-
-
-def test_tap_subtests_directives_and_blocks():
-    text = (
-        "TAP version 13\n    ok 1 - a # SKIP\n    not ok 2 - List#size\n      ---\n      said: |\n        ok 9\n"
-        "      ...\n    1..2\nnot ok 1 - suite\nok 2 - #2 # skip why\nnot ok 3 # TODO\nokay\n1..3\n"
-    )
-    report = read_tap(text)
-    found = [(test.name, test.outcome) for test in report.tests]
-    assert found == [("a", "skipped"), ("List#size", "failed"), ("suite", "failed"), ("#2", "skipped"), ("", "skipped")]
-    assert report.whole
-    assert not any(read_tap(cut).whole for cut in (text.removesuffix("1..3\n"), text + "Bail out!", "1..2\nok"))
-
-
-def test_junit_suites_nest_and_entities_are_refused():
-    case = "<testcase classname='A' name='b'><error>\x1bboom</error></testcase>"
-    inner = f"<testsuite><testsuite>{case}</testsuite></testsuite>"
-    report = read_junit(f"<?xml version='1.0' encoding='UTF-8'?><testsuites><testcase name='a'/>{inner}</testsuites>")
-    assert [(test.name, test.outcome) for test in report.tests] == [("a", "passed"), ("A b", "failed")]
-    assert not read_junit("<!DOCTYPE a [<!-- <testsuite --><!ENTITY b 'c'>]><testsuite/>").whole
-
-
-PIECES = [
-    "ok",
-    "not ok",
-    " 1",
-    "1..",
-    "9" * 5000,
-    "\n",
-    "    ",
-    "#",
-    " SKIP",
-    "---",
-    "...",
-    "TAP version 1",
-    "Bail out!",
-]
-PIECES += ["<testsuite>", "</testsuite>", "<testcase/>", "<error/>", "&", "\0", "<?xml version='1.0' encoding='x'?>"]
-
-
-@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
-def test_any_text_is_read_as_no_more_tests_than_it_mentions(text):
-    assert len(read_tap(text).tests) <= text.count("ok")
-    assert len(read_junit(text).tests) <= text.count("<testcase") + text.count("<error")

@@ -12,8 +12,7 @@ import pytest
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.exercise import Exercise, write_files
-from polyglot_harness.judging import java, resident
-from polyglot_harness.judging.java import jars as java_jars
+from polyglot_harness.judging import java, output, warm
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import Command, detect
@@ -117,7 +116,7 @@ def test_dependencies_are_read_in_gradles_spellings(tmp_path):
         b"\xef\xbb\xbfdependencies {\r\n  testImplementation(platform('org.junit:junit-bom:5.10.0'))  \r\n"
         b'\timplementation "a.b:c:1.2" // why\r\n  // implementation "no:no:1"\r\n  /*\r\n api "no:no:2" */\r\n}'
     )
-    assert [(each.artifact, each.version, each.scope) for each in java_jars.declared(build)] == [
+    assert [(each.artifact, each.version, each.scope) for each in java.declared_jars(build)] == [
         ("c", "1.2", "compile"),
         ("junit-bom", "5.10.0", "import"),
         ("junit-platform-launcher", "", "test"),
@@ -131,7 +130,7 @@ def test_dependencies_are_read_in_gradles_spellings(tmp_path):
 def test_a_build_that_cannot_be_followed_is_refused(tmp_path, line, cause):
     (tmp_path / "build.gradle").write_text(line)
     with pytest.raises(BadInput, match=cause):
-        java_jars.declared(tmp_path / "build.gradle")
+        java.declared_jars(tmp_path / "build.gradle")
 
 
 @pytest.mark.parametrize(
@@ -175,7 +174,7 @@ def test_a_method_made_public_fails_only_where_a_test_overrides_it(tmp_path, in_
 )
 def test_a_short_build_file_is_completed(tmp_path, text):
     (tmp_path / "build.gradle.kts").write_text(text)
-    found = {each.artifact: each.version for each in java_jars.declared(tmp_path / "build.gradle")}
+    found = {each.artifact: each.version for each in java.declared_jars(tmp_path / "build.gradle")}
     assert found.items() >= {("c", "1.2"), ("junit-bom", "5.10.0"), ("junit-jupiter", "5.10.0")}
 
 
@@ -230,7 +229,7 @@ def compilers(owner=None):
 
 def judge_cold(body, monkeypatch, **options):
     with monkeypatch.context() as patch:
-        patch.setattr(resident.Resident, "compile", lambda *_: None)
+        patch.setattr(warm.WarmCompiler, "compile", lambda *_: None)
         return judge(body, **options)
 
 
@@ -239,11 +238,11 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 @linux_only
 def test_one_compiler_serves_many_solutions_and_keeps_nothing_of_them(monkeypatch):
-    resident.end_idle()
+    warm.end_idle()
     more = {"src/main/java/Rule.java": f"class Rule {{ static boolean holds(int year) {{ {RULE} }} }}"}
     assert judge("return Rule.holds(year);", more=more).passed
     (pid,) = compilers()
-    assert not [path for path in resident._idle[-1]._scratch.rglob("*") if path.stem in ("Rule", "Leap")]
+    assert not [path for path in warm._idle[-1]._scratch.rglob("*") if path.stem in ("Rule", "Leap")]
     body = "return Rule.holds(year) || règle;"
     verdict = judge(body)
     assert verdict.failure == Failure.DID_NOT_COMPILE
@@ -266,12 +265,12 @@ def test_a_solution_that_crashes_javac_is_judged_as_by_a_cold_one(monkeypatch):
 def test_the_place_where_javac_ran_out_of_stack_is_not_shown(top):
     error = "java.lang.StackOverflowError\n"
     parser = "\tat jdk.compiler/com.sun.tools.javac.parser.JavacParser.term3(JavacParser.java:1)\n"
-    assert java.TOOLCHAIN.clean(error + top + parser * 3) == error
+    assert output.cleaned(error + top + parser * 3, Path("/w"), Path("/s"), java.TOOLCHAIN.noise) == error.strip()
 
 
 @linux_only
 def test_a_solution_that_hangs_javac_times_out():
-    resident.end_idle()
+    warm.end_idle()
     nested = "java.util.List.of(" * 120 + ")" * 120  # inferring its type keeps javac busy far past the limit
     more = {"src/main/java/Slow.java": f"class Slow {{ Object slow = {nested}; }}"}
     assert judge(RULE, more=more, test_timeout=2).failure == Failure.TIMED_OUT

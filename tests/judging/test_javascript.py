@@ -8,7 +8,7 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.judging.resident import Resident
+from polyglot_harness.judging.warm import WarmCompiler
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import Command, detect
 from polyglot_harness.settings import JudgeSettings
@@ -173,7 +173,7 @@ def test_an_agent_runs_tests_of_its_own():
 def test_the_warm_babel_changes_no_verdict_and_no_word(source, monkeypatch):
     assert judge(RIGHT).passed
     warm = judge(source)
-    monkeypatch.setattr(Resident, "compile", lambda *_: None)
+    monkeypatch.setattr(WarmCompiler, "compile", lambda *_: None)
     cold = judge(source)
     assert not warm.passed
     assert (warm.failure, warm.output) == (cold.failure, cold.output)

@@ -17,7 +17,7 @@ from polyglot_harness.control import Control, Limits
 from polyglot_harness.errors import ExerciseError
 from polyglot_harness.judging import machine
 from polyglot_harness.records import Failure, Verdict
-from polyglot_harness.sandbox import Caps, Completed, Sandbox, warden
+from polyglot_harness.sandbox import Caps, Completed, Sandbox, supervisor
 from support import ROOT, need, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -178,7 +178,7 @@ def crowded_core(loops):
 
 def test_a_right_answer_that_is_starved_past_its_time_limit_passes():
     exercise, judge = sample("python"), make_judge(test_timeout=2)
-    judge.prepare(exercise)
+    assert judge.why_left_out(exercise) is None
     with crowded_core(loops=4):
         verdict = judge.judge(exercise, solution("while time.process_time() < 0.6: pass"))
         assert machine._is_busy(judge.sandbox, judge.control)
@@ -211,6 +211,7 @@ machine.TROUBLES = [replace(trouble, patience=min(trouble.patience, {patience}))
 judge, exercise = make_judge(test_timeout={timeout}), sample({language!r})
 try:
     judge.prepare(exercise)
+    judge.why_left_out(exercise)
     {then}
     verdict = judge.judge(exercise, {files!r})
     print(verdict.failure, verdict.rejudged)
@@ -240,7 +241,7 @@ def test_a_pause_longer_than_the_time_limit_changes_nothing(stopped, tmp_path):
     files = solution(WAIT_THEN_PRINT)
     with start_judge(files, timeout=4, TMPDIR=str(tmp_path)) as harness:
         wait_until(lambda: any(tmp_path.glob("*/exercise/leap/up")), harness)
-        pids = [harness.pid, *(warden.descendants_by_proc(harness.pid) if stopped == "every process" else ())]
+        pids = [harness.pid, *(supervisor.descendants_by_proc(harness.pid) if stopped == "every process" else ())]
         send(signal.SIGSTOP, pids)
         next(tmp_path.glob("*/exercise/leap")).joinpath("go").touch()
         time.sleep(5)
@@ -288,7 +289,7 @@ def test_a_solution_that_fills_its_own_disk_fails(on_own_disk):
 
 
 def test_a_temporary_directory_without_exec_is_named(on_own_disk, tmp_path):
-    with start_judge({}, *on_own_disk("noexec"), language="rust", then="judge.prove([exercise])") as harness:
+    with start_judge({}, *on_own_disk("noexec"), language="rust") as harness:
         said = harness.stdout.read()
     assert said.startswith("RunStopped")
     assert said.endswith(f"Programs cannot run from {tmp_path} (noexec). Set TMPDIR to another directory.\n")

@@ -8,10 +8,10 @@ from native_support import ENDED_EARLY, judge, make_judge, sample, task, variant
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import write_files
-from polyglot_harness.judging.cache import cache_dir
 from polyglot_harness.records import Failure
 from polyglot_harness.runs.rundir import load_run
 from polyglot_harness.sandbox import Command
+from polyglot_harness.userfiles import cache_dir
 from support import need
 
 CATCH = "#include <catch2/catch.hpp>\n"

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import BadInput
+from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure
@@ -81,8 +81,8 @@ def test_a_tasks_libraries_aliases_and_mocks_work(tmp_path):
         assert (found.failure, (found.tests_passed, found.tests_skipped)) == (None, counts), found.output
 
 
-def test_a_broken_tsconfig_is_refused_before_any_call(tmp_path):
-    with pytest.raises(BadInput, match="Unknown compiler option 'strictt'"):
+def test_a_broken_tsconfig_is_not_scored(tmp_path):
+    with pytest.raises(ExerciseError, match="Unknown compiler option 'strictt'"):
         verdict(tmp_path, RIGHT, {"tsconfig.json": '{"compilerOptions": {"strictt": true}}'})
 
 

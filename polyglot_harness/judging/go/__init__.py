@@ -2,24 +2,40 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator
+import shutil
+import time
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
-import msgspec
-
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.exercise import write_files
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached
-from polyglot_harness.judging.go import modules as go_modules
-from polyglot_harness.judging.go.modules import Modules
-from polyglot_harness.judging.output import substitute
-from polyglot_harness.judging.toolchain import Needs, Report, Toolchain, Trial
+from polyglot_harness.judging.programs import fetching, require_program, require_version, run_tool
+from polyglot_harness.judging.reports import Outcome, Report, Test
+from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.records import Files
 from polyglot_harness.sandbox import Completed
-from polyglot_harness.userfiles import read_text
 
+_INSTALL = "the installer at https://go.dev/dl/"
+# The user's own settings must not reach the verdict.
+_ENV = {
+    **dict.fromkeys(("GOOS", "GOARCH", "GOEXPERIMENT", "GOROOT", "GOCACHEPROG", "CGO_ENABLED"), ""),
+    **dict.fromkeys(("GOENV", "GOWORK", "GOPROXY"), "off"),
+    "GOFLAGS": "-buildvcs=false",
+    "GOTOOLCHAIN": "local",
+    "GO111MODULE": "on",
+}
+# A solution may import any other standard package too. The go command then compiles it, in a private cache.
+_WARM = """
+    bufio bytes cmp container/heap container/list container/ring context crypto/rand encoding/binary encoding/csv
+    encoding/hex encoding/json errors flag fmt hash/fnv io io/ioutil log maps math math/big math/bits math/cmplx
+    math/rand os reflect regexp runtime slices sort strconv strings sync sync/atomic testing testing/iotest
+    testing/quick text/tabwriter text/template time unicode unicode/utf8 unsafe
+"""
+_link_files = partial(shutil.copytree, ignore=shutil.ignore_patterns(".ready", "*.txt"), copy_function=os.symlink)
 _GUARD, _GUARD_FILE = "TestHarnessFlags", "zz_harness_test.go"
 _MARK = "\x16"  # starts each line that the testing package itself prints
 # The go command starts each package's test program through this script, in that package's folder.
@@ -42,8 +58,8 @@ _MARKED_LINE = re.compile(rf"{_MARK}(?:(?:===|---) (\w+):? +(\S*))?.*\n?")
 # The go command's own remarks, which repeat what the tests have said.
 _SUMMARY = re.compile(r"(?m)^(?:exit status \d+\n)?(?:ok|FAIL|\?) *\t\S+\t.*\n|^FAIL\n\Z")
 _OPT_IN_TAG = re.compile(r"^//go:build (?!(?:ignore|windows|darwin|race)$)(\w+)$", re.MULTILINE)
-_COMMENT_OR_STRING = re.compile(r"//.*|/\*[\s\S]*?\*/|`[^`]*`|\"(?:\\.|[^\"\\\n])*\"|'(?:\\.|[^'\\\n])*'")
-_TEST = re.compile(r"(Test(?![a-z])\w*)\(\w* ?\*testing\.T\)")
+_IMPORT = re.compile(r'(?m)^\s*(?:import\s+)?(?:[\w.]+\s+)?"([\w./~-]+)"\s*$')
+_OUTCOMES: dict[str, Outcome] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 _NOISE = (
     (r"(?m)^((?:ok|FAIL)\s+\S+)\t\d+\.\d+s", r"\1"),
     (r"(?m)^( *--- \w+: .*) \(\d+\.\d+s\)$", r"\1"),
@@ -57,124 +73,152 @@ _NOISE = (
 
 
 @dataclass(frozen=True)
-class _Suites:
+class GoKit:
+    """Nothing in the cache was made from an exercise's sources, so an agent may read it all."""
+
+    files: Files  # go.mod and go.sum, as they stand in for the exercise's own
+    caches: tuple[Path, ...]  # build caches, of which the last has links to all the others' files
+    downloads: Path | None
     tags: str
     packages: dict[str, str]  # by folder, the name of each package that has tests
-    expected: dict[str, bool]  # by name: whether the pristine test may skip itself
-    imported: list[str]  # the packages that come from other modules
 
 
-@dataclass(frozen=True)
-class GoKit:
-    modules: Modules
-    suites: _Suites
+def _installation() -> tuple[Path, str]:
+    return _inspect(require_program("go", _INSTALL))
 
 
-class _GoPackage(msgspec.Struct, rename="pascal"):
-    """A package, from `go list -json`."""
+@cache
+def _inspect(go: Path) -> tuple[Path, str]:
+    root, version = run_tool([go, "env", "GOROOT", "GOVERSION"], env=_ENV).split("\n")[:2]
+    require_version("Go", version, "1.20", _INSTALL)  # the first whose tests mark their own lines of output
+    return Path(root), version
 
-    name: str = ""
-    dir: str = ""
-    imports: list[str] = []
-    test_imports: list[str] = []
-    x_test_imports: list[str] = []
-    test_go_files: list[str] = []
-    x_test_go_files: list[str] = []
+
+def _go(*arguments: str, cwd: Path, build_cache: Path, downloads: Path | None, **env: str) -> str:
+    env = {**_ENV, "GOCACHE": str(build_cache), "GOMODCACHE": str(downloads or ""), "GOGC": "400", **env}
+    return run_tool([_installation()[0] / "bin" / "go", *arguments], cwd, env)
+
+
+def _required(files: Files) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^\s*(?:require\s+)?([^\s/]\S*)\s+(v\d\S*)\s*(?://.*)?$", files["go.mod"]))
+
+
+def _importing(packages: list[str]) -> str:
+    return "package warm\n" + "".join(f'import _ "{name}"\n' for name in packages)
 
 
 def _prepare(needs: Needs) -> GoKit:
-    exercise, modules = needs.exercise, go_modules.prepare(needs.exercise)
-    key = (go_modules.installation(), exercise.name, exercise.digest(), needs.all_tests)
-    listing = cached("go-suites", key, lambda path: _list_suites(needs, modules, path / "suites.json"))
-    suites = msgspec.json.decode((listing / "suites.json").read_bytes(), type=_Suites)
-    with go_modules.blaming(exercise):
-        return GoKit(go_modules.with_compiled(modules, suites.imported) if suites.imported else modules, suites)
-
-
-def _list_suites(needs: Needs, modules: Modules, saved: Path) -> None:
-    exercise = needs.exercise
-    with TemporaryDirectory() as temporary, go_modules.blaming(exercise):
-        work = Path(temporary).resolve() / "work"
-        exercise.copy_to(work)
-        write_files(work, modules.files)
-        tests = "\n".join(map(read_text, work.rglob("*_test.go")))
-        tags = ",".join(sorted(set(_OPT_IN_TAG.findall(tests)))) if needs.all_tests else ""
-
-        def listing(*options: str) -> str:
-            build_cache = work.parent / "cache"
-            return go_modules.go("list", *options, cwd=work, build_cache=build_cache, downloads=modules.downloads)
-
-        module = listing("-m").strip()
-        # With -e, a stub need not be valid Go, and a package that the solver must create need not exist.
-        parts = re.findall(r"(?ms)^\{.*?^\}", listing("-e", "-json", f"-tags={tags}", "./..."))
-        own = [msgspec.json.decode(part, type=_GoPackage) for part in parts]
-        imports = {name for each in own for name in each.imports + each.test_imports + each.x_test_imports}
-        foreign = sorted(name for name in imports - {"C"} if not f"{name}/".startswith(f"{module}/"))
-        # This fails if a module is missing, or if this Go is too old for a package.
-        imported = listing("-f={{if not .Standard}}{{.ImportPath}}{{end}}", *foreign).split() if foreign else []
-        packages: dict[str, str] = {}
-        expected: dict[str, bool] = {}
-        for package in own:
-            folder = Path(package.dir).relative_to(work)
-            for name in (str(folder / name) for name in package.test_go_files + package.x_test_go_files):
-                packages[str(folder)] = package.name
-                if name not in exercise.editable:
-                    expected |= dict(_tests_in(read_text(work / name), _prefix(str(folder))))
-    if not packages:
+    exercise, (root, version) = needs.exercise, _installation()
+    # The go command passes over these, and over any folder that is a module of its own.
+    names = [n for n in exercise.file_names() if not re.search(r"(?:^|/)(?:[._]|testdata/|vendor/)", n)]
+    apart = tuple(name.removesuffix("go.mod") for name in names if name.endswith("/go.mod"))
+    sources = {name: exercise.text(name) for name in names if name.endswith(".go") and not name.startswith(apart)}
+    tests = {name: text for name, text in sources.items() if name.endswith("_test.go")}
+    clauses = {name: re.search(r"(?m)^package (\w+)", text) for name, text in tests.items()}
+    if not (packages := {str(PurePosixPath(name).parent): found[1] for name, found in clauses.items() if found}):
         raise BadInput(f"{exercise.id} has no Go file whose name ends in _test.go.")
-    suites = _Suites(tags, packages, expected, imported if modules.downloads else [])
-    saved.write_bytes(msgspec.json.encode(suites))
+    tags = ",".join(sorted(set(_OPT_IN_TAG.findall("\n".join(tests.values()))))) if needs.all_tests else ""
+    standard = [name for name in _WARM.split() if (root / "src" / name).is_dir()]
+    build = partial(_compile, standard, {"go.mod": "module warm"}, None, None)
+    caches = [cached("go", (root, version, standard, _ENV), build)]
+    with fetching(f"{exercise.id}:"):
+        files, downloads = _fetch(exercise)
+        modules = tuple(f"{module}/" for module in _required(files)) if downloads else ()
+        if used := sorted({n for n in _IMPORT.findall("\n".join(sources.values())) if f"{n}/".startswith(modules)}):
+            build = partial(_compile, used, files, downloads, caches[0])
+            caches.append(cached("go-packages", (caches, files, downloads, used), build))
+    for oldest in re.findall(r"(?m)^go (\d+\.\d+)", files["go.mod"]):
+        require_version("Go", version, oldest, _INSTALL)
+    return GoKit(files, tuple(caches), downloads, tags, packages)
 
 
-def _prefix(folder: str) -> str:
-    """What comes before a test's name: nothing in the top folder, and `store/` in the folder store."""
-    return "" if folder == "." else f"{folder}/"
+def _fetch(exercise: Exercise) -> tuple[Files, Path | None]:
+    files = {name: exercise.text(name) for name in ("go.mod", "go.sum") if exercise.has(name)}
+    newest = ".".join(re.findall(r"\d+", _installation()[1])[:2])
+    files.setdefault("go.mod", f"module {exercise.name.replace(' ', '-')}\n\ngo {newest}\n")
+    if not _required(files) or exercise.has("vendor/modules.txt"):
+        return files, None
+
+    def fetch(directory: Path) -> None:
+        write_files(directory, files)
+        online = {name: os.environ.get(name, "") for name in ("GOENV", "GOPROXY")}  # through the user's own proxy
+        with TemporaryDirectory() as unused:
+            run = partial(_go, cwd=directory, build_cache=Path(unused), downloads=directory / ".modules", **online)
+            run("mod", "download", "-modcacherw")
+            # Importing every package of each module completes go.mod and go.sum, whichever a solution will import.
+            listing = ("list", "-mod=mod", "-modcacherw", "-e")
+            packages = run(*listing, *(f"{module}/..." for module in _required(files))).split()
+            write_files(directory, {"warm.go": _importing(packages)})
+            run(*listing, "-deps", ".")
+
+    directory = cached("go-modules", (_installation(), files), fetch)
+    return {path.name: path.read_text() for path in sorted(directory.glob("go.*"))}, directory / ".modules"
 
 
-def _tests_in(source: str, prefix: str) -> Iterator[tuple[str, bool]]:
-    for function in re.split(r"(?m)^func ", _COMMENT_OR_STRING.sub("", source)):
-        if test := _TEST.match(function):
-            yield prefix + test[1], ".Skip" in function
+def _compile(names: list[str], files: Files, downloads: Path | None, base: Path | None, into: Path) -> None:
+    """`go test` also fills the cache with what vet knows of each package. No test exists, and none is run."""
+    if base:
+        _link_files(base, into, dirs_exist_ok=True)
+    with TemporaryDirectory() as module:
+        write_files(Path(module), {**files, "warm_test.go": _importing(names)})
+        _go("test", "-exec=true", cwd=Path(module), build_cache=into, downloads=downloads)
 
 
-def _go_test(trial: Trial, kit: GoKit, packages: dict[str, str], pattern: str) -> Completed:
+def _equip(trial: Trial, kit: GoKit, writable: bool = True) -> Access:
+    """The go command gets a cache of its own, made of links: to each shared file or, far quicker, to each folder."""
+    root, private = _installation()[0], trial.scratch / ("go-cache" if writable else "go-read-only")
+    # With these two files, go neither trims the cache nor starts its telemetry process.
+    write_files(private, {"trim.txt": str(int(time.time()))})
+    write_files(trial.scratch, {".home/.config/go/telemetry/mode": "off"})
+    write_files(trial.work, kit.files)
+    if writable:
+        _link_files(kit.caches[-1], private, dirs_exist_ok=True)
+    else:
+        (private / "shared").symlink_to(kit.caches[-1])  # a short link takes no block of the disk
+        for number in range(256):
+            (private / f"{number:02x}").symlink_to(f"shared/{number:02x}")
+    env = {"GOCACHE": str(private), "GOMODCACHE": str(kit.downloads or ""), "PATH": f"{root / 'bin'}:{os.defpath}"}
+    return Access(_ENV | env, [root, *kit.caches, *filter(None, [kit.downloads])])
+
+
+def _go_test(trial: Trial, kit: GoKit) -> Completed:
     guard = Path(__file__).with_name("flags_test.go.txt").read_text()
-    for folder, name in packages.items():
+    for folder, name in kit.packages.items():
         write_files(trial.work / folder, {_GUARD_FILE: f"package {name}\n{guard}"})
+        os.utime(trial.work / folder / _GUARD_FILE, (0, time.time() + 86400))  # go caches no index of so new a package
     write_files(trial.scratch, {"start.sh": _START})
-    access = go_modules.equip(trial, kit.modules)
-    options = (f"-exec=sh '{trial.scratch}/start.sh'", f"-tags={kit.suites.tags}")
-    return trial.run(["sh", "-c", _RUN, "sh", *options, pattern], env=access.env, readable=access.readable)
+    argv = ["sh", "-c", _RUN, "sh", f"-exec=sh '{trial.scratch}/start.sh'", f"-tags={kit.tags}", "./..."]
+    # Go must write to its cache only to load a package that is new to it. Only a sandbox keeps it from writing.
+    if trial.needs.sandbox.kind != "none":
+        done = trial.run(argv, _equip(trial, kit, writable=False))
+        loaded = _PACKAGE.search(done.output) or "[build failed]" in done.output
+        if done.timed_out or done.exceeded or (loaded and "[setup failed]" not in done.output):
+            return done
+        trial.withdraw(done)
+    return trial.run(argv, _equip(trial, kit))
 
 
 def _test(trial: Trial, kit: GoKit) -> Report:
-    suites = kit.suites
+    exercise = trial.needs.exercise
     for path in trial.work.rglob("*.go"):  # a solver takes back a file that it added by emptying it
-        if not (path.stat().st_size or (trial.needs.exercise.path / path.relative_to(trial.work)).exists()):
+        if not (path.stat().st_size or exercise.has(str(path.relative_to(trial.work)))):
             path.unlink()
-    done = _go_test(trial, kit, suites.packages, "./...")
-    before, *parts = _PACKAGE.split(_SUMMARY.sub("", done.output))
+    own = "".join(trial.read(trial.work / name) for name in exercise.editable if name.endswith("_test.go"))
+    before, *parts = _PACKAGE.split(_SUMMARY.sub("", _go_test(trial, kit).output))
     output = re.sub(r"(?m)^# .*\n|^\./", "", before) + "".join(map(_without_passes, parts[1::2]))
     _, *logs = _PACKAGE.split(trial.read(trial.work.parent / "outcomes"))
-    outcomes = {
-        _prefix(os.path.relpath(folder, trial.work)) + test: outcome
-        for folder, log in zip(logs[::2], logs[1::2], strict=True)
-        for outcome, test in _OUTCOME.findall(log)
-    }
-    guards = [outcomes.pop(_prefix(folder) + _GUARD, None) for folder in suites.packages]
-    counts = Counter(outcomes.values())
-    may_skip = tuple(f"{test}/" for test, allowed in suites.expected.items() if allowed)
-    skips_allowed = all(f"{test}/".startswith(may_skip) for test in outcomes if outcomes[test] == "SKIP")
-    flags_intact = set(guards) == {"PASS"} or counts["FAIL"] > 0
-    return Report(
-        output=output,
-        compiled=max(len(logs[::2]), len(parts[::2])) >= len(suites.packages),
-        passed=counts["PASS"],
-        failed=counts["FAIL"],
-        failed_tests=tuple(sorted(test for test in outcomes if outcomes[test] == "FAIL")),
-        skipped=counts["SKIP"],
-        complete=suites.expected.keys() <= outcomes.keys() and skips_allowed and flags_intact,
-    )
+    tests, guards = {}, []
+    for folder, log in zip(logs[::2], logs[1::2], strict=True):
+        prefix = "" if Path(folder) == trial.work else f"{os.path.relpath(folder, trial.work)}/"
+        for word, name in _OUTCOME.findall(log):
+            if (function := name.partition("/")[0]) == _GUARD:
+                guards.append(word)
+            else:
+                group = None if f"func {function}(" in own else prefix + function
+                tests[prefix + name] = Test(prefix + name, _OUTCOMES[word], group)
+    whole = guards == ["PASS"] * len(kit.packages) or any(test.outcome == "failed" for test in tests.values())
+    built = max(len(logs[::2]), len(parts[::2])) >= len(kit.packages)
+    return Report(output, [tests[name] for name in sorted(tests)], built, whole)
 
 
 def _without_passes(verbose: str) -> str:
@@ -195,12 +239,10 @@ def _without_passes(verbose: str) -> str:
 
 
 TOOLCHAIN = Toolchain(
-    language="go",
-    version=lambda: go_modules.installation()[1],
+    version=lambda: _installation()[1],
     prepare=_prepare,
-    probe=lambda trial, kit: _go_test(trial, kit, {"harnessprobe": "probe"}, "./harnessprobe"),
     test=_test,
-    equip=lambda trial, kit: go_modules.equip(trial, kit.modules),
-    dependencies=lambda kit: kit.modules.versions,
-    clean=lambda text: substitute(_NOISE, text),
+    noise=_NOISE,
+    equip=_equip,
+    dependencies=lambda kit: _required(kit.files),
 )

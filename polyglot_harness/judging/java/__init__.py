@@ -7,26 +7,40 @@ import resource
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass, replace
+import zipfile
+from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
-from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
-from polyglot_harness.judging.cache import cached, require_program, run_tool
-from polyglot_harness.judging.java import jars as java_jars
-from polyglot_harness.judging.output import one_line, substitute
-from polyglot_harness.judging.resident import BUILT, JOB, Resident
-from polyglot_harness.judging.toolchain import Access, Needs, Report, Toolchain, Trial
+from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.exercises.workspace import write_files
+from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.output import cleaned, one_line
+from polyglot_harness.judging.programs import fetching, require_program, require_started, require_version, run_tool
+from polyglot_harness.judging.reports import Report, Test
+from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.judging.warm import BUILT, JOB, WarmCompiler
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
 
-_INSTALL = "sudo apt-get install default-jdk-headless (JDK 17 or later)"
-_OLDEST_JDK = 17
+_SCOPES = {
+    **dict.fromkeys(("implementation", "api", "compileOnly"), "compile"),
+    **dict.fromkeys(("runtimeOnly", "testImplementation", "testCompileOnly", "testRuntimeOnly"), "test"),
+}
+_JUNIT_5 = ("org.junit", "org.junit.jupiter")
+_DEFAULTS = """
+    testImplementation "org.junit.jupiter:junit-jupiter:5.10.0"
+    testImplementation "org.assertj:assertj-core:3.25.1"
+"""
+_COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|/\*.*?\*/|//[^\n]*""", re.DOTALL)
+_DECLARATION = re.compile(rf"(?:^|(?<=[{{;]))[ \t]*({'|'.join(_SCOPES)})\b([^;}}\n]*)", re.MULTILINE)
+_RESOLVED = re.compile(r"(?m)^ +([\w.-]+:[\w.-]+):jar:(?:[\w.-]+:)?([^\s:]+):[a-z]+")
+_COORDINATES = re.compile(r"""[ \t(]*(platform[ \t(]*)?["']([\w.-]+):([\w.-]+)(?::([\w.-]+))?["'][\s)]*""")
+
+_INSTALL = "sudo apt-get install default-jdk-headless"
 _RUNNER = Path(__file__).with_name("junit_runner")
-_LEAST_ADDRESS_SPACE = 8 * 2**30  # a JVM reserves 2 GB at once, and more for each thread
 _REJECTED = 10  # the exit status of polyglot.Compile
 _STARTED = "Running the tests.\n"
-_COUNTS = re.compile(r"(\d{1,9}) (\d{1,9}) (\d{1,9}) (\d{1,9})\n")
-
 _DISABLED_WITH_REASON = re.compile(r"@Disabled\([^)]*\)")
 _DISABLED = re.compile(r'@(?:org\.junit\.jupiter\.api\.)?Disabled\b(?:\s*\((?:"(?:\\.|[^"\\])*"|[^")])*\))?')
 
@@ -36,84 +50,142 @@ _JVM = (
     *("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US", "-Duser.timezone=UTC"),
 )
 # Compiling the libraries' start-up code costs more than it saves. The solution's own code is compiled as usual.
-_LIBRARIES_LATER = [
-    f"-XX:CompileCommand=CompileThresholdScaling,{top}/*.*,15.0" for top in ("java", "jdk", "sun", "org")
-]
-_FOR_TESTS = ("-ea", "-XX:CompileCommand=quiet", *_LIBRARIES_LATER)
+_LATER = [f"-XX:CompileCommand=CompileThresholdScaling,{top}/*.*,15.0" for top in ("java", "jdk", "sun", "org")]
+_FOR_TESTS = ("-ea", "-XX:CompileCommand=quiet", *_LATER)
 # The optimising compiler would cost javac more than it saves in a whole run.
 _FOR_JAVAC = ("-XX:TieredStopAtLevel=1", "-Xms128m")
 # Compiled frames are smaller than interpreted ones. With less stack, it accepts nothing that a cold javac cannot.
 _WARM = ("-Xss512k", "polyglot.Compile", "warm")
 _OPTIONS = ("-g", "-proc:none", "-encoding", "UTF-8", "-sourcepath", "", "-processorpath", "/nonexistent")
+_PLUMBING = r"org\.(?:junit|assertj)\.|polyglot\.|java\.base/(?:jdk\.internal\.|java\.lang\.reflect\.)"
+_NOISE = (
+    # Some of AssertJ's messages quote a whole stack, which goes on into JUnit.
+    (r"(?m)^[ \t]+at org\.junit\.platform\..*\n(?:[ \t]+at .*\n)*", ""),
+    (rf"(?m)^[ \t]+at (?:{_PLUMBING}).*\n", ""),
+    (r"(?<=StackOverflowError\n)(?:\tat (?:java|jdk)\.\w+/.*\n)+", ""),  # where the stack runs out varies
+    (r"(?m)^\tat jdk\.compiler/.*\n", ""),  # where javac crashed
+    (r"(?m)^Note: src/test/\S+ uses .*\nNote: Recompile with .*\n", ""),  # no solution can mend the tests
+    (r"\$\$Lambda(?:\$\d+)?/0x[0-9a-f]+", "$$Lambda"),
+    (r"(?<=[\w;])@[0-9a-f]{4,8}\b", "@..."),
+    (r'(?<=in thread ")((?:Thread|pool|ForkJoinPool)\b[^"\n]{0,60}?)-\d+"', r'\1"'),
+)
 
 
-@dataclass(frozen=True)
-class Jdk:
-    home: Path
-    version: str
+@dataclass(frozen=True, order=True)
+class Dependency:
+    group: str
+    artifact: str
+    version: str  # empty where a platform sets it
+    scope: str  # Maven's word; "import" is a platform
 
-    def readable(self) -> Path:
-        # conda keeps the JDK in lib/jvm, and the libraries that it links to in lib.
-        return self.home.parent if self.home.parent.name == "lib" else self.home
+    def xml(self) -> str:
+        tags = {"groupId": self.group, "artifactId": self.artifact, "version": self.version, "scope": self.scope}
+        tags["type"] = "pom" if self.scope == "import" else "jar"
+        return f"<dependency>{''.join(f'<{tag}>{text}</{tag}>' for tag, text in tags.items() if text)}</dependency>"
+
+
+def declared_jars(build_file: Path) -> list[Dependency]:
+    """The file's dependencies, with JUnit and AssertJ if it names no JUnit, and the launcher that Gradle adds."""
+    build_file = build_file if build_file.exists() else build_file.with_suffix(".gradle.kts")
+    found = _read_build(build_file, read_text(build_file)) if build_file.exists() else set()
+    if not any("junit" in each.group for each in found):
+        named = {each.artifact for each in found}
+        found |= {each for each in _read_build(build_file, _DEFAULTS) if each.artifact not in named}
+    versions = [each.version for each in sorted(found) if each.version and each.group in _JUNIT_5]
+    if not versions:
+        raise BadInput(
+            f"{build_file} does not take JUnit 5, with a version, from org.junit:junit-bom or org.junit.jupiter. "
+            "For another build, declare a toolchain: see docs/tasks.md."
+        )
+    found.add(Dependency("org.junit", "junit-bom", versions[0], "import"))
+    if not any(each.artifact == "junit-platform-launcher" for each in found):
+        found.add(Dependency("org.junit.platform", "junit-platform-launcher", "", "test"))
+    return sorted(found)
+
+
+def _read_build(build_file: Path, text: str) -> set[Dependency]:
+    found = set()
+    for declaration in _DECLARATION.finditer(_COMMENT.sub(r"\1", text)):
+        if not (match := _COORDINATES.fullmatch(declaration[2])):
+            raise BadInput(f'{build_file}: `{declaration[0].strip()[:200]}` does not name "group:artifact:version".')
+        found.add(Dependency(match[2], match[3], match[4] or "", "import" if match[1] else _SCOPES[declaration[1]]))
+    return found
+
+
+def _fetch(dependencies: list[Dependency]) -> Path:
+    """A directory with main-jars and test-jars, their classes unpacked in main and test, and JUnit's console."""
+    junit = next(each.version for each in dependencies if each.artifact == "junit-bom")
+    pom = Template(read_text(_RUNNER / "pom.xml")).substitute(
+        platforms="".join(each.xml() for each in dependencies if each.scope == "import"),
+        dependencies="".join(each.xml() for each in dependencies if each.scope != "import"),
+        console=re.sub(r"^5\.", "1.", junit),  # JUnit 5.x runs on its platform 1.x
+    )
+
+    def build(directory: Path) -> None:
+        (directory / "pom.xml").write_text(pom, encoding="utf-8")
+        maven = require_program("mvn", "sudo apt-get install maven")
+        with fetching("Cannot fetch the jars that build.gradle lists."):
+            run_tool([maven, "--batch-mode", "--quiet", "--strict-checksums", "validate"], cwd=directory)
+        # javac indexes all of every jar at each start, but looks into a directory only for the packages in use.
+        for part in ("main", "test"):
+            (directory / part).mkdir()
+            for jar in sorted(directory.glob(f"{part}-jars/*.jar")):
+                with zipfile.ZipFile(jar) as archive:  # no module-info, and no versions for other JDKs
+                    archive.extractall(directory / part, filter(re.compile(r"[^-]*\.class$").match, archive.namelist()))
+
+    return cached("java-jars", pom, build)
 
 
 @dataclass(frozen=True)
 class JavaKit:
-    jdk: Jdk
+    jdk: Path
     jars: Path
     runner: Path  # runner.jar, the class archive and the stand-in for Gradle
 
-    def readable(self) -> list[Path]:
-        return [self.jdk.readable(), self.jars, self.runner]
+    @property
+    def access(self) -> Access:
+        # conda keeps the JDK in lib/jvm, and the libraries that it links to in lib.
+        return Access({}, [self.jdk.parent if self.jdk.parent.name == "lib" else self.jdk, self.jars, self.runner])
+
+    @property
+    def archive(self) -> str:
+        return f"-XX:SharedArchiveFile={self.runner}/classes.jsa"
 
     def test_jvm(self, *more_classes: Path) -> list[str | Path]:
         """The archive holds only while the class path starts as it did when the archive was made."""
         class_path = [self.runner / "runner.jar", *sorted(self.jars.glob("test-jars/*.jar")), *more_classes]
-        return [self.jdk.home / "bin/java", *_JVM, *_FOR_TESTS, "-cp", os.pathsep.join(map(str, class_path))]
-
-    def archive(self) -> str:
-        return f"-XX:SharedArchiveFile={self.runner}/classes.jsa"
+        return [self.jdk / "bin/java", *_JVM, *_FOR_TESTS, "-cp", os.pathsep.join(map(str, class_path))]
 
 
-def _version() -> str:
-    return f"JDK {_jdk().version}"
-
-
-def _jdk() -> Jdk:
+def _jdk() -> tuple[Path, str]:
     """The JDK that Gradle would take: JAVA_HOME's, else the one on PATH."""
-    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) < _LEAST_ADDRESS_SPACE:
-        raise RunStopped(
-            f"Java needs {_LEAST_ADDRESS_SPACE / 2**30:g} GB of address space, and `ulimit -v` allows "
-            f"{limit / 2**30:.1f} GB. Run `ulimit -v unlimited`, or start from a shell without that limit."
-        )
+    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0] / 2**30) < 8:  # a JVM reserves 2 GB, and more a thread
+        raise RunStopped(f"Java needs 8 GB of address space, and `ulimit -v` allows {limit:.1f} GB. Lift that limit.")
     chosen = Path(os.environ.get("JAVA_HOME") or "/nonexistent", "bin", "java")
-    return _behind(chosen if chosen.exists() else require_program("java", _INSTALL))
+    return _inspect(chosen if chosen.exists() else require_program("java", _INSTALL))
 
 
 @functools.cache
-def _behind(launcher: Path) -> Jdk:
+def _inspect(launcher: Path) -> tuple[Path, str]:
     """Ask the program itself where it lives, since it may be a version manager's shim."""
     said = subprocess.run([launcher, "-XshowSettings:properties", "-version"], capture_output=True, text=True).stderr
     settings = dict(re.findall(r"^ +java\.(home|version) = (.+)$", said, re.MULTILINE))
     if len(settings) < 2:
         raise RunStopped(f"{launcher} does not work: {one_line(said)}")
-    jdk = Jdk(Path(settings["home"]), settings["version"])
-    if int(re.split(r"\D", jdk.version)[0]) < _OLDEST_JDK:
-        raise RunStopped(f"Java {jdk.version} is too old. Install a newer one with: {_INSTALL}")
-    if not (jdk.home / "bin/javac").exists():
-        raise RunStopped(f"The Java in {jdk.home} has no compiler. Install one with: {_INSTALL}")
-    return jdk
+    require_version("JDK", settings["version"], "17", _INSTALL)
+    if not Path(settings["home"], "bin/javac").exists():
+        raise RunStopped(f"The Java in {settings['home']} has no compiler. Install one with: {_INSTALL}")
+    return Path(settings["home"]), f"JDK {settings['version']}"
 
 
 def _prepare(needs: Needs) -> JavaKit:
     if not any(name.endswith(".java") for name in needs.exercise.tests):
         raise BadInput(f"{needs.exercise.path} lists no .java file among its tests.")
-    jdk = _jdk()
-    jars = java_jars.fetch(java_jars.declared(needs.exercise.path / "build.gradle"))
+    (jdk, version), jars = _jdk(), _fetch(declared_jars(needs.exercise.path / "build.gradle"))
     # An archive is tied to one build of the JDK, and to the jars' modification times.
-    stamps = [path.stat().st_mtime_ns for path in (jdk.home / "lib/modules", jars / "pom.xml")]
+    stamps = [path.stat().st_mtime_ns for path in (jdk / "lib/modules", jars / "pom.xml")]
     runner = [path.read_bytes() for path in (_RUNNER / "gradle", *sorted(_RUNNER.rglob("*.java")))]
-    key = (jdk, jars, stamps, _JVM, _FOR_TESTS, runner)
+    key = (jdk, version, jars, stamps, _JVM, _FOR_TESTS, runner)
     return JavaKit(jdk, jars, cached("java", key, lambda directory: _build(needs, JavaKit(jdk, jars, directory))))
 
 
@@ -121,27 +193,19 @@ def _build(needs: Needs, kit: JavaKit) -> None:
     """Compile the runner, then archive the classes that the tests of the warm-up exercise load."""
     with tempfile.TemporaryDirectory() as classes:
         options = ["-proc:none", "-XDstringConcat=inline", "-cp", str(kit.jars / "test"), "-d", classes]
-        run_tool([kit.jdk.home / "bin/javac", *options, *_RUNNER.glob("*.java")])
-        run_tool([kit.jdk.home / "bin/jar", "cf", kit.runner / "runner.jar", "-C", classes, "."])
+        run_tool([kit.jdk / "bin/javac", *options, *_RUNNER.glob("*.java")])
+        run_tool([kit.jdk / "bin/jar", "cf", kit.runner / "runner.jar", "-C", classes, "."])
     shutil.copyfile(_RUNNER / "gradle", kit.runner / "gradle").chmod(0o755)
-    with needs.workbench() as trial:
-        _copy_warm_up(kit, trial.work)
-        loaded = trial.scratch / "loaded"
-        built = _compile(trial, kit, warm=False)
+    with needs.trial() as trial:
+        for path in (_RUNNER / "warmup").rglob("*.java"):
+            if path.stem != "AssertjTest" or (kit.jars / "test/org/assertj").exists():
+                write_files(trial.work, {str(path.relative_to(_RUNNER / "warmup")): path.read_text()})
+        loaded, built = trial.scratch / "loaded", _compile(trial, kit, warm=False)
         done = built if built.status else _run_tests(trial, kit, f"-XX:DumpLoadedClassList={loaded}")
         if not trial.read(trial.scratch / "report"):
             raise RunStopped(f"The Java toolchain does not work here: {one_line(done.output)}")
-        run_tool([*kit.test_jvm(), "-Xshare:dump", f"-XX:SharedClassListFile={loaded}", kit.archive()])
+        run_tool([*kit.test_jvm(), "-Xshare:dump", f"-XX:SharedClassListFile={loaded}", kit.archive])
     (kit.runner / "classes.jsa").chmod(0o644)
-
-
-def _copy_warm_up(kit: JavaKit, work: Path) -> Path:
-    for path in (_RUNNER / "warmup").rglob("*.java"):
-        if path.stem != "AssertjTest" or (kit.jars / "test/org/assertj").exists():
-            copy = work / path.relative_to(_RUNNER / "warmup")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
-    return work
 
 
 def _compile(trial: Trial, kit: JavaKit, warm: bool = True) -> Completed:
@@ -153,99 +217,49 @@ def _compile(trial: Trial, kit: JavaKit, warm: bool = True) -> Completed:
     lines = [[*_OPTIONS, "-cp", f"{kit.jars}/main", "-d", f"{BUILT}/main"], main]
     lines += [[*_OPTIONS, "-cp", f"{BUILT}/main{os.pathsep}{kit.jars}/test", "-d", f"{BUILT}/test"], tests]
     (trial.work / JOB).write_text("\n".join(map("\0".join, lines)), encoding="utf-8")
-    jvm = (kit.jdk.home / "bin/java", *_JVM, *_FOR_JAVAC, "-cp", kit.runner / "runner.jar")
-    done = Resident((*jvm, *_WARM), kit.readable()).compile(trial, [*main, *tests]) if warm else None
-    return done or trial.run([*jvm, "polyglot.Compile"], readable=kit.readable())
+    jvm = (kit.jdk / "bin/java", *_JVM, *_FOR_JAVAC, "-cp", kit.runner / "runner.jar")
+    done = WarmCompiler((*jvm, *_WARM), kit.access.readable).compile(trial, [*main, *tests]) if warm else None
+    return done or trial.run([*jvm, "polyglot.Compile"], kit.access)
 
 
 def _run_tests(trial: Trial, kit: JavaKit, sharing: str) -> Completed:
     built, scratch = (trial.work / BUILT).resolve(), trial.scratch
     jvm = kit.test_jvm(built / "test", built / "main", *sorted(trial.work.glob("src/*/resources")))
     argv = [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", built / "test", scratch / "report"]
-    return trial.run(argv, readable=kit.readable())
+    return trial.run(argv, kit.access)
 
 
 def _test(trial: Trial, kit: JavaKit) -> Report:
-    _enable_tests(trial.needs, trial.work)
-    return _compile_and_run(trial, kit)
-
-
-def _enable_tests(needs: Needs, work: Path) -> None:
-    """By default, as in aider's harness: only `@Disabled(...)`, and only in the listed test files."""
-    pattern = _DISABLED if needs.all_tests else _DISABLED_WITH_REASON
-    paths = {work / name for name in needs.exercise.tests if name.endswith(".java")}
-    if needs.all_tests:
-        paths.update(work.glob("src/test/**/*.java"))
-    for path in paths:
-        path.write_text(pattern.sub("", read_text(path)), encoding="utf-8")
-
-
-def _compile_and_run(trial: Trial, kit: JavaKit) -> Report:
+    # The published rules remove only `@Disabled(...)`, and only from the listed test files.
+    exercise, all_tests = trial.needs.exercise, trial.needs.all_tests
+    names = {*exercise.tests, *(name for name in exercise.file_names() if all_tests and name.startswith("src/test/"))}
+    pattern = _DISABLED if all_tests else _DISABLED_WITH_REASON
+    write_files(trial.work, {name: pattern.sub("", exercise.text(name)) for name in names if name.endswith(".java")})
     built = _compile(trial, kit)
     if built.status or built.timed_out:
-        _require_started(built, built.status == _REJECTED)
-        return Report(output=built.output, compiled=False)
-    ran = _run_tests(trial, kit, kit.archive())
-    _require_started(ran, _STARTED in ran.output)
-    output = built.output + ran.output.replace(_STARTED, "")
-    if not (counts := _COUNTS.match(report := trial.read(trial.scratch / "report"))):
-        return Report(output=output)
-    passed, failed, skipped, unfinished = map(int, counts.groups())
-    complete = unfinished == 0 and passed + failed + skipped > 0
-    names = tuple(sorted(_clean(report).split("\n")[1:-1]))
-    return Report(output=output, passed=passed, failed=failed, failed_tests=names, skipped=skipped, complete=complete)
-
-
-def _require_started(done: Completed, started: bool) -> None:
-    if not (started or done.timed_out or done.exceeded):
-        raise ExerciseError(f"The JVM did not start (status {done.status}): {one_line(done.output)}")
-
-
-def _probe(trial: Trial, kit: JavaKit) -> Completed:
-    """Judge the warm-up exercise, whose outcome is known."""
-    warm_up = replace(trial, work=_copy_warm_up(kit, trial.scratch / "warmup"))
-    try:
-        report = _compile_and_run(warm_up, kit)
-    except ExerciseError:
-        return replace(warm_up.commands[-1], status=1)
-    works = report.complete and (report.failed, report.skipped) == (2, 1)
-    return replace(warm_up.commands[-1], status=0 if works else 1)
+        require_started("The JVM", built, built.status == _REJECTED)
+        return Report(built.output, built=False)
+    ran = _run_tests(trial, kit, kit.archive)
+    require_started("The JVM", ran, _STARTED in ran.output)
+    log = cleaned(trial.read(trial.scratch / "report"), trial.work, trial.scratch, _NOISE)
+    found = sorted(re.findall(r"(?m)^(passed|failed|skipped) (.*)", log))
+    tests = [Test(name, outcome, name.partition(" > ")[0]) for outcome, name in found]
+    return Report(built.output + ran.output.replace(_STARTED, ""), tests, whole=bool(tests) and log.endswith("\nwhole"))
 
 
 def _equip(trial: Trial, kit: JavaKit) -> Access:
-    env = {"JAVA_HOME": str(kit.jdk.home), "CLASSPATH": f".:{kit.jars}/test-jars/*:{kit.jars}/console/*"}
-    if trial.for_agent:
-        # Gradle and its wrapper need the network.
+    env = {"JAVA_HOME": str(kit.jdk), "CLASSPATH": f".:{kit.jars}/test-jars/*:{kit.jars}/console/*"}
+    if trial.for_agent:  # Gradle and its wrapper need the network
         shutil.copy(kit.runner / "gradle", trial.work / "gradlew")
-        env["PATH"] = f"{kit.runner}:{kit.jdk.home}/bin"
-    return Access(env, kit.readable())
-
-
-_PLUMBING = r"org\.(?:junit|assertj)\.|polyglot\.|java\.base/(?:jdk\.internal\.|java\.lang\.reflect\.)"
-_NOISE = [
-    # Some of AssertJ's messages quote a whole stack, which goes on into JUnit.
-    (r"(?m)^[ \t]+at org\.junit\.platform\..*\n(?:[ \t]+at .*\n)*", ""),
-    (rf"(?m)^[ \t]+at (?:{_PLUMBING}).*\n", ""),
-    (r"(?<=StackOverflowError\n)(?:\tat (?:java|jdk)\.\w+/.*\n)+", ""),  # where the stack runs out varies
-    (r"(?m)^\tat jdk\.compiler/.*\n", ""),  # where javac crashed
-    (r"(?m)^Note: src/test/\S+ uses .*\nNote: Recompile with .*\n", ""),  # no solution can mend the tests
-    (r"\$\$Lambda(?:\$\d+)?/0x[0-9a-f]+", "$$Lambda"),
-    (r"(?<=[\w;])@[0-9a-f]{4,8}\b", "@..."),
-    (r'(?<=in thread ")((?:Thread|pool|ForkJoinPool)\b[^"\n]{0,60}?)-\d+"', r'\1"'),
-]
-
-
-def _clean(output: str) -> str:
-    return substitute(_NOISE, output)
+        env["PATH"] = f"{kit.runner}:{kit.jdk}/bin"
+    return Access(env, kit.access.readable)
 
 
 TOOLCHAIN = Toolchain(
-    language="java",
-    version=_version,
+    version=lambda: _jdk()[1],
     prepare=_prepare,
     test=_test,
-    clean=_clean,
-    probe=_probe,
+    noise=_NOISE,
     equip=_equip,
-    dependencies=lambda kit: java_jars.resolved(kit.jars),
+    dependencies=lambda kit: dict(_RESOLVED.findall(read_text(kit.jars / "resolved"))),
 )

@@ -8,8 +8,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_WORST_FIRST = ["failed", "skipped", "passed"]
-
 
 class OutcomeWriter:
     def __init__(self, path: Path) -> None:
@@ -27,12 +25,14 @@ class OutcomeWriter:
         self.imported &= not report.failed
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if report.when == "call" or not report.passed:
+        # A plugin may add outcomes of its own, such as "rerun".
+        if (report.passed and report.when == "call") or report.failed or report.skipped:
             so_far = self.outcomes.get(report.nodeid, "passed")
-            self.outcomes[report.nodeid] = min(so_far, report.outcome, key=_WORST_FIRST.index)
+            self.outcomes[report.nodeid] = min(so_far, report.outcome, key=["failed", "skipped", "passed"].index)
 
     def pytest_sessionfinish(self) -> None:
-        self.path.write_text(json.dumps({"imported": self.imported, "outcomes": self.outcomes}))
+        tests = [{"name": n, "outcome": outcome, "group": n.partition("[")[0]} for n, outcome in self.outcomes.items()]
+        self.path.write_text(json.dumps({"built": self.imported, "whole": True, "tests": tests}))
 
 
 def main() -> int:

@@ -1,25 +1,32 @@
 """Rust: what `cargo test -- --include-ignored` does, less the steps that can find no test."""
 
+import os
 import re
+import shutil
+import tomllib
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 
-from polyglot_harness.errors import RunStopped
-from polyglot_harness.exercises.exercise import write_files
-from polyglot_harness.judging.cache import require_program, run_tool
-from polyglot_harness.judging.output import substitute
-from polyglot_harness.judging.rust import cargo
-from polyglot_harness.judging.rust.cargo import RustKit
-from polyglot_harness.judging.toolchain import Access, Report, Toolchain, Trial
-from polyglot_harness.sandbox import Completed
+from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.exercises.workspace import write_files
+from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.output import one_line
+from polyglot_harness.judging.programs import UnmetDependency, fetching, require_program, require_version, run_tool
+from polyglot_harness.judging.reports import Report, Test
+from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.records import Files
 from polyglot_harness.userfiles import read_text
 
 _INSTALL = "rustup default stable (rustup is at https://rustup.rs)"
-_OLDEST = (1, 74)  # the first whose cargo has --keep-going
+_PINS = Path(__file__).with_name("crates.txt")
+# None of these changes a verdict, and each saves time. They come before the exercise's own profile.
+_CONFIG = '[build]\ntarget-dir = "target"\nincremental = false\n[profile.dev]\ndebug = false\ncodegen-units = 1\n'
 # With --keep-going, the errors do not depend on the order of the builds. A macro may print lines that are not JSON.
 _BUILD = """
     cargo build -q -j1 --keep-going --profile=test --message-format=json "$@" > ../printed; status=$?
@@ -30,7 +37,6 @@ _TEST_OPTIONS = ("--include-ignored", "--test-threads=1")
 _STARTED = re.compile(r"^running (\d+) tests?$", re.MULTILINE)
 _RESULT = re.compile(r"test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored; \d+ measured; (\d+) filtered")
 _OUTCOME = re.compile(r"(?m)^test (.+?)(?: \(line \d+\))?(?: - should panic| - compile.*)? \.\.\. (FAILED)?")
-_DECLARED = re.compile(r"^\s*#\[test\](?:\s*#\[(?!cfg).*)*\s*fn (\w+)", re.MULTILINE)
 # Both err towards a match, which only costs time.
 _MAY_HAVE_UNIT_TESTS = re.compile(r"\b(?:test|bench)\b")
 _MAY_HAVE_DOCTESTS = re.compile(r"```|~~~|/\*[*!]|\bdoc\b|^[ \t]*//[/!].*(?:    |\t)", re.MULTILINE)
@@ -46,30 +52,15 @@ _NOISE = (
 
 
 @dataclass(frozen=True)
-class _Target:
-    kind: tuple[str, ...] = ()
-    src_path: str = ""
-
-
-@dataclass(frozen=True)
-class _Diagnostic:
-    level: str = ""
-    rendered: str = ""
-
-
-class _CargoMessage(msgspec.Struct):
-    """A line of `cargo --message-format=json`."""
-
-    target: _Target = _Target()
-    message: _Diagnostic | None = None
-    profile: dict[str, object] = {}
-    manifest_path: str = ""
-    executable: str | None = None
+class RustKit:
+    tools: Path
+    manifest: str
+    options: tuple[str, ...]
+    crates: Path  # made from the manifests and empty sources alone, so an agent may read it
 
 
 def _installation() -> tuple[Path, str]:
     require_program("cc", "apt install gcc")
-    require_program("cargo", _INSTALL)
     return _inspect(require_program("rustc", _INSTALL))
 
 
@@ -77,102 +68,144 @@ def _installation() -> tuple[Path, str]:
 def _inspect(rustc: Path) -> tuple[Path, str]:
     """The directory of the real programs, behind rustup's proxies, and their version."""
     tools = Path(run_tool([rustc, "--print", "sysroot"]).strip()) / "bin"
-    for name in ("rustc", "rustdoc", "cargo"):
-        if not (tools / name).exists():
-            raise RunStopped(f"{name} is not in {tools}. Install it with: {_INSTALL}")
+    if missing := [name for name in ("rustc", "rustdoc", "cargo") if not (tools / name).exists()]:
+        raise RunStopped(f"{missing[0]} is not in {tools}. Install it with: {_INSTALL}")
     version = run_tool([tools / "rustc", "--version"]).strip()
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
-        raise RunStopped(f"Rust 1.74 or later is needed, not {version}. Install it with: {_INSTALL}")
+    require_version("Rust", version, "1.74", _INSTALL)  # the first whose cargo has --keep-going
     return tools, version
 
 
-def _probe(trial: Trial, kit: RustKit) -> Completed:
-    access = cargo.equip(trial, kit)
-    manifest = '[package]\nname = "probe"\nversion = "0.1.0"\n'
-    write_files(trial.scratch, {"probe/Cargo.toml": manifest, "probe/src/lib.rs": ""})
-    return trial.run(
-        ["sh", "-c", 'cd "$0" && cargo test', trial.scratch / "probe"], env=access.env, readable=access.readable
-    )
+def _prepare(needs: Needs) -> RustKit:
+    exercise, (tools, version) = needs.exercise, _installation()
+    own = [*[".meta/Cargo-example.toml"] * needs.reference, "Cargo.toml"]
+    default = f'[package]\nname = "{exercise.name.replace(" ", "-")}"\nversion = "0.1.0"\nedition = "2021"\n'
+    manifest = next((exercise.text(name) for name in own if exercise.has(name)), default)
+    try:
+        tables = tomllib.loads(manifest)
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"The Cargo.toml of {exercise.id} is not valid TOML: {error}.") from None
+    options = ("--all-features",) if tables.get("features") and needs.all_tests else ()
+    # Empty sources are enough for cargo to build the dependencies.
+    names = exercise.file_names()
+    skeleton = {name: "fn main() {}" for name in names if name.endswith(".rs")}
+    skeleton |= {name: exercise.text(name) for name in names if name.endswith(("Cargo.toml", "Cargo.lock"))}
+    skeleton["Cargo.toml"] = manifest if "workspace" in tables else f"{manifest}\n[workspace]\n"
+    key = (version, tools, skeleton, options, _PINS.read_text(), _CONFIG)
+    crates = cached("rust", key, lambda path: _build(needs, skeleton, RustKit(tools, manifest, options, path)))
+    return RustKit(tools, manifest, options, crates)
+
+
+def _build(needs: Needs, skeleton: Files, kit: RustKit) -> None:
+    with TemporaryDirectory() as temporary, fetching(f"The Cargo.toml of {needs.exercise.id} does not work."):
+        write_files(Path(temporary), skeleton)
+        own_packages = _fetch(Path(temporary), kit)
+    if (kit.crates / "vendor").exists():
+        with needs.trial() as trial:  # a crate's build script and macros are somebody's code
+            write_files(trial.work, skeleton)
+            access = _equip(trial, kit)
+            if (done := trial.run(["cargo", "test", "-q", "--no-run", *kit.options], access)).status:
+                raise UnmetDependency(f"The crates of {needs.exercise.id} do not build: {one_line(done.output)}")
+            trial.run(["cargo", "clean", *(f"--package={name}" for name in own_packages)], access)
+            shutil.copytree(trial.product(trial.scratch / "target"), kit.crates / "target", symlinks=True)
+
+
+def _fetch(project: Path, kit: RustKit) -> list[str]:
+    """Download the crates, which runs none of their code. Return the names of the exercise's own packages."""
+    env = {"RUSTC": str(kit.tools / "rustc"), "CARGO_TERM_COLOR": "never", "CARGO_TERM_QUIET": "false"}
+    cargo, lock = kit.tools / "cargo", project / "Cargo.lock"
+    found = msgspec.json.decode(run_tool([cargo, "metadata", "--no-deps", "--format-version=1"], project, env))
+    if sources := [each["source"] for own in found["packages"] for each in own["dependencies"] if each["source"]]:
+        if not lock.exists():  # cargo keeps the entries that fit the manifest, and drops the rest
+            registry = next((source for source in sources if source.startswith("registry+")), None)
+            pins = [line.split() for line in _PINS.read_text().splitlines() if registry and not line.startswith("#")]
+            entry = '[[package]]\nname = "{}"\nversion = "{}"\nchecksum = "{}"\nsource = "{}"\n'
+            lock.write_text("version = 3\n" + "".join(entry.format(*pin, registry) for pin in pins))
+        config = run_tool([cargo, "vendor", "--respect-source-config", kit.crates / "vendor"], project, env)
+        write_files(kit.crates, {"config.toml": config, lock.name: read_text(lock)})
+    return [package["name"] for package in found["packages"]]
+
+
+def _versions(kit: RustKit) -> dict[str, str]:
+    locked = [each for lock in kit.crates.glob("Cargo.lock") for each in tomllib.loads(read_text(lock))["package"]]
+    names = {each["name"] for each in locked if "source" in each}
+    return {name: ", ".join(each["version"] for each in locked if each["name"] == name) for name in names}
+
+
+def _equip(trial: Trial, kit: RustKit) -> Access:
+    """Let cargo, run in the trial's folder, find the crates already built and need no network."""
+    vendored = "".join(map(read_text, kit.crates.glob("config.toml")))
+    write_files(trial.scratch, {".cargo/config.toml": _CONFIG + vendored})
+    locks = {lock.name: read_text(lock) for lock in kit.crates.glob("Cargo.lock")}
+    write_files(trial.work, {"Cargo.toml": kit.manifest, **locks})
+    for built in kit.crates.glob("target"):
+        shutil.copytree(built, trial.scratch / "target", symlinks=True)
+    env = {"PATH": f"{kit.tools}{os.pathsep}{os.defpath}", "CARGO_NET_OFFLINE": "true"}
+    return Access(env, [kit.tools, kit.tools.parent / "lib", kit.crates])
 
 
 def _test(trial: Trial, kit: RustKit) -> Report:
     names = [path.relative_to(trial.work) for path in trial.work.rglob("*.rs")]
     source = "\n".join(trial.read(trial.work / name) for name in names if name.parts[0] != "tests")
     plain = {name.parts[0] for name in names} == {"src", "tests"} and not _MAY_HAVE_UNIT_TESTS.search(source)
-    access = cargo.equip(trial, kit)
-    targets = ["--test=*"] if plain else ["--tests", "--examples"]
-    built = trial.run(["sh", "-c", _BUILD, "sh", *targets, *kit.options], env=access.env, readable=access.readable)
-    messages = msgspec.json.Decoder(_CargoMessage).decode_lines(trial.read(trial.work.parent / "messages"))
+    access, targets = _equip(trial, kit), ["--test=*"] if plain else ["--tests", "--examples"]
+    built = trial.run(["sh", "-c", _BUILD, "sh", *targets, *kit.options], access)
+    lines = msgspec.json.Decoder().decode_lines(trial.read(trial.work.parent / "messages"))
     # The library comes first, as it does in `cargo test`.
-    messages.sort(key=lambda each: (each.target.kind == ("test",), each.target.src_path))
-    said = _diagnostics(messages)
+    messages = [each for each in lines if "target" in each]
+    messages.sort(key=lambda each: (each["target"]["kind"] == ["test"], each["target"]["src_path"]))
+    said = _diagnostics([(each["target"]["src_path"], each["message"]) for each in messages if "message" in each])
     if built.status:
-        return Report(output=said if "error: aborting" in said else built.output, compiled=False)
-    programs = [each for each in messages if each.executable and each.profile.get("test")]
-    suites = [(Path(each.manifest_path).parent, [str(each.executable), *_TEST_OPTIONS]) for each in programs]
-    if _MAY_HAVE_DOCTESTS.search(source) and any("lib" in each.target.kind for each in messages):
-        suites.append((trial.work, ["cargo", "test", "--doc", *kit.options, "--", *_TEST_OPTIONS]))
+        return Report(said if "error: aborting" in said else built.output, built=False)
+    suites = [
+        (Path(each["manifest_path"]).parent, [each["executable"], *_TEST_OPTIONS], each["target"]["kind"] == ["test"])
+        for each in messages
+        if each.get("executable") and each["profile"]["test"]
+    ]
+    if _MAY_HAVE_DOCTESTS.search(source) and any("lib" in each["target"]["kind"] for each in messages):
+        suites.append((trial.work, ["cargo", "test", "--doc", *kit.options, "--", *_TEST_OPTIONS], False))
     return _run_suites(trial, access, suites, said)
 
 
-def _diagnostics(messages: list[_CargoMessage]) -> str:
+def _diagnostics(messages: list[tuple[str, dict[str, str]]]) -> str:
     """As rustc prints them, for each source up to the first that has an error."""
-    by_source: dict[str, dict[_Diagnostic, None]] = {}
-    for each in messages:
-        if each.message:
-            by_source.setdefault(each.target.src_path, {})[each.message] = None
     text = ""
-    for found in by_source.values():
-        counts = Counter(diagnostic.level for diagnostic in found)
-        errors, warnings = counts["error"], counts["warning"]
+    for source in dict.fromkeys(source for source, _ in messages):
+        levels = {each["rendered"]: each["level"] for other, each in messages if other == source}
+        errors, warnings = itemgetter("error", "warning")(Counter(levels.values()))
         totals = [f"aborting due to {errors} previous error{'s' * (errors > 1)}"] * bool(errors)
         totals += [f"{warnings} warning{'s' * (warnings > 1)} emitted"] * bool(warnings)
-        text += "".join(diagnostic.rendered for diagnostic in found if diagnostic.level != "failure-note")
+        text += "".join(each for each in levels if levels[each] != "failure-note")
         text += f"{'error' if errors else 'warning'}: {'; '.join(totals)}\n\n"
         if errors:
-            return text + "".join(diagnostic.rendered for diagnostic in found if diagnostic.level == "failure-note")
+            return text + "".join(each for each in levels if levels[each] == "failure-note")
     return text
 
 
-def _run_suites(trial: Trial, access: Access, suites: list[tuple[Path, list[str]]], output: str) -> Report:
-    """Like cargo, stop after the first suite that fails."""
-    passed = failed = 0
-    complete = False
-    ran: list[tuple[str, str]] = []
-    for package, argv in suites:
-        env = {**access.env, "CARGO_MANIFEST_DIR": str(package)}
-        done = trial.run(["sh", "-c", 'cd "$0" && exec "$@"', package, *argv], env=env, readable=access.readable)
+def _run_suites(trial: Trial, access: Access, suites: list[tuple[Path, list[str], bool]], output: str) -> Report:
+    """Like cargo, stop after the first suite that fails. So that this accounts for the others, all are one group."""
+    tests, whole = [], False
+    # Of the library's tests and doctests, only those in a test file are the exercise's own.
+    files = [re.fullmatch(r"src/(.+?)(?:/mod)?\.rs", name) for name in trial.needs.exercise.tests]
+    modules = tuple(f"{found[1].replace('/', '::')}::" for found in files if found)
+    for package, argv, is_exercises in suites:
+        done = trial.run(["sh", "-c", 'cd "$0" && exec "$@"', package, *argv], access, CARGO_MANIFEST_DIR=str(package))
         text = done.output.rpartition("   Doc-tests ")[2].partition("\n")[2] if argv[0] == "cargo" else done.output
         output += "" if text.strip().startswith("running 0 tests") else f"{text.strip()}\n\n"
-        ran += _OUTCOME.findall(done.output)
-        results = [[int(count) for count in result] for result in _RESULT.findall(done.output)]
-        passed += sum(result[0] for result in results)
-        failed += sum(result[1] for result in results)
-        # A test program is built from pristine files, so the count that it announces is the one to expect.
-        announced = sum(int(count) for count in _STARTED.findall(done.output))
-        accounted = bool(results) and announced == sum(sum(result[:3]) for result in results)
-        complete = accounted and not any(result[3] for result in results)
-        if done.status or failed or not complete:
+        ran, results = _OUTCOME.findall(done.output), [list(map(int, each)) for each in _RESULT.findall(done.output)]
+        # A solution's own printing can hide a test's line, so passes are counted from the totals.
+        passed = sum(result[0] for result in results)
+        theirs = passed if is_exercises else sum(name.startswith(modules) for name, _ in ran)
+        tests += [Test("", "passed", "all" if number < theirs else None) for number in range(min(passed, 10**6))]
+        tests += [Test(name, "failed", "all") for name, failure in ran if failure]
+        accounted = sum(map(int, _STARTED.findall(done.output))) == sum(sum(result[:3]) for result in results)
+        whole = bool(results) and accounted and not any(result[3] for result in results)
+        if any(result[1] for result in results) and not any(failure for _, failure in ran):
+            tests.append(Test("", "failed", "all"))
+        if done.status or not whole:
             break
-    complete &= failed > 0 or _unit_tests(trial) <= {name.rpartition("::")[2] for name, _ in ran}
-    failed_tests = tuple(name for name, failure in ran if failure)
-    return Report(output=output, passed=passed, failed=failed, failed_tests=failed_tests, complete=complete)
-
-
-def _unit_tests(trial: Trial) -> set[str]:
-    """Tests in a module of the library, which a solution could leave out by dropping its `mod` line."""
-    exercise = trial.needs.exercise
-    modules = [name for name in exercise.tests if name.startswith("src/") and name.endswith(".rs")]
-    return {test for name in modules for test in _DECLARED.findall(read_text(exercise.path / name))}
+    return Report(output, tests, whole=whole)
 
 
 TOOLCHAIN = Toolchain(
-    language="rust",
-    version=lambda: _installation()[1],
-    prepare=lambda needs: cargo.prepare(needs, *_installation()),
-    probe=_probe,
-    test=_test,
-    equip=cargo.equip,
-    dependencies=cargo.versions,
-    clean=lambda text: substitute(_NOISE, text),
+    version=lambda: _installation()[1], prepare=_prepare, test=_test, noise=_NOISE, equip=_equip, dependencies=_versions
 )

@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.io.PrintStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.junit.platform.engine.TestExecutionResult;
@@ -14,11 +15,11 @@ import org.junit.platform.launcher.TestPlan;
 import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 import org.junit.platform.launcher.core.LauncherFactory;
 
-/** RunTests CLASSES REPORT: prints each outcome. REPORT gets "PASSED FAILED SKIPPED UNFINISHED", then the failed names. */
+/** RunTests CLASSES REPORT: prints each outcome. REPORT gets "OUTCOME NAME" lines, then "whole" if all tests ended. */
 public final class RunTests implements TestExecutionListener {
     private final PrintStream out = System.out; // a solution may replace System.out
     private final Set<TestIdentifier> unfinished = ConcurrentHashMap.newKeySet();
-    private final StringBuilder failedNames = new StringBuilder();
+    private final StringBuilder report = new StringBuilder();
     private TestPlan plan;
     private int passed;
     private int failed;
@@ -39,8 +40,7 @@ public final class RunTests implements TestExecutionListener {
         LauncherFactory.create().execute(request.build(), run);
         run.out.println("\n" + run.passed + " passed, " + run.failed + " failed, " + run.skipped + " skipped");
         Thread.interrupted(); // a flag that a solution left set would close the report's channel
-        String counts = run.passed + " " + run.failed + " " + run.skipped + " " + run.unfinished.size();
-        Files.write(Path.of(arguments[1]), (counts + "\n" + run.failedNames).getBytes());
+        Files.write(Path.of(arguments[1]), (run.report + (run.unfinished.isEmpty() ? "whole" : "cut")).getBytes());
         System.exit(run.failed == 0 ? 0 : 1); // as under Gradle, threads left running do not hold the JVM
     }
 
@@ -57,7 +57,7 @@ public final class RunTests implements TestExecutionListener {
         unfinished.remove(test);
         if (test.isTest()) {
             skipped++;
-            out.println(name(test) + " SKIPPED");
+            record(test, "skipped");
         }
         for (TestIdentifier child : plan.getChildren(test)) {
             executionSkipped(child, reason);
@@ -70,13 +70,17 @@ public final class RunTests implements TestExecutionListener {
         // An aborted test fails too: Gradle would skip it, and a solution can cause that.
         if (result.getStatus() != TestExecutionResult.Status.SUCCESSFUL) {
             failed++;
-            failedNames.append(name(test).replace('\n', ' ')).append('\n');
-            out.println(name(test) + " FAILED");
+            record(test, "failed");
             result.getThrowable().ifPresent(error -> out.println(Failures.describe(error)));
         } else if (test.isTest()) {
             passed++;
-            out.println(name(test) + " PASSED");
+            record(test, "passed");
         }
+    }
+
+    private void record(TestIdentifier test, String outcome) {
+        report.append(outcome).append(' ').append(name(test).replace('\n', ' ')).append('\n');
+        out.println(name(test) + " " + outcome.toUpperCase(Locale.ROOT));
     }
 
     private String name(TestIdentifier test) {

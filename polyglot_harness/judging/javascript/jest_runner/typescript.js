@@ -1,6 +1,7 @@
 // The compiler's view of the working directory: its options, its type errors, and each file as JavaScript.
 'use strict';
 
+const fs = require('fs');
 const path = require('path');
 const ts = require('typescript');
 
@@ -36,7 +37,21 @@ const format = (diagnostics) =>
 
 const configErrors = format([file.error, ...parsed.errors].filter((error) => error && error.code !== NO_INPUTS));
 
-function typeErrors(tests, types) {
+function typeErrors(tests) {
+  // Jest's own types are many files, and tests that import what they use do not need them as globals.
+  const usesGlobals = tests.some((test) => !fs.readFileSync(test, 'utf8').includes('@jest/globals'));
+  const types = Object.keys(require('./packages.json').dependencies)
+    .filter((name) => name.startsWith('@types/') && (usesGlobals || name !== '@types/jest'))
+    .map((name) => name.replace('@types/', ''));
+  try {
+    return check(tests, types);
+  } catch (error) {
+    if (!(error instanceof RangeError)) throw error;
+    return `error: The compiler gave up: ${error.message}`; // as on code that is nested too deeply
+  }
+}
+
+function check(tests, types) {
   const settings = { ...options, types: [...new Set([...(options.types ?? []), ...types])] };
   const host = ts.createCompilerHost(settings);
   host.jsDocParsingMode = ts.JSDocParsingMode?.ParseForTypeErrors;
@@ -83,11 +98,34 @@ function aliases() {
   return Object.fromEntries(entries);
 }
 
+async function jestOptions(tests, enable) {
+  const { config } = await require('jest-config').readInitialOptions();
+  ['preset', 'projects', 'testMatch', 'collectCoverage', 'extensionsToTreatAsEsm'].forEach((key) => delete config[key]);
+  const ours = {
+    rootDir: ROOT,
+    moduleFileExtensions: ['ts', 'tsx', 'mts', 'cts', 'js', 'mjs', 'cjs', 'jsx', 'json', 'node'],
+    // An import of "./a.js" means a.ts, where there is one.
+    moduleNameMapper: {
+      ...config.moduleNameMapper,
+      ...aliases(),
+      '^(\\.\\.?/.+)\\.([cm]?)js$': ['$1.$2js', '$1.$2ts', '$1.tsx'],
+    },
+    testEnvironmentOptions: { enable },
+    testPathIgnorePatterns: [],
+    testRegex: tests.map((test) => `^${test.replace(/[$^.*+?()[\]{}|\\]/g, '\\$&')}$`),
+    transform: { '\\.[cm]?[jt]sx?$': __filename },
+    transformIgnorePatterns: [],
+  };
+  // Jest lays a configuration that is given as JSON over its other options.
+  ['cacheDirectory', 'haste', 'resolver', 'testEnvironment'].forEach((key) => delete config[key]);
+  return { config: JSON.stringify({ verbose: true, ...config, ...ours }) };
+}
+
 // This module is also jest's transformer. Of a library, only a file that is an ES module needs any change.
 const needsNoChange = (text, name) => name.includes('/node_modules/') && !/^(import|export)\b/m.test(text);
 module.exports = {
-  aliases,
   configErrors,
+  jestOptions,
   typeErrors,
   process: (text, name) => ({ code: needsNoChange(text, name) ? text : transpile(text, name) }),
 };

@@ -22,23 +22,30 @@ from polyglot_harness.sandbox import Command, Completed, Sandbox
 
 JOB, BUILT = "../.job", "../.built"
 _LIFETIME = 600.0  # seconds; so that a run which has gone on to other languages does not keep it
-_PATIENCE = 30.0  # seconds for one job
+_LONGEST_JOB = 30.0  # seconds
+_idle: list["_WarmProcess"] = []
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Resident:
+class WarmCompiler:
     argv: Sequence[str | Path]
     readable: Sequence[Path]
 
     def compile(self, trial: Trial, sources: Sequence[str]) -> Completed | None:
         """Do the trial's JOB, and bring it BUILT. None after a crash or a delay: a fresh compiler must then decide."""
         with suppress(OSError), ExitStack() as unless_answered:
-            process = _take(self, trial.sandbox)
+            # A sandbox goes on seeing the old directory after the cache has rebuilt one.
+            key = (self, trial.needs.sandbox, [path.stat().st_ctime_ns for path in self.readable])
+            with _lock:
+                if process := next((each for each in _idle[::-1] if each.key == key and each.thread.is_alive()), None):
+                    _idle.remove(process)
+            process = process or _WarmProcess(self, trial.needs.sandbox, key)
             unless_answered.callback(process.end)
             if done := process.compile(trial, sources):
                 unless_answered.pop_all()
                 _idle.append(process)
-                end_idle(keep=2 * trial.control.limits.test_slots + 2)
+                end_idle(keep=2 * trial.needs.control.limits.test_slots + 2)
                 trial.commands.append(done)
                 trial.readable.update(self.readable)
                 return done
@@ -46,9 +53,9 @@ class Resident:
 
 
 class _WarmProcess:
-    """It does one job at a time. Like any command, it has a warden that ends it when the harness ends."""
+    """It does one job at a time. Like any command, it ends when the harness ends."""
 
-    def __init__(self, resident: Resident, sandbox: Sandbox, key: object) -> None:
+    def __init__(self, compiler: WarmCompiler, sandbox: Sandbox, key: object) -> None:
         self.key, self._control = key, Control()
         with ExitStack() as stack:
             self._scratch = scratch = stack.enter_context(sandbox.scratch())
@@ -58,7 +65,7 @@ class _WarmProcess:
             for pipe in pipes:
                 os.mkfifo(pipe)
             self._requests, self._replies = (stack.enter_context(pipe.open("r+b", buffering=0)) for pipe in pipes)
-            argv, readable = list(map(str, resident.argv)), resident.readable
+            argv, readable = list(map(str, compiler.argv)), compiler.readable
             command = Command(argv=argv, scratch=scratch, cwd=self._work, timeout=_LIFETIME, readable=readable)
             self.thread = threading.Thread(target=self._serve, args=(sandbox, command), daemon=True)
             self.thread.start()
@@ -73,9 +80,9 @@ class _WarmProcess:
         for path in (work / JOB, work / BUILT, *work.rglob("*")):
             os.chown(path, self._scratch.stat().st_uid, -1)  # the sandbox may run it as another user
         self._requests.write(b"?")
-        if not self._replied(trial.control, started + min(_PATIENCE, trial.seconds_left)):
+        if not self._replied(trial.needs.control, started + min(_LONGEST_JOB, trial.seconds_left)):
             return None
-        if (output := trial.sandbox.read_file(self._scratch, ".built/output")) is None:
+        if (output := Sandbox.read_file(self._scratch, ".built/output")) is None:
             return None
         for path in (work / JOB, *work.iterdir()):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -100,19 +107,6 @@ class _WarmProcess:
     def _serve(self, sandbox: Sandbox, command: Command) -> None:
         with suppress(HarnessError, OSError):  # the fresh compiler meets the same trouble, and reports it
             sandbox.run(command, self._control)
-
-
-_idle: list[_WarmProcess] = []
-_lock = threading.Lock()
-
-
-def _take(resident: Resident, sandbox: Sandbox) -> _WarmProcess:
-    # A sandbox goes on seeing the old directory after the cache has rebuilt one.
-    key = (resident, sandbox, [path.stat().st_ctime_ns for path in resident.readable])
-    with _lock:
-        if process := next((each for each in _idle[::-1] if each.key == key and each.thread.is_alive()), None):
-            _idle.remove(process)
-    return process or _WarmProcess(resident, sandbox, key)
 
 
 @atexit.register

@@ -1,1 +1,0 @@
-"""Toolchains that a set or a user declares as data."""

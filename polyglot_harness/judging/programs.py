@@ -1,0 +1,52 @@
+"""Find the user's compilers and package managers, and run them to prepare."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
+from polyglot_harness.judging.output import one_line
+from polyglot_harness.sandbox import Completed
+
+
+class UnmetDependency(BadInput):
+    """An exercise's libraries cannot be had, so no command could test it."""
+
+
+@contextmanager
+def fetching(complaint: str) -> Iterator[None]:
+    """Where a tool fetches what one exercise asks for, its failure is that exercise's and not the whole set's."""
+    try:
+        yield
+    except RunStopped as error:
+        raise UnmetDependency(f"{complaint} {error}") from None
+
+
+def require_program(name: str, install: str) -> Path:
+    if not (path := shutil.which(name)):
+        raise RunStopped(f"{name} is not installed. Install it with: {install}")
+    return Path(path)
+
+
+def require_version(name: str, version: str, oldest: str, install: str) -> None:
+    if list(map(int, re.findall(r"\d+", version))) < list(map(int, oldest.split("."))):
+        raise RunStopped(f"{name} {oldest} or later is needed, not {version}. Install it with: {install}")
+
+
+def require_started(name: str, done: Completed, started: bool) -> None:
+    """What goes wrong before any of a solution's code runs is not the solution's failure."""
+    if not (started or done.timed_out or done.exceeded):
+        raise ExerciseError(f"{name} did not start (status {done.status}): {one_line(done.output)}")
+
+
+def run_tool(argv: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+    """Run a step of preparation that involves no code of a model's or a set's, and return its stdout."""
+    env = {**os.environ, **(env or {})}
+    done = subprocess.run(argv, cwd=cwd, env=env, input="", capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise RunStopped(f"Preparation failed in {Path(argv[0]).name}: {one_line(done.stderr or done.stdout)}")
+    return done.stdout
