@@ -31,9 +31,9 @@ from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.stats.compare import compare
-from polyglot_harness.stats.stats import show_stats
 from polyglot_harness.userfiles import nearest_file, read_text
 from polyglot_harness.views.progress import tell
+from polyglot_harness.views.summary import show_stats
 from polyglot_harness.views.terminal import tolerate_any_text
 
 if TYPE_CHECKING:
@@ -209,7 +209,7 @@ def do_command(options: Options) -> int:
         show_stats(catalog.load_runs(options.names or []), reports.languages_of(options), options.json)
         return 0
     if options.reports:
-        return reports.show_reports(options)
+        return reports.show_reports(options, PROMPTS)
     if options.only_checks:
         from polyglot_harness.cli import checks
 

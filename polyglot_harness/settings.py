@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shlex
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
@@ -210,22 +209,6 @@ class Settings:
     @property
     def runs_untrusted_code(self) -> bool:
         return self.solves and not self.is_reference and (self.test or bool(self.agent))
-
-    @property
-    def command(self) -> str:
-        """The heart of the command line. The real one is not kept, as it may hold a key."""
-        editor = ["--editor-model", self.editor.name] if self.editor else []
-        edit_format = ["--edit-format", self.editing.edit_format] if self.editing else []
-        if self.leaderboard and self.model:  # there, it is what a user of aider would type
-            chosen = edit_format if edit_format[1] != self.model.edit_format else []
-            return shlex.join(["aider", "--model", self.model.name, *chosen, *editor])
-        words = ["polyglot-harness"]
-        if agent := self.agent:
-            words += ["--agent", agent.command, *["--gateway"] * agent.gateway]
-            words += ["--agent-workspace", agent.workspace] * (agent.gateway or agent.workspace != "files")
-        if self.model:
-            words += ["--model", self.model.name, *edit_format, *editor]
-        return shlex.join(words if self.solves else [words[0], "--no-aider"])
 
     @property
     def fingerprint(self) -> str:

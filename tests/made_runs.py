@@ -66,6 +66,15 @@ def make_run(root, name, outcomes, settings=None, events=None, **manifest):
     return rundir.load_run(run_dir)
 
 
+def run_in_memory(name, outcomes):
+    """For simulations, which need more runs than it is quick to write. `outcomes` is a list of marks or results."""
+    made = (
+        each if isinstance(each, Result) else result_for(f"python/e{n:03}", each) for n, each in enumerate(outcomes)
+    )
+    results = {result.id: result for result in made}
+    return rundir.Run(Path(name), None, tuple(results), results)
+
+
 def make_repeats(root, name, repeats, **options):
     return [
         make_run(root, f"{name}-r{number}", outcomes, experiment=f"{DATE}--{name}", repeat=number, **options)

@@ -4,6 +4,7 @@
 # ruff: noqa: E501
 
 import re
+import shlex
 from collections import Counter
 from contextlib import suppress
 from dataclasses import Field, dataclass, fields, replace
@@ -37,6 +38,31 @@ _POSITIVE = {"tries", "repeat", "threads", "test_slots", "margin"}
 _POSITIVE |= {"test_timeout", "request_timeout", "agent_timeout"}
 _MOST = {"margin": 100, "tries": 100, "threads": 2000, "test_slots": 2000}
 _ALWAYS_LISTS = {"names", "model", "edit_format", "prompts", "agent_env", "agent_read", "test_command"}
+# They cannot change a score, or are private. The record adds -n and --repeat as they now stand.
+_NOT_REPEATED = {
+    "names",
+    "new",
+    "cont",
+    "clean",
+    "num_tests",
+    "repeat",
+    "api_base",
+    "ray",
+    "verbose",
+    "json",
+    "markdown",
+    "fail_on_regression",
+}
+_NOT_REPEATED |= {
+    "threads",
+    "test_slots",
+    "sleep",
+    "max_cost",
+    "max_time",
+    "outage_limit",
+    "request_timeout",
+    "streaming",
+}
 _MOST_OF_ANYTHING = 10_000_000
 _AT_MOST_ONE_OF = (
     ("new", "cont", "clean"),
@@ -132,7 +158,7 @@ class Options:
     graphs: Annotated[bool, _reports("--graphs", help="Write charts to graphs/ in the benchmark directory.")] = False
     show: Annotated[bool, _reports("--show", help="List a run's failures. With -k, print a conversation, or where two runs' conversations part.")] = False
     diffs: Annotated[bool, _reports("--diffs", help="Compare each run with the first.")] = False
-    fail_on_regression: Annotated[bool, _reports("--fail-on-regression", help="With --diffs or --against, exit 3 if clearly worse.")] = False
+    fail_on_regression: Annotated[bool, _reports("--fail-on-regression", help="With --diffs or --against, exit 3 if worse, and 4 if undecided.")] = False
     report: Annotated[Path | None, _reports("--report", metavar="FILE.html", help="Write a page on runs and leaderboard YAML files.")] = None
     json: Annotated[bool, _reports("--json", help="Print JSON.")] = False
     markdown: Annotated[bool, _reports("--markdown", help="With --stats, --diffs or --against, print Markdown to post.")] = False
@@ -161,13 +187,13 @@ class Options:
         if self.rejudge and self.dry_run and not self.names:
             raise BadInput("--dry-run with --rejudge needs a name for the new run.")
         compares = self.diffs or self.against or self.cont
-        if self.fail_on_regression and not compares:
-            raise BadInput("--fail-on-regression goes with --diffs or --against.")
+        for name in ("fail_on_regression", "margin"):
+            if getattr(self, name) and not compares:
+                raise BadInput(f"{flag(name)} goes with --diffs or --against.")
         if self.markdown and not (compares or self.stats):
             raise BadInput("--markdown goes with --stats, --diffs or --against.")
-        for name in ("margin", "fresh"):
-            if getattr(self, name) and not (self.against or self.cont):
-                raise BadInput(f"{flag(name)} goes with --against.")
+        if self.fresh and not (self.against or self.cont):
+            raise BadInput("--fresh goes with --against.")
         if self.stats_languages and not self.reports:
             raise BadInput("--stats-languages goes with --stats. To select exercises, use --languages.")
 
@@ -219,6 +245,17 @@ class Options:
         """The fields of a Selector that were given."""
         languages, keywords = language_list(self.languages) or None, comma_list(self.keywords) or None
         return given(languages=languages, keywords=keywords, count=self.num_tests, seed=self.seed)
+
+    def command(self, run_name: str) -> str:
+        """One that starts another such run. The line that was typed is not kept, as it may hold a key."""
+        words = ["polyglot-harness", run_name, "--new"]
+        for field in fields(self):
+            for value in self.values(field.name) if field.name not in _NOT_REPEATED else ():
+                if value is False and field.default is None:
+                    words.append(flag(f"no_{field.name}".removeprefix("no_no_")))
+                elif value is not False:
+                    words += [flag(field.name), *[str(value)] * (value is not True)]
+        return shlex.join(words)
 
     def with_demo_defaults(self) -> Self:
         if not self.demo:

@@ -13,7 +13,7 @@ from polyglot_harness.cli.options import Options
 from polyglot_harness.cli.sources import find_source, own_manifest, require_same_solver, with_source_found
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises import repositories
-from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
+from polyglot_harness.exercises.exercise_set import DEFAULT_SET, SAMPLE_SET, open_set
 from polyglot_harness.runs import catalog, planning
 from polyglot_harness.runs.planning import Plan
 from polyglot_harness.runs.rundir import Manifest, Run
@@ -82,9 +82,17 @@ class Planner:
             for line in describe_change(source.runs[0], settings):
                 tell(f"{label}: {line}" if label else line)
         repeats = options.repeat or source.repeats
-        first, *others = planning.plan_new(name, cells, repeats, exercise_set, selector, ids, source.baseline)
+        plans = planning.plan_new(name, cells, repeats, exercise_set, selector, ids, source.baseline)
+        first, *others = map(self._with_command, plans)
         has_namesake = options.new or len(catalog.find_experiments(planning.without_date(name))) > bool(replaced)
         return [replace(first, replaces=replaced, is_only_one=not has_namesake), *others]
+
+    def _with_command(self, plan: Plan) -> Plan:
+        """The set goes by its stored address, which holds no credential."""
+        manifest, options = plan.manifest, self._cells[plan.manifest.cell]
+        is_implied = options.exercises_dir == (str(SAMPLE_SET) if options.demo else None)
+        options = replace(options, exercises_dir=None if is_implied else manifest.exercises_dir)
+        return replace(plan, manifest=replace(manifest, command=options.command(catalog.undated(manifest.cell_name))))
 
     def _continued(self, runs: Sequence[Run]) -> list[Plan]:
         options, manifests = self.options, {run.path: own_manifest(run, "continued") for run in runs}
@@ -117,7 +125,7 @@ class Planner:
         """Each cell's. A template that `base` lacks, such as one newer than its run, is today's."""
         name = getattr(self.solver, "__name__", type(self.solver).__name__) if self.solver else None
         cells = {}
-        for label, options in grid.cells(self.options).items():
+        for label, options in self._cells.items():
             path = options.value("prompts")
             file = str(path) if path else base.prompts_file
             # A baseline brings no templates, so that its file is read again as it is now.
@@ -156,6 +164,10 @@ class Planner:
                 f"{change} To test it, give --clean in place of --cont. To finish the old run, omit --against."
             )
         tell(f"{change} --cont keeps the run's own prompts. To test the new ones, start again with --clean.")
+
+    @cached_property
+    def _cells(self) -> dict[str, Options]:
+        return grid.cells(self.options)
 
     @cached_property
     def _default_prompts(self) -> dict[str, str]:

@@ -8,8 +8,8 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.stats.stats import show_stats
 from polyglot_harness.userfiles import benchmark_dir
+from polyglot_harness.views import summary
 from polyglot_harness.views.progress import tell
 
 _YAML = (".yml", ".yaml")
@@ -27,7 +27,7 @@ def show_outcome(runs: Sequence[Run], options: Options) -> int:
 
     status = int(any(result.errored for run in runs for result in run.results.values()))
     if not (against := runs[0].manifest and runs[0].manifest.against):
-        show_stats(runs, as_json=options.json)
+        summary.show_ending(runs, options.json)
         return status
     tell(diffs.describe_payment(runs))
     sides = [catalog.load_baseline(against), *catalog.by_cell(runs)]
@@ -35,7 +35,7 @@ def show_outcome(runs: Sequence[Run], options: Options) -> int:
     return verdict if options.fail_on_regression else status
 
 
-def show_reports(options: Options) -> int:
+def show_reports(options: Options, prompts: Path) -> int:
     names, languages = options.names or [], languages_of(options)
     if options.show:
         from polyglot_harness.views.show import show
@@ -46,18 +46,16 @@ def show_reports(options: Options) -> int:
         from polyglot_harness.views import diffs
 
         sides = [cell for name in names for cell in catalog.load_cells(name)]
-        return diffs.show_diffs(sides, languages, options.style, options.fail_on_regression)
+        return diffs.show_diffs(sides, languages, options.style, options.fail_on_regression, options.margin)
     runs = _write_page(options.report, names, languages) if options.report else catalog.load_runs(names)
     if options.by_exercise:
-        from polyglot_harness.views.by_exercise import show_by_exercise
-
-        show_by_exercise(runs, languages, options.json)
+        summary.show_by_exercise(runs, languages, options.json)
     elif options.markdown:
-        from polyglot_harness.views.summary import show_summary
+        from polyglot_harness.solving.templates import load_prompts
 
-        show_summary(runs, languages)
+        summary.show_table(runs, languages, load_prompts(prompts, None))
     elif options.stats:
-        show_stats(runs, languages, options.json)
+        summary.show_stats(runs, languages, options.json)
     if options.graphs:
         from polyglot_harness.views.page.charts import write_graphs
 

@@ -112,7 +112,7 @@ def _baseline(name: str, options: Options) -> Source:
         margin=options.margin or Against.margin,
         fresh=bool(options.fresh),
     )
-    source = Source(flag="--against", runs=runs, pool=catalog.selected_and_scored(runs)[0], baseline=baseline)
+    source = Source(flag="--against", runs=runs, pool=runs[0].selection, baseline=baseline)
     if manifest is None:
         return replace(source, settings=PUBLISHED_RULES)
     settings = replace(manifest.settings, prompts={}, solver=_live(manifest.settings))

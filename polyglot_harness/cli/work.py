@@ -19,7 +19,7 @@ from polyglot_harness.runs.rundir import Run, load_run
 from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.sandbox.limits import require_open_files
 from polyglot_harness.settings import Settings
-from polyglot_harness.stats.referee import Referees
+from polyglot_harness.stats.pairs import EarlyStops
 from polyglot_harness.userfiles import benchmark_dir
 from polyglot_harness.views.progress import Progress, tell
 
@@ -73,7 +73,7 @@ class Work:
 
     def start(self, assignment: Assignment) -> bool:
         """Whether the exercise is still needed. If so, the replies that it may reuse are laid ready."""
-        if self._stops.has_answered(assignment.run_dir):
+        if self._stops.is_decided(assignment.run_dir):
             return False
         self.control.raise_if_stopped()
         borrowing.offer(assignment.run_dir, assignment.exercise.id)
@@ -88,13 +88,13 @@ class Work:
     def finish(self, assignment: Assignment, outcome: Result | LeftOut) -> None:
         run_dir = assignment.run_dir
         self._outcomes[run_dir, outcome.id] = outcome
+        self._stops.add(run_dir, outcome)
         if isinstance(outcome, LeftOut):
             self._progress.leave_out(outcome.id, outcome.cause)
         else:
-            self._stops.add(run_dir, outcome)
             self._watches[run_dir](outcome.id, outcome.details)
             self._progress.add(outcome, self._labels[run_dir])
-        if self._stops.have_all_answered():
+        if self._stops.all_decided():
             raise Answered
         if self._options.sleep and isinstance(outcome, Result) and assignment is not self._last:
             self.control.sleep(self._options.sleep)
@@ -105,7 +105,7 @@ class Work:
     def _one_pass(self, assignments: Sequence[Assignment]) -> Iterator[Sequence[Assignment]]:
         options, runs, control = self._options, self.runs(), self.control
         finished = [result for run in runs for result in run.results.values() if not result.errored]
-        self._stops = Referees(runs)
+        self._stops = EarlyStops(runs)
         self._progress = Progress(finished, len(assignments), control, options.verbose, self._stops.remark)
         self._labels = {plan.path: plan.label for plan in self._plans}
         self._last = assignments[-1] if assignments else None
@@ -115,8 +115,8 @@ class Work:
         yield assignments
         self._pass.close()
         self._record_left_out()
-        self._stops.record_stops()
-        if control.reason and not (self._progress.complete or self._stops.have_all_answered()):
+        self._stops.record()
+        if control.reason and not (self._progress.complete or self._stops.all_decided()):
             raise self._why_stopped(control.reason)
 
     def _record_left_out(self) -> None:

@@ -89,13 +89,6 @@ def load_baseline(against: Against) -> list[Run]:
     return [load_run(path) for path in paths]
 
 
-def selected_and_scored(runs: list[Run]) -> tuple[set[str], set[str]]:
-    """A baseline's exercises, and those of them that have a verdict."""
-    # aider's harness copies the whole set into a run, whatever was selected.
-    pool = {id_ for run in runs for id_ in (run.selection if run.manifest else run.results)}
-    return pool, {id_ for run in runs for id_ in pool if run.is_finished(id_) and run.results[id_].tests_outcomes}
-
-
 def latest() -> str:
     """The dated name of the most recently updated run or grid."""
     if not (paths := _runs_in(benchmark_dir())):

@@ -91,7 +91,7 @@ def plan_new(
     for (label, settings), repeat in product(cells.items(), range(1, repeats + 1)):
         path = experiment.with_name("-".join(filter(None, (experiment.name, label, f"r{repeat}" * (repeats > 1)))))
         place: dict[str, Any] = {"cell": label, "repeat": repeat, "position": len(plans)}
-        manifest = replace(shared, settings=settings, command=settings.command, **place)
+        manifest = replace(shared, settings=settings, **place)
         plans.append(Plan(path, manifest, exercise_set, shown, is_new=True))
     return plans
 
@@ -203,7 +203,7 @@ def _with_machine(plan: Plan, toolchains: Mapping[str, str], isolation: str, not
 
 def _widened(path: Path, manifest: Manifest, exercise_set: ExerciseSet, given: Mapping[str, Any]) -> Plan:
     asked, against = replace(manifest.selector, **given), manifest.against
-    pool = catalog.selected_and_scored(catalog.load_baseline(against))[0] if against and given else exercise_set.folders
+    pool = catalog.load_baseline(against)[0].selection if against and given else exercise_set.folders
     chosen = asked.select(pool, having={*manifest.selection, *manifest.left_out}) if given else []
     # A sample stays the same sample unless -n asks for another size.
     may_widen = ("count" in given or asked.count < 0) and not (manifest.settings.replay or manifest.settings.rejudge)

@@ -4,9 +4,10 @@ import fcntl
 import json
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import msgspec
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise, relative_path
 from polyglot_harness.exercises.selection import Selector
-from polyglot_harness.records import FORMAT_VERSION, Result, Usage
+from polyglot_harness.records import FORMAT_VERSION, Failure, Result, Try, Usage
 from polyglot_harness.runs.tries import start_folder
 from polyglot_harness.settings import Settings
 
@@ -34,7 +35,7 @@ class Against:
     baseline: tuple[str, ...]  # its repeats, each as a name in the benchmark directory or a path
     margin: float = 10.0
     fresh: bool = False
-    stopped_at: int | None = None  # how many exercises made the answer clear, if the run stopped early
+    stopped_at: int | None = None  # how many pairs of results made the answer clear, if the run stopped early
     completing: bool = False  # --cont was given after that
 
     @property
@@ -67,15 +68,6 @@ class Manifest:
     against: Against | None = None
 
     @property
-    def balanced_order(self) -> list[str]:
-        """A seeded order of the selection, in which every beginning holds each language in its share."""
-        by_language: dict[str, list[str]] = {}
-        for id_ in self.selector.shuffled(self.selection):
-            by_language.setdefault(id_.partition("/")[0], []).append(id_)
-        places = {id_: (rank + 0.5) / len(ids) for ids in by_language.values() for rank, id_ in enumerate(ids)}
-        return sorted(places, key=places.__getitem__)
-
-    @property
     def cell_name(self) -> str:
         """The run's directory, less the number of its repeat."""
         return f"{self.experiment}-{self.cell}" if self.cell else self.experiment
@@ -95,6 +87,9 @@ class Run:
     selection: tuple[str, ...]  # ids of all the exercises that it is to score
     results: Mapping[str, Result]  # by id
     damaged: tuple[str, ...] = ()  # ids whose result file cannot be read; they count as unfinished
+    tries: int = Settings.tries
+    set_sizes: Mapping[str, int] = field(default_factory=dict)  # exercises per language in the whole set
+    repeat: int = 1
 
     @property
     def name(self) -> str:
@@ -150,7 +145,28 @@ def load_run(path: Path | str) -> Run:
             continue
         except (msgspec.DecodeError, UnicodeDecodeError):
             damaged.append(exercise_id)
-    return Run(run_dir, manifest, tuple(selection), results, tuple(damaged))
+    run = Run(run_dir, manifest, tuple(selection), results, tuple(damaged))
+    if manifest is None:
+        return _from_aider(run)
+    return replace(run, tries=manifest.settings.tries, set_sizes=manifest.set_sizes, repeat=manifest.repeat)
+
+
+def _from_aider(run: Run) -> Run:
+    """Work out what aider's harness does not record, so that no report need know who wrote a run."""
+    scored = [result for result in run.results.values() if result.tests_outcomes]
+    # An exercise that failed used all the tries.
+    tries = max((len(result.tests_outcomes) for result in scored), default=0)
+    tries = max(tries, Settings.tries) if all(result.passed for result in scored) else tries
+    is_unpriced = not any(result.usage.cost for result in run.results.values())  # it gives an unknown price as 0
+    results = {}
+    for id_, result in run.results.items():
+        # It keeps only totals, which tell why a try failed in this one case.
+        failure = Failure.TIMED_OUT if result.test_timeouts >= len(result.tests_outcomes) else None
+        each = tuple(Try(passed=passed, failure=None if passed else failure) for passed in result.tests_outcomes)
+        results[id_] = replace(result, tries=each, usage=replace(result.usage, unpriced_calls=int(is_unpriced)))
+    # It copies the whole set into a run, whatever was selected.
+    sizes, selection = Counter(id_.partition("/")[0] for id_ in run.selection), sorted([*results, *run.damaged])
+    return replace(run, selection=tuple(selection), results=results, tries=tries, set_sizes=sizes)
 
 
 def read_result(folder: Path, exercise_id: str) -> Result:

@@ -1,22 +1,17 @@
-"""Intervals and tests. Rates are fractions of 1, and every interval is at 95%."""
+"""Intervals and tests. Rates are fractions of 1, and an interval is at 95% unless it is given another limit."""
 
 import math
-from collections.abc import Sequence
-from fractions import Fraction
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 Interval = tuple[float, float]
 
 ALPHA = 0.05
-FEWEST_PAIRS = 6  # with five, even losing them all gives p = 0.0625
-# Errors may well strike the hardest exercises, so a comparison that lost many to them clears nothing.
-LEAST_SHARE_PAIRED = 0.8
-_Z = 1.959963984540054
-# Bounds the work when uneven numbers of repeats give means with no small common denominator.
-_FINEST_GRID = 120
+Z_95 = 1.959963984540054
 
 
 def wilson(rate: float, cases: float) -> Interval:
-    spread = _Z**2 / cases
+    spread = Z_95**2 / cases
     centre = rate + spread / 2
     margin = math.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
     return max(0.0, (centre - margin) / (1 + spread)), min(1.0, (centre + margin) / (1 + spread))
@@ -42,40 +37,33 @@ def pass_at_k(passes: Sequence[int], repeats: int, k: int) -> float:
     return sum(1 - math.comb(repeats - count, k) / math.comb(repeats, k) for count in passes) / len(passes)
 
 
-def sign_flip_p(changes: Sequence[Fraction]) -> float:
-    """The exact two-sided p of the sum, were each change's sign a coin toss. For changes of 1 it is McNemar's."""
-    grid = min(math.lcm(*(change.denominator for change in changes)), _FINEST_GRID)
-    steps = [round(change * grid) for change in changes if change]
-    rarer_side = min(sum(step for step in steps if step > 0), sum(-step for step in steps if step < 0))
-    # chances[total] is the chance that the steps that fall on one side add up to total.
-    chances = [1.0] + [0.0] * rarer_side
-    for step in steps:
-        shifted = [0.0] * abs(step) + chances
-        chances = [(without + with_it) / 2 for without, with_it in zip(chances, shifted, strict=False)]
-    return min(1.0, 2 * sum(chances))
+def mcnemar_p(gained: float, lost: float) -> float:
+    """The exact two-sided p, were each disagreement a coin toss. Weighted counts are rounded."""
+    fewer, tosses = round(min(gained, lost)), round(gained) + round(lost)
+    return min(1.0, sum(math.comb(tosses, heads) for heads in range(fewer + 1)) * 2 / (1 << tosses))
 
 
-def change_interval(changes: Sequence[Fraction], p_value: float) -> Interval:
-    """For the mean of paired changes. It excludes zero exactly when p_value is below ALPHA.
+@lru_cache(maxsize=100_000)
+def change_interval(gained: float, lost: float, pairs: float, limit: float) -> Interval:
+    """Tango's, for paired proportions: the true changes whose score is within the limit.
 
-    This is Bonett and Price's interval: Wald's, after adding one loss and one gain, so that a few exercises that
-    all agree do not look like certainty.
+    It takes all pairs to have the same chances. Where exercises differ, a sum over a fixed set of them varies less
+    than that, so the interval is only the safer.
     """
-    values = [float(change) for change in changes]
-    mean = sum(values) / len(values)
-    largest = max(map(abs, values)) or 1.0
-    values += [largest, -largest]
-    centre = sum(values) / len(values)
-    margin = _Z * math.sqrt(sum((value - centre) ** 2 for value in values)) / len(values)
-    low, high = centre - margin, centre + margin
-    if (low > 0 or high < 0) != (p_value < ALPHA):
-        near_zero = _test_based_limit(mean, p_value)
-        low, high = (near_zero, high) if mean > 0 else (low, near_zero)
-    return max(-1.0, low), min(1.0, high)
+    score, change = partial(_tango_score, gained, lost, pairs), (gained - lost) / pairs
+    return root(lambda true: score(true) - limit, -1.0, change), root(lambda true: score(true) + limit, change, 1.0)
 
 
-def _test_based_limit(mean: float, p_value: float) -> float:
-    """Miettinen's limit, for the borderline cases where the approximation and the exact test disagree."""
-    from statistics import NormalDist  # slow to import, and --stats never needs it
+def _tango_score(gained: float, lost: float, pairs: float, change: float) -> float:
+    """How many standard errors the outcome lies above this true change."""
+    linear = (2 * pairs - gained + lost) * change - gained - lost
+    loss_rate = (math.sqrt(max(0.0, linear**2 + 8 * pairs * lost * change * (1 - change))) - linear) / (4 * pairs)
+    variance = max(1e-12, pairs * (2 * loss_rate + change * (1 - change)))
+    return (gained - lost - pairs * change) / math.sqrt(variance)
 
-    return mean * (1 + _Z / NormalDist().inv_cdf(p_value / 2))
+
+def root(falling: Callable[[float], float], low: float, high: float) -> float:
+    for _ in range(24):
+        middle = (low + high) / 2
+        low, high = (middle, high) if falling(middle) > 0 else (low, middle)
+    return (low + high) / 2

@@ -9,15 +9,16 @@ import yaml
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.stats import inference
-from polyglot_harness.stats.standings import Standing, marks_of
+from polyglot_harness.stats.outcomes import Warn
+from polyglot_harness.stats.scores import Score, marks_of
+from polyglot_harness.stats.words import printable
 from polyglot_harness.userfiles import read_text
-from polyglot_harness.views.text import printable, warn
 
 MAX_LEADERBOARD_CHARACTERS = 1_000_000  # over a thousand rows
 _PASS_RATE = re.compile(r"pass_rate_([1-9][0-9]?)")
 
 
-def read_leaderboard(path: Path) -> list[Standing]:
+def read_leaderboard(path: Path, warn: Warn) -> list[Score]:
     text = read_text(path)
     if len(text) > MAX_LEADERBOARD_CHARACTERS:
         raise BadInput(f"{path} is longer than the limit of {MAX_LEADERBOARD_CHARACTERS:,} characters.")
@@ -31,7 +32,7 @@ def read_leaderboard(path: Path) -> list[Standing]:
         raise BadInput(f"{path} is nested too deeply to be a leaderboard.") from None
     if not rows:
         raise BadInput(f"{path} has no leaderboard rows.")
-    return [standing for row in rows if (standing := row.standing())]
+    return [score for row in rows if (score := row.score(warn))]
 
 
 def _rows(text: str) -> Iterator[yaml.Node]:
@@ -57,7 +58,7 @@ class _PublishedRow:
             if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
                 self.values[name] = value.value.strip()
 
-    def standing(self) -> Standing | None:
+    def score(self, warn: Warn) -> Score | None:
         cases = self._number("test_cases", math.inf)
         if cases == 0:
             warn(f"{self.place} has no exercises, and is left out.")
@@ -75,7 +76,7 @@ class _PublishedRow:
         cost = self._number("total_cost", math.inf) if self.values.get("price_known", "").lower() != "false" else None
         # From the rate, since in some published rows pass_num and test_cases do not give it.
         low, high = inference.wilson(rates[max(rates)] / 100, math.ceil(cases))
-        return Standing(
+        return Score(
             label=model,
             model=model,
             edit_format=printable(self.values.get("edit_format", "")),

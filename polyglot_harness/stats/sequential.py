@@ -1,102 +1,132 @@
-"""Look at a comparison again and again while it runs, without raising more false alarms than one test would.
+"""When pairs of results decide a comparison, however often it is looked at and however many repeats are added.
 
-This is a group sequential design with Lan and DeMets's error spending, by Kim and DeMets's power function. Each look
-gives one of Jennison and Turnbull's repeated confidence intervals, here from Tango's score for paired proportions.
-With 95% confidence all the intervals hold the true change, so the first that answers the question may end the run.
+This is a group sequential design with Lan and DeMets's error spending. Each look gives one of Jennison and Turnbull's
+repeated confidence intervals. They all hold the true change together, so the first that answers may end the run.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
-from polyglot_harness.stats.inference import ALPHA, FEWEST_PAIRS, LEAST_SHARE_PAIRED
+from polyglot_harness.stats.inference import ALPHA, Interval, change_interval, root
 
-MOST_LOOKS = 25
-SPENDING_POWER = 1.25  # a share t of the exercises may use up t ** SPENDING_POWER of the error rate
+Verdict = Literal["worse", "better", "cleared", "identical", "undecided"]
+
+FEWEST_PAIRS = 6  # with five, even losing them all gives p = 0.0625
+_PAIRS_FOR_ONE_POINT = 22_500  # these clear a margin of 1 point nine times in ten at 20% noise; 225 clear one of 10
+_RESERVE = 0.005  # the error on each side for all the repeats beyond those that the margin should need
+_MOST_LOOKS = 25  # in the first repeat
 _GRID = 60  # points on which the density of a comparison that has not stopped is kept
 
 
-@dataclass(frozen=True)
-class Look:
-    conclusion: Literal["worse", "better", "no_large_drop"] | None
-    exercises: int  # how many it looked at
-    pairs: int  # those that both sides scored
-    interval: tuple[float, float]  # of the change in the pass rate, in points
+@dataclass
+class Tally:
+    """Pairs of results. The counts are whole, unless the sides have different numbers of repeats."""
+
+    pairs: float = 0  # that both sides scored
+    gained: float = 0
+    lost: float = 0
+    unlike: float = 0  # in some request, reply or verdict
+    missing: float = 0  # the further pairs, in which a side has no verdict
+    maybe_lost: float = 0  # those of them that could have been losses
+
+    def add(self, before: bool | None, after: bool | None, alike: bool = False, weight: float = 1) -> None:
+        if before is None or after is None:
+            self.missing += weight
+            self.maybe_lost += weight * (before is not False and after is not True)
+        else:
+            self.pairs += weight
+            self.gained += weight * (after > before)
+            self.lost += weight * (after < before)
+            self.unlike += weight * (not alike)
+
+    def interval(self, limit: float) -> Interval:
+        """In points. Errors may well strike what would have failed, so the low end counts the worst of them."""
+        if not (self.pairs and math.isfinite(limit)):
+            return -100.0, 100.0
+        low, high = change_interval(self.gained, self.lost, self.pairs, limit)
+        worst, _ = change_interval(self.gained, self.lost + self.maybe_lost, self.pairs + self.missing, limit)
+        return 100 * min(low, worst), 100 * high
+
+    def verdict(self, limit: float, margin: float, is_whole: bool) -> Verdict:
+        """`is_whole` says that the pairs cover every exercise. A limit of 0 says that chance plays no part."""
+        if self.pairs and not (self.unlike or self.missing) and is_whole:
+            return "identical"
+        if limit and self.pairs < FEWEST_PAIRS:
+            return "undecided"
+        low, high = self.interval(limit)
+        return "worse" if high < 0 else "better" if low > 0 else "cleared" if low > -margin else "undecided"
+
+
+class StoppingRule:
+    """Takes pairs repeat by repeat, each in an order that was fixed beforehand, until a look decides."""
+
+    def __init__(self, exercises: int, margin: float) -> None:
+        self.verdict: Verdict = "undecided"
+        self.seen = 0
+        self.tally = Tally()
+        self.looked_at, self.limit, self.interval = 0, math.inf, (-100.0, 100.0)  # as of the last look
+        self.exercises, self.margin = exercises, margin
+        self._next = _look_after(None, exercises, margin)
+
+    def advance(self) -> None:
+        """Call it after each pair was added to `tally`, and for each exercise that has no pair since it is left out."""
+        self.seen += 1
+        if self.seen < self._next.pairs:
+            return
+        self.looked_at, self.limit = self.seen, self._next.limit
+        self.interval = self.tally.interval(self.limit)
+        is_whole = self.seen >= self.exercises
+        # While nothing differs the replies are mostly free, and only a whole repeat can show that nothing does.
+        if is_whole or self.tally.unlike:
+            self.verdict = self.tally.verdict(self.limit, self.margin, is_whole)
+        self._next = _look_after(self._next, self.exercises, self.margin)
+
+
+def first_look(exercises: int) -> int:
+    return _look_after(None, exercises, 10).pairs
+
+
+@dataclass(frozen=True, eq=False)
+class _Look:
+    pairs: int
+    limit: float  # the score that decides
+    spent: float  # the error on each side, by this look and all before it
+    masses: Sequence[tuple[float, float]]  # where a random walk that has not crossed may be, and with what chance
 
 
 @cache
-def boundaries(exercises: int) -> dict[int, float]:
-    """The score that decides, by the number of exercises at each look."""
-    step = max(FEWEST_PAIRS, math.ceil(exercises / MOST_LOOKS))
-    masses, earlier, limits = [(0.0, 1.0)], 0.0, {}
-    for count in (*range(step, exercises - step // 2, step), exercises):
-        share = count / exercises
-        spend = ALPHA / 2 * (share**SPENDING_POWER - earlier**SPENDING_POWER)
-        limit, masses = _next_look(masses, math.sqrt(share - earlier), spend)
-        limits[count], earlier = limit / math.sqrt(share), share
-    return limits
+def _look_after(last: _Look | None, exercises: int, margin: float) -> _Look:
+    """One step of Armitage's recursion: the limit that a random walk first crosses with the chance that is due."""
+    last = last or _Look(0, math.inf, 0.0, [(0.0, 1.0)])
+    step = max(FEWEST_PAIRS, math.ceil(max(exercises, last.pairs) / _MOST_LOOKS))
+    end_of_repeat = (last.pairs // exercises + 1) * exercises
+    pairs = last.pairs + step if last.pairs + step < end_of_repeat - step // 2 else end_of_repeat
+    spent, spread = _spent(pairs, exercises, margin), math.sqrt(2 * (pairs - last.pairs))
 
+    def below(edge: float) -> float:
+        return sum(mass * math.erfc((place - edge) / spread) / 2 for place, mass in last.masses)
 
-def latest_look(changes: Sequence[float | None], exercises: int, margin: float) -> Look | None:
-    """The first look that answers, or else the last one so far. `changes` begins the run's order, with no gap."""
-    look = None
-    for count, limit in boundaries(exercises).items():
-        if count <= len(changes) and not (look and look.conclusion):
-            look = look_at(changes[:count], limit, margin) or look
-    return look
-
-
-def look_at(changes: Sequence[float | None], limit: float, margin: float) -> Look | None:
-    """A change is 1 for an exercise gained, -1 for one lost, and None where a side has no verdict."""
-    pairs = [change for change in changes if change is not None]
-    if len(pairs) < FEWEST_PAIRS:
-        return None
-    total, size = sum(pairs), len(pairs)
-    # Means over repeats vary less than single outcomes, so they count as fewer disagreements.
-    disagreements = max(sum(change**2 for change in pairs), abs(total))
-    low, high = _interval(total, disagreements, size, limit)
-    is_whole = size >= LEAST_SHARE_PAIRED * len(changes)
-    answers = {"worse": high < 0, "better": is_whole and low > 0, "no_large_drop": is_whole and low > -margin}
-    conclusion: Any = next((name for name, holds in answers.items() if holds), None)
-    return Look(conclusion, len(changes), size, (low, high))
-
-
-@lru_cache(maxsize=100_000)
-def _interval(total: float, disagreements: float, pairs: int, limit: float) -> tuple[float, float]:
-    """The true changes, in points, whose score is within the limit."""
-    score = partial(_tango, (disagreements + total) / 2, (disagreements - total) / 2, pairs)
-    low = _root(lambda change: score(change) - limit, -1.0, total / pairs)
-    high = _root(lambda change: score(change) + limit, total / pairs, 1.0)
-    return 100 * low, 100 * high
-
-
-def _tango(gained: float, lost: float, pairs: int, change: float) -> float:
-    """How many standard errors the outcome lies above this true change."""
-    linear = (2 * pairs - gained + lost) * change - gained - lost
-    loss_rate = (math.sqrt(max(0.0, linear**2 + 8 * pairs * lost * change * (1 - change))) - linear) / (4 * pairs)
-    variance = max(1e-12, pairs * (2 * loss_rate + change * (1 - change)))
-    return (gained - lost - pairs * change) / math.sqrt(variance)
-
-
-def _next_look(
-    masses: Sequence[tuple[float, float]], spread: float, spend: float
-) -> tuple[float, list[tuple[float, float]]]:
-    """One step of Armitage's recursion: the limit that a random walk first crosses with the chance `spend`."""
-
-    def below(limit: float) -> float:
-        return sum(mass * math.erfc((place - limit) / spread / math.sqrt(2)) / 2 for place, mass in masses)
-
-    limit = _root(lambda limit: below(math.inf) - below(limit) - spend, 0.0, 10.0)
-    edges = [limit * (2 * index / _GRID - 1) for index in range(_GRID + 1)]
+    edge = root(lambda edge: below(math.inf) - below(edge) - (spent - last.spent), 0.0, 10 * math.sqrt(pairs))
+    edges = [edge * (2 * index / _GRID - 1) for index in range(_GRID + 1)]
     cells = zip(pairwise(edges), pairwise(map(below, edges)), strict=True)
-    return limit, [((left + right) / 2, upper - lower) for (left, right), (lower, upper) in cells]
+    masses = [((left + right) / 2, upper - lower) for (left, right), (lower, upper) in cells]
+    return _Look(pairs, edge / math.sqrt(pairs), spent, masses)
 
 
-def _root(falling: Callable[[float], float], low: float, high: float) -> float:
-    for _ in range(24):
-        middle = (low + high) / 2
-        low, high = (middle, high) if falling(middle) > 0 else (low, middle)
-    return (low + high) / 2
+def _spent(pairs: int, exercises: int, margin: float) -> float:
+    """The error that each side may have used by now. It does not depend on the money, so more can always be added.
+
+    The repeats that the margin should need share ALPHA. The first gets the most, since many runs end with it.
+    The powers were chosen with perf/power.py.
+    """
+    planned = max(1, round(_PAIRS_FOR_ONE_POINT / margin**2 / exercises))
+    done, begun = divmod(pairs, exercises)
+    before, after = (
+        ALPHA / 2 * share ** (2 / 3) if share <= 1 else ALPHA / 2 + _RESERVE * (1 - share**-3)
+        for share in (done / planned, (done + 1) / planned)
+    )
+    return float(before + (after - before) * (begun / exercises) ** 1.25)

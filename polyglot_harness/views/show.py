@@ -16,11 +16,10 @@ from polyglot_harness.stats.outcomes import (
     check_languages,
     is_scored,
     narrow,
-    passed_within,
     short_names,
 )
 from polyglot_harness.views.terminal import page
-from polyglot_harness.views.text import counted, printable, table
+from polyglot_harness.views.text import counted, printable, table, warn
 from polyglot_harness.views.transcripts import (
     ERROR,
     WHOLE_HISTORY,
@@ -39,7 +38,7 @@ Named = tuple[str, Run]
 
 
 def show(runs: Sequence[Run], keywords: Sequence[str] = (), languages: Languages = None) -> None:
-    check_languages(runs, languages)
+    check_languages(runs, languages, warn)
     named = list(zip(short_names([run.name for run in runs]), (narrow(run, languages) for run in runs), strict=True))
     if keywords:
         parts = [_exercise(named, exercise_id) for exercise_id in _matching(named, keywords)]
@@ -85,7 +84,7 @@ def _not_passed(run: Run) -> list[str]:
 
 
 def _has_failed(result: Result | None) -> bool:
-    return result is not None and not passed_within(result, len(result.tests_outcomes))
+    return result is not None and (result.errored or not result.passed)
 
 
 def _last_try(result: Result | None) -> str:

@@ -1,13 +1,17 @@
 """Write data and text so that nothing from a user or a model acts on a terminal or a Markdown viewer."""
 
 import json
+import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import yaml
 
+from polyglot_harness.stats.words import counted as counted
+from polyglot_harness.stats.words import printable as printable
 from polyglot_harness.views.terminal import outliving_stderr
 
 
@@ -45,11 +49,6 @@ def warn(message: str) -> None:
         print(f"Warning: {printable(message)}", file=sys.stderr)
 
 
-def printable(text: str) -> str:
-    """One line, with each control character spelt out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def code_span(text: str) -> str:
     """Markdown. Only in code are mentions, links and emoji left alone as well as markup."""
     text = printable(text)
@@ -69,24 +68,22 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def markdown_table(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
+    """The first row is the header, and the columns after the `left` ones hold numbers."""
+    alignment = [":--" if column < left else "--:" for column in range(len(rows[0]))]
+    # A bar ends a cell even inside code.
+    cells = ([cell.replace("|", "\\|") for cell in row] for row in (rows[0], alignment, *rows[1:]))
+    return [f"| {' | '.join(row)} |" for row in cells]
+
+
+def command(*arguments: str) -> str:
+    """One to type next, which starts the harness as it was started now."""
+    script = ["uv", "run", sys.argv[0]] if "UV" in os.environ else ["python", sys.argv[0]]
+    return shlex.join([*(script if sys.argv[0].endswith("benchmark.py") else ["polyglot-harness"]), *arguments])
 
 
 def duration(seconds: float) -> str:
     return f"{seconds:,.{2 if seconds < 10 else 1}f} s"
-
-
-def points(size: float) -> str:
-    """One decimal, or more where that would show a change as none."""
-    return f"{size:.1g}" if 0 < abs(size) < 0.05 else f"{size:.1f}"
-
-
-def p_text(p_value: float) -> str:
-    """Three digits, or more where those would round up to the threshold."""
-    if p_value < 0.0001:
-        return "< 0.0001"
-    return f"{p_value:.8g}" if f"{p_value:.3g}" == "0.05" else f"{p_value:.3g}"
 
 
 def _longest_ticks(text: str) -> int:

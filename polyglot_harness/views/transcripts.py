@@ -3,10 +3,10 @@
 import msgspec
 
 from polyglot_harness.credentials import mask
-from polyglot_harness.records import Failure, Result, Try
+from polyglot_harness.records import Failure, Result
 from polyglot_harness.runs.logbook import HISTORY, read_events
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.stats.outcomes import ERRORED, in_words, why_unscored
+from polyglot_harness.stats.outcomes import ERRORED, causes_of_try, in_words, why_unscored
 from polyglot_harness.views.text import counted, duration
 
 WHOLE_HISTORY = "History"
@@ -47,24 +47,20 @@ def outcome_of(result: Result | None) -> str:
 def spending_of(result: Result) -> str:
     usage = result.usage
     tokens = f"{usage.prompt_tokens:,} tokens in, {usage.completion_tokens:,} out"
-    # aider's harness gives a cost of 0 for a price that it does not know.
-    cost = (
-        "price unknown" if usage.unpriced_calls or not (usage.cost or result.format_version) else f"${usage.cost:.4f}"
-    )
+    cost = "price unknown" if usage.unpriced_calls else f"${usage.cost:.4f}"
     return " · ".join(filter(None, [tokens if usage.prompt_tokens else "", cost, duration(usage.duration)]))
 
 
 def tries_in_words(result: Result) -> list[str]:
-    if not result.tries:  # aider's harness keeps only whether each passed
-        return ["passed" if passed else "failed" for passed in result.tests_outcomes]
-    return list(map(_try_in_words, result.tries))
+    return [_try_in_words(result, number) for number in range(1, len(result.tries) + 1)]
 
 
-def _try_in_words(one: Try) -> str:
+def _try_in_words(result: Result, number: int) -> str:
+    one = result.tries[number - 1]
     tests = one.tests_passed + one.tests_failed
     if one.passed:
         return f"passed {counted(tests, 'test')}" if tests else "passed"
-    causes = [in_words(cause) for cause in dict.fromkeys((one.failure, one.verdict)) if cause]
+    causes = causes_of_try(result, number)
     if one.tests_failed:
         causes = [cause for cause in causes if cause != in_words(Failure.TESTS_FAILED)]
         causes.append(f"{one.tests_failed} of {counted(tests, 'test')} failed")

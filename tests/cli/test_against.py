@@ -130,7 +130,7 @@ def test_failures_that_return_first_raise_no_alarm(cli, baseline, server, benchm
         "change", "--against", "base", "--prompts", "harmless.py", "-t", 100, "--fail-on-regression", "--json"
     )
     assert failures_are_in.is_set()
-    assert (outcome.exit_code, verdict(outcome)["conclusion"]) in ((0, "no_clear_difference"), (0, "no_large_drop"))
+    assert (outcome.exit_code, verdict(outcome)["verdict"]) in ((4, "undecided"), (0, "cleared"))
 
 
 def test_killed_and_continued_it_reaches_the_same_verdict_at_the_same_exercise(cli, start, baseline, server):
@@ -161,7 +161,7 @@ def test_errors_clear_nothing(cli, baseline, server):
     baseline(12)
     server.respond = lambda request: Refusal(400) if asked_about(request)[-1] in "147" else respond(request)
     outcome = cli("change", "--against", "base", "--fresh", "--fail-on-regression", "--json")
-    assert (outcome.exit_code, verdict(outcome)["conclusion"]) == (1, "too_few_pairs")
+    assert (outcome.exit_code, verdict(outcome)["conclusion"]) == (4, "too_few_pairs")
 
 
 def test_a_run_by_aiders_harness_can_be_the_baseline(cli, tiny_set, benchmark_dir):
@@ -177,7 +177,7 @@ def test_a_run_by_aiders_harness_can_be_the_baseline(cli, tiny_set, benchmark_di
 def test_a_limit_still_prints_the_record_or_the_comparison(cli, baseline, server):
     baseline(12)
     capped = cli("change", "--against", "base", "--fresh", "--max-cost", 0.3)
-    assert (capped.exit_code, "Too few exercises" in capped.stdout) == (1, True)
+    assert (capped.exit_code, "is undecided" in capped.stdout) == (1, True)
     assert "--max-cost" in capped.stderr.splitlines()[-1]
 
     server.requests.clear()

@@ -23,9 +23,10 @@ def stored(request, benchmark_dir):
 
 def test_its_record_is_unchanged(cli, stored):
     record = record_of(cli("--stats", "stored"))
-    assert (record["test_cases"], record["pass_num_1"], record["pass_num_2"]) == (3, 0, 1)
+    assert (record["test_cases"], record["pass_num_1"], record["pass_num_2"]) == (2, 0, 1)
     assert (record["prompt_tokens"], record["completion_tokens"], record["total_cost"]) == (5000, 500, 0.01)
-    assert record["failure_reasons"] == {"tests_failed": 1, "errored": 1}
+    assert record["failure_reasons"] == {"tests_failed": 1}
+    assert (record["errored_cases"], record["finished"]) == (1, False)
 
 
 def test_no_key_of_a_result_is_dropped(stored):

@@ -18,37 +18,52 @@ def make_pair(root, lost, gained, same=20):
 
 
 @pytest.mark.parametrize(
-    "lost, gained, status, opening, p",
+    "lost, gained, same, status, words",
     [
-        (12, 2, 3, "The candidate is worse by 29.4 points", "p = 0.0129"),
-        (8, 5, 0, "No clear difference", "p = 0.581"),
-        (2, 12, 0, "The candidate is better by 29.4 points", "p = 0.0129"),
-        (0, 0, 0, "No clear difference", "12.6 points worse to 12.6 points better"),
-        (20, 0, 3, "The candidate is worse", "p < 0.0001"),
+        (12, 2, 20, 3, "worse: its pass rate changed by -29.4 points (95% interval -"),
+        (12, 2, 20, 3, "p = 0.0129, over 34 exercises)."),
+        (20, 0, 20, 3, "p < 0.0001"),
+        (2, 12, 20, 0, "better: its pass rate changed by +29.4 points"),
+        (3, 3, 90, 0, "which rules out a drop of 10."),
+        (5, 7, 22, 4, "undecided: its pass rate changed by +5.9 points"),
+        (8, 5, 20, 4, "which does not yet rule out a drop of 10."),
+        (10, 3, 21, 4, "which looks like a large drop but may still be chance."),
+        (0, 0, 20, 0, "identical: every request, reply and verdict is the same, over 20 exercises."),
     ],
 )
-def test_the_gate(cli, benchmark_dir, lost, gained, status, opening, p):
-    make_pair(benchmark_dir, lost, gained)
+def test_the_gate(cli, benchmark_dir, lost, gained, same, status, words):
+    make_pair(benchmark_dir, lost, gained, same)
     shown = cli("--diffs", "old", "new", "--fail-on-regression")
     sentence = shown.stdout.splitlines()[-1]
-    assert sentence.startswith(opening)
-    assert p in sentence
+    assert sentence.startswith("Against old, new is ")
+    assert words in sentence
     assert shown.exit_code == status
     assert cli("--diffs", "old", "new").exit_code == 0
+
+
+def test_the_same_outcomes_from_other_replies_are_not_identical_and_too_few_to_clear(cli, benchmark_dir):
+    for name in ("old", "new"):
+        usage = replace(USAGE, chat_hashes=(("request", name),))
+        make_run(benchmark_dir, name, {f"go/e{n}": result_for(f"go/e{n}", "P", usage=usage) for n in range(30)})
+    assert cli("--diffs", "old", "new", "--fail-on-regression").exit_code == 4
+    assert cli("--diffs", "old", "new", "--fail-on-regression", "--margin", 15).exit_code == 0
 
 
 @pytest.mark.parametrize(
     "baseline, candidate, status",
     [
-        (["P"] * 5, ["FF"] * 5, 1),
+        (["P"] * 5, ["FF"] * 5, 4),
         (["P"] * 6, ["FF"] * 6, 3),
-        (["P"] * 20, ["E"] * 20, 1),
-        (["P"] * 20, [""] * 20, 1),
-        (["P"] * 20, ["P"] * 15 + [None] * 5, 1),
-        (["P"] * 20, ["P"] * 16 + ["E"] * 4, 0),
-        (["FF"] * 20, ["P"] * 8 + ["E"] * 12, 1),
+        (["FF"] * 5, ["P"] * 5, 4),
+        (["P"] * 20, ["E"] * 20, 4),
+        (["P"] * 20, [""] * 20, 4),
+        (["P"] * 100, ["P"] * 94 + [None] * 6, 4),
+        (["P"] * 100, ["P"] * 94 + ["E"] * 6, 4),
+        (["P"] * 100, ["P"] * 99 + ["E"], 0),
+        (["P"] * 94 + ["FF"] * 6, ["P"] * 94 + ["E"] * 6, 0),
+        (["P"] * 6 + ["E"] * 24, ["P"] * 4 + ["FF"] * 26, 4),
+        (["FF"] * 8 + ["P"] * 12, ["P"] * 8 + ["E"] * 12, 4),
         (["P"] * 20, ["FF"] * 8 + ["E"] * 12, 3),
-        (["P"] * 20, ["P"] * 8, 0),
     ],
 )
 @pytest.mark.parametrize("style", ["text", "json", "markdown"])
@@ -59,9 +74,10 @@ def test_the_gate_never_passes_on_too_few_pairs(tmp_path, baseline, candidate, s
 
 def test_one_worse_candidate_among_several_fails_the_gate(cli, benchmark_dir):
     make_pair(benchmark_dir, 12, 2)
-    make_run(benchmark_dir, "tiny", ["P"])
+    make_run(benchmark_dir, "tiny", ["FF"])
     shown = cli("--diffs", "old", "tiny", "new", "--fail-on-regression", "--json")
     assert [comparison["conclusion"] for comparison in json.loads(shown.stdout)] == ["too_few_pairs", "worse"]
+    assert [comparison["verdict"] for comparison in json.loads(shown.stdout)] == ["undecided", "worse"]
     assert shown.exit_code == 3
 
 
@@ -73,7 +89,7 @@ def test_runs_by_aiders_harness_pair_by_language_and_name(cli):
     assert lost["python/wordy"]["reason"] == "timed_out"
     assert lost["python/bowling"]["history"] == f"{ORIGINAL_B}/python/exercises/practice/bowling/.aider.chat.history.md"
     assert data["left_out"] == {"python/pov": {"baseline": "errored", "candidate": "errored"}}
-    assert (data["pairs"], data["p_value"], data["conclusion"]) == (7, 0.6875, "no_clear_difference")
+    assert (data["pairs"], data["p_value"], data["conclusion"]) == (7, 0.6875, "too_few_pairs")
     assert list(data["settings"]) == ["model", "reasoning_effort"]
     assert data["well_formed"] == pytest.approx({"baseline": 400 / 7, "candidate": 500 / 7})
 
@@ -88,27 +104,36 @@ def test_sides_with_different_tries_are_judged_at_the_fewer(tmp_path):
     assert comparison.warnings == ("The sides had 2 and 1 tries, so both are judged after 1 try.",)
 
 
-def test_repeats_pair_each_exercises_mean(cli, benchmark_dir):
+def test_repeats_pair_with_the_same_repeat(cli, benchmark_dir):
     make_repeats(benchmark_dir, "old", [["P"] * 8] * 2)
     make_repeats(benchmark_dir, "new", [["FF"] * 4 + ["P"] * 3 + ["E"], ["P"] * 4 + ["FF"] * 4])
     [data] = json.loads(cli("--diffs", "old", "new", "--json").stdout)
     assert [change["candidate"] for change in data["lost"]] == [0.5] * 7 + [0.0]
-    assert (data["p_value"], data["change"], data["conclusion"]) == (2 / 2**8, -56.25, "worse")
+    assert (data["pairs"], data["paired_results"], data["p_value"], data["verdict"]) == (8, 15, 2 / 2**8, "worse")
+    assert data["change"] == pytest.approx(-800 / 15)
     assert ["new-r1" in change["history"] for change in data["lost"]] == [True] * 4 + [False] * 4
 
 
-def test_identical_repeats_add_no_evidence(tmp_path):
+def test_repeats_that_the_other_side_lacks_add_no_evidence(tmp_path):
     old, new = ["P"] * 4 + ["FF"] * 6, ["FF"] * 10
-    single = compare(make_run(tmp_path, "old", old), make_run(tmp_path, "new", new))
-    repeated = compare(make_repeats(tmp_path, "old", [old] * 3), make_repeats(tmp_path, "new", [new] * 3))
-    assert (repeated.p_value, repeated.interval) == (single.p_value, single.interval)
+    single = compare(make_run(tmp_path, "old", old), candidate := make_run(tmp_path, "new", new))
+    repeated = compare(make_repeats(tmp_path, "old", [old] * 3), candidate)
+    assert (repeated.p_value, *repeated.interval) == pytest.approx((single.p_value, *single.interval))
+
+
+def test_runs_under_different_rules_are_not_compared_in_silence(cli, benchmark_dir):
+    for name, fair in (("published", False), ("fair", True)):
+        make_run(benchmark_dir, name, ["P"], settings_for(fair=fair))
+    for report in (["--diffs"], ["--stats"], ["--stats", "--markdown"]):
+        shown = cli(*report, "published", "fair")
+        assert "scores are of different kinds" in shown.stdout + shown.stderr
 
 
 def test_changed_settings_prompts_and_sets_are_named(tmp_path, capsys):
     old = make_run(tmp_path, "old", {"go/a": "P", "go/b": "P"}, settings_for(prompts={"system": "Edit.\nBe exact."}))
-    settings = settings_for(prompts={"system": "Edit.\nBe quick."}, judge=JudgeSettings(all_tests=True))
+    settings = settings_for(prompts={"system": "Edit.\nBe quick."}, judge=JudgeSettings(test_timeout=9))
     new = make_run(tmp_path, "new", {"go/a": "P"}, settings, selection={"go/a": "another digest"})
-    assert compare(old, new).settings == {"judge.all_tests": BothSides(False, True)}
+    assert compare(old, new).settings == {"judge.test_timeout": BothSides(180, 9)}
     show_diffs([[old], [new]])
     out, err = capsys.readouterr()
     assert "  --- system (baseline)\n" in out

@@ -1,30 +1,18 @@
 import itertools
-from fractions import Fraction
+import random
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.optimize import minimize_scalar
 
+from made_runs import run_in_memory
 from perf import power
 from polyglot_harness.stats import inference
-from polyglot_harness.views.text import p_text, points
-
-
-def flips(lost, gained, same=0):
-    return [Fraction(-1)] * lost + [Fraction(1)] * gained + [Fraction(0)] * same
-
-
-def changes_over(repeats, most):
-    return st.lists(st.integers(-repeats, repeats).map(lambda net: Fraction(net, repeats)), min_size=2, max_size=most)
-
-
-def assert_interval_agrees_with_p(changes):
-    p_value = inference.sign_flip_p(changes)
-    low, high = inference.change_interval(changes, p_value)
-    assert -1 <= low <= sum(changes) / len(changes) <= high <= 1
-    assert (high < 0 or low > 0) == (p_value < 0.05)
+from polyglot_harness.stats.compare import compare
+from polyglot_harness.stats.words import p_text, signed
 
 
 @pytest.mark.parametrize("passes, cases", [(0, 1), (1, 1), (4, 8), (0, 225), (116, 225), (225, 225)])
@@ -34,50 +22,37 @@ def test_wilson_interval_equals_scipy(passes, cases):
 
 
 @pytest.mark.parametrize("lost, gained", [(12, 2), (8, 5), (0, 6), (5, 0), (1, 0), (7, 7), (90, 60), (700, 620)])
-def test_sign_flip_is_mcnemar_for_single_runs(lost, gained):
-    expected = stats.binomtest(lost, lost + gained).pvalue
-    assert inference.sign_flip_p(flips(lost, gained, 20)) == pytest.approx(expected)
+def test_the_p_value_is_mcnemars(lost, gained):
+    assert inference.mcnemar_p(gained, lost) == pytest.approx(stats.binomtest(lost, lost + gained).pvalue)
 
 
-@given(changes_over(3, 9))
-def test_sign_flip_equals_scipy_for_repeats(changes):
-    thirds = np.array([int(change * 3) for change in changes])
-    expected = stats.permutation_test((thirds,), np.sum, permutation_type="samples", n_resamples=np.inf).pvalue
-    assert inference.sign_flip_p(changes) == pytest.approx(expected)
+@given(st.integers(1, 30), st.integers(1, 30), st.integers(1, 100))
+def test_the_intervals_ends_have_the_limit_as_their_score(gained, lost, same):
+    pairs = gained + lost + same
+    for change, sign in zip(inference.change_interval(gained, lost, pairs, 2.5), (1, -1), strict=True):
+
+        def unlikelihood(loss, change=change):
+            return -np.dot([gained, lost, same], np.log([loss + change, loss, 1 - 2 * loss - change]))
+
+        bounds = (max(0, -change) + 1e-9, (1 - change) / 2 - 1e-9)
+        loss = minimize_scalar(unlikelihood, bounds=bounds, options={"xatol": 1e-9}).x
+        score = (gained - lost - pairs * change) / np.sqrt(pairs * (2 * loss + change - change**2))
+        assert score == pytest.approx(2.5 * sign, abs=1e-3)
 
 
-def test_sign_flip_copes_with_means_that_share_no_small_denominator():
-    assert inference.sign_flip_p([Fraction(-1, repeats) for repeats in range(2, 42)]) == pytest.approx(2 / 2**40)
-
-
-@pytest.mark.parametrize("lost, gained, pairs", [(12, 2, 225), (8, 5, 225), (0, 0, 50), (20, 45, 100)])
-def test_change_interval_is_bonett_and_prices(lost, gained, pairs):
-    down, up = (lost + 1) / (pairs + 2), (gained + 1) / (pairs + 2)
-    expected = stats.norm.interval(0.95, up - down, ((up + down - (up - down) ** 2) / (pairs + 2)) ** 0.5)
-    changes = flips(lost, gained, pairs - lost - gained)
-    assert inference.change_interval(changes, inference.sign_flip_p(changes)) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("same", [0, 1, 60])
-def test_interval_never_contradicts_mcnemar(same):
-    for lost, gained in itertools.product(range(25), repeat=2):
+@pytest.mark.parametrize("same", [0, 1, 20])
+def test_a_comparisons_interval_never_contradicts_its_p_value(same):
+    for lost, gained in itertools.product(range(14), repeat=2):
         if lost + gained + same:
-            assert_interval_agrees_with_p(flips(lost, gained, same))
-
-
-@given(changes_over(5, 30))
-def test_interval_never_contradicts_the_sign_flip_test(changes):
-    assert_interval_agrees_with_p(changes)
-
-
-def test_interval_excludes_zero_when_one_large_drop_joins_many_small_ones():
-    changes = [Fraction(-1, 10)] * 7 + [Fraction(-1)]
-    assert inference.sign_flip_p(changes) < 0.05
-    assert_interval_agrees_with_p(changes)
+            old, new = ["P"] * lost + ["F"] * (gained + same), ["F"] * lost + ["P"] * gained + ["F"] * same
+            found = compare(run_in_memory("old", old), run_in_memory("new", new))
+            low, high = found.interval
+            assert -100 <= low <= found.change + 1e-4 and found.change - 1e-4 <= high <= 100
+            assert (high < 0 or low > 0) == (found.p_value < 0.05) == (found.verdict in ("worse", "better"))
 
 
 def test_rounding_never_contradicts_the_test():
-    assert (p_text(0.04999), p_text(0.012939), points(0.003), points(-4.44)) == ("0.04999", "0.0129", "0.003", "-4.4")
+    assert (p_text(0.04999), p_text(0.012939), signed(0.003), signed(-4.44)) == ("0.04999", "0.0129", "+0.003", "-4.4")
 
 
 def test_pass_at_k_is_the_mean_over_all_draws():
@@ -94,11 +69,6 @@ def test_repeats_narrow_the_interval_only_when_they_vary():
 
 @pytest.mark.parametrize("exercises, repeats", [(225, 1), (50, 3)])
 def test_a_model_against_itself_seldom_raises_the_alarm(exercises, repeats):
-    alarms = covered = 0
-    for net in power.comparisons(2000, exercises, repeats, noise=0.1, drop=0):
-        changes = [Fraction(change, repeats) for change in net]
-        low, high = inference.change_interval(changes, inference.sign_flip_p(changes))
-        alarms += power.whole_run_is_worse(net)
-        covered += low <= 0 <= high
-    assert 0 < alarms / 2000 <= 0.05
-    assert covered / 2000 >= 0.95
+    rng = random.Random(0)
+    sets = (power.exercise_set(rng, exercises, noise=0.1, drop=0) for _ in range(1000))
+    assert 0 < sum(power.whole_runs_are_worse(rng, each, repeats) for each in sets) <= 25

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from made_runs import make_repeats, make_run, settings_for
 from polyglot_harness.errors import BadInput
-from polyglot_harness.stats import stats
 from polyglot_harness.stats.leaderboards import MAX_LEADERBOARD_CHARACTERS, read_leaderboard
+from polyglot_harness.views.summary import show_stats
 
 ROW = "- model: Alpha\n  test_cases: 200\n  pass_rate_1: 20\n  pass_rate_2: 50.0\n  total_cost: 4\n"
 
@@ -13,7 +13,7 @@ ROW = "- model: Alpha\n  test_cases: 200\n  pass_rate_1: 20\n  pass_rate_2: 50.0
 def read(directory, text):
     path = directory / "board.yml"
     path.write_bytes(text.encode())
-    return read_leaderboard(path)
+    return read_leaderboard(path, print)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_slip_of_the_hand_gives_sane_rows_or_one_clear_line(tmp_path_factory, 
 
 @pytest.mark.parametrize("as_json", [False, True])
 def test_our_own_records_are_a_leaderboard(tmp_path, capsys, as_json):
-    runs = make_repeats(tmp_path, "run", [["P", "FP", "FF", "E"]] * 2, settings=settings_for("reference"))
-    stats.show_stats([*runs, make_run(tmp_path, "empty", [None])], as_json=as_json)
+    runs = make_repeats(tmp_path, "run", [["P", "FP", "FF", "FF"]] * 2, settings=settings_for("reference"))
+    show_stats([*runs, make_run(tmp_path, "empty", [None])], as_json=as_json)
     rows = read(tmp_path, capsys.readouterr().out)
-    assert [(row.rates, row.cost, row.marks) for row in rows] == [({1: 25, 2: 50}, 0.01, ("self-check",))] * 2
+    assert [(row.rates, row.cost, row.marks) for row in rows] == [({1: 25, 2: 50}, 0.01, ("self-check", "fair"))] * 2

@@ -1,50 +1,89 @@
 """The sequential rule, against independent computations."""
 
+import random
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.optimize import minimize_scalar
 
-from made_runs import make_run
-from polyglot_harness.runs.rundir import Against
-from polyglot_harness.stats import sequential
+from made_runs import make_repeats, make_run
+from perf import power
+from polyglot_harness.records import LeftOut
+from polyglot_harness.runs.rundir import Against, load_run
 from polyglot_harness.stats.compare import compare
+from polyglot_harness.stats.pairs import EarlyStops
+from polyglot_harness.stats.sequential import StoppingRule
 
 
-@pytest.mark.parametrize("exercises", [6, 34, 225, 2000])
-def test_all_looks_together_cross_as_often_as_one_test(exercises):
-    counts, limits = map(np.array, zip(*sequential.boundaries(exercises).items(), strict=True))
-    steps = np.random.default_rng(0).normal(size=(200_000, len(counts))) * np.sqrt(np.diff(counts, prepend=0))
+def order_of(run):
+    return run.manifest.selector.ordered(run.selection)
+
+
+@pytest.mark.parametrize(
+    "exercises, repeats, chance",
+    [(225, 1, 0.025), (2000, 1, 0.025), (34, 7, 0.025), (6, 38, 0.025), (34, 30, 0.03), (225, 8, 0.03)],
+)
+def test_all_looks_together_cross_no_more_often_than_stated(exercises, repeats, chance):
+    rule, looks = StoppingRule(exercises, 10), {}
+    for _ in range(exercises * repeats):
+        rule.advance()
+        looks[rule.looked_at] = rule.limit
+    counts, limits = map(np.array, zip(*list(looks.items())[1:], strict=True))
+    steps = np.random.default_rng(0).normal(size=(100_000, len(counts))) * np.sqrt(np.diff(counts, prepend=0))
     crossed = (steps.cumsum(axis=1) / np.sqrt(counts) < -limits).any(axis=1)
-    assert (counts[-1], crossed.mean()) == (exercises, pytest.approx(0.025, abs=0.0012))
+    assert (counts[-1], crossed.mean()) == (exercises * repeats, pytest.approx(chance, abs=0.0018))
 
 
-@given(st.integers(1, 30), st.integers(1, 30), st.integers(1, 100))
-def test_the_intervals_ends_have_the_limit_as_their_score(gained, lost, same):
-    pairs = gained + lost + same
-    look = sequential.look_at([1] * gained + [-1] * lost + [0] * same + [0] * 3, 2.5, 10)
-    for end, sign in zip(look.interval, (1, -1), strict=True):
-        change = end / 100
-
-        def unlikelihood(loss, change=change):
-            return -np.dot([gained, lost, same + 3], np.log([loss + change, loss, 1 - 2 * loss - change]))
-
-        bounds = (max(0, -change) + 1e-9, (1 - change) / 2 - 1e-9)
-        loss = minimize_scalar(unlikelihood, bounds=bounds, options={"xatol": 1e-9}).x
-        score = (gained - lost - (pairs + 3) * change) / np.sqrt((pairs + 3) * (2 * loss + change - change**2))
-        assert score == pytest.approx(2.5 * sign, abs=1e-3)
+def test_eight_repeats_of_34_exercises_usually_decide():
+    unchanged, dropped = power.endings(2000, 34, 8, 0.2, 0), power.endings(300, 34, 8, 0.2, 20)
+    assert (unchanged["worse"] <= 0.03, unchanged["cleared"] >= 0.85, dropped["worse"] >= 0.95) == (True, True, True)
 
 
-def test_exercises_that_all_agree_clear_a_drop_only_once_it_would_have_shown():
-    look = sequential.latest_look([0] * 225, 225, 10)
-    assert (look.conclusion, 0.9**look.exercises < 0.025) == ("no_large_drop", True)
+@pytest.mark.parametrize("drop, wrong", [(0, "worse"), (10, "cleared")])
+def test_the_errors_stay_rare_under_any_budget_when_a_change_helps_some_and_harms_others(drop, wrong):
+    assert power.endings(500, 34, 100, 0.2, drop, power.mixed)[wrong] <= 0.03
+
+
+@pytest.mark.parametrize("exercises", [5, 34, 225])
+def test_pairs_that_all_agree_clear_a_drop_only_once_it_would_have_shown(exercises):
+    rule = power.against(random.Random(0), [(1, 1)] * exercises, exercises, 100)
+    assert (rule.verdict, 0.9**rule.seen < 0.025) == ("cleared", True)
+
+
+def test_a_later_repeat_decides_what_the_first_left_open(tmp_path):
+    old = make_repeats(tmp_path, "base", [["P"] * 20] * 3)
+    new = make_repeats(tmp_path, "new", [["FF"] * 5 + ["P"] * 15] * 3, against=Against(baseline=(old[0].name,)))
+    assert (compare(old, new[0]).verdict, compare(old, new).verdict) == ("undecided", "worse")
+    assert 20 < compare(old, new).paired_results < 60
+
+
+@pytest.mark.parametrize("lacking", ["E", None])
+def test_a_baseline_that_is_cut_short_or_errored_clears_nothing(tmp_path, lacking):
+    old = make_run(tmp_path, "base", ["FF"] * 9 + [lacking] * 25)
+    new = make_run(tmp_path, "new", ["P"] * 9 + ["FF"] * 25, against=Against(baseline=(old.name,)))
+    found = compare(old, new)
+    assert (found.verdict, "25 of the 34 pairs lack a result" in found.sentence) == ("undecided", True)
+
+
+def test_following_a_run_waits_for_both_sides_but_not_for_what_is_left_out(benchmark_dir):
+    passed, failed = (make_run(benchmark_dir / "elsewhere", marks, [marks] * 60) for marks in ("P", "FF"))
+    old = make_run(benchmark_dir, "base", [None] * 60)
+    new = make_run(benchmark_dir, "new", [None] * 60, against=Against(baseline=(old.name,)))
+    stops, (first, *others) = EarlyStops([old, new]), order_of(new)
+    stops.add(new.path, LeftOut(first, "its stub already passes"))
+    for id in others:
+        stops.add(new.path, failed.results[id])
+    assert not stops.is_decided(new.path)
+    for id in others[:17]:
+        stops.add(old.path, passed.results[id])
+    assert stops.all_decided()
+    stops.record()
+    assert load_run(new.path).manifest.against.stopped_at in (12, 18)
 
 
 def test_the_order_keeps_each_languages_share_whatever_the_outcomes(tmp_path):
     sizes = {"cpp": 26, "go": 39, "java": 47, "javascript": 49, "python": 34, "rust": 30}
     ids = [f"{language}/e{number}" for language, size in sizes.items() for number in range(size)]
-    order = make_run(tmp_path, "run", dict.fromkeys(ids)).manifest.balanced_order
+    order = order_of(make_run(tmp_path, "run", dict.fromkeys(ids)))
     assert sorted(order) == sorted(ids)
     for count in range(1, 226):
         for language, size in sizes.items():
@@ -53,10 +92,10 @@ def test_the_order_keeps_each_languages_share_whatever_the_outcomes(tmp_path):
 
 def test_nothing_is_decided_past_a_gap(tmp_path):
     baseline = make_run(tmp_path, "base", ["P"] * 60)
-    order, against = baseline.manifest.balanced_order, Against(baseline=(baseline.name,))
+    order, against = order_of(baseline), Against(baseline=(baseline.name,))
     gap = make_run(tmp_path, "gap", dict.fromkeys(order, "FF") | {order[3]: None}, against=against)
     late_gap = make_run(tmp_path, "late", dict.fromkeys(order, "FF") | {order[20]: None}, against=against)
-    assert [compare(baseline, run).conclusion for run in (gap, late_gap)] == ["too_few_pairs", "worse"]
+    assert [compare(baseline, run).verdict for run in (gap, late_gap)] == ["undecided", "worse"]
 
 
 @pytest.mark.parametrize(("start", "step", "word"), [(0, 2, "passed"), (1, 2, "failed"), (0, 1, None)])

@@ -319,13 +319,13 @@ def test_an_agents_tool_calls_are_shown_and_no_local_path_is(visit, small):
 
 def test_a_run_that_stopped_early_is_marked_and_keeps_its_sequential_verdict(visit, tmp_path):
     old = make_run(tmp_path, "old", dict.fromkeys(IDS, "P"))
-    seen = sorted(sequential.boundaries(len(IDS)))[1]
-    outcomes = dict.fromkeys(IDS) | dict.fromkeys(old.manifest.balanced_order[:seen], "FF")
+    seen = 2 * sequential.first_look(len(IDS))
+    outcomes = dict.fromkeys(IDS) | dict.fromkeys(old.manifest.selector.ordered(IDS)[:seen], "FF")
     new = make_run(tmp_path, "new", outcomes, against=Against(baseline=(str(old.path),), stopped_at=seen))
     page = visit(report := report_of(tmp_path, [old, new]))
     expect(page.locator(".cards mark")).to_have_text(["stopped early"])
     expect(page.locator(".cards .caveat")).to_contain_text(["not a score to publish"])
-    size = rf"worse by 100.0 points \(95% sequential interval [\d.]+ to 100.0, after {seen} of 225"
+    size = rf"new is worse: .* by -100.0 points \(sequential interval -100.0 to -[\d.]+, after {seen} of 225"
     expect(page.locator(".verdict.worse")).to_contain_text(re.compile(size))
     expect(page.locator("footer")).to_contain_text("sequential test")
     assert tmp_path.name not in report.read_text()

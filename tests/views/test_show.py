@@ -48,7 +48,7 @@ def test_without_a_keyword_each_failure_takes_one_line(cli, benchmark_dir):
     make_run(benchmark_dir, "run", outcomes, events=saying((Kind.TESTS, output)))
     assert words(cli("--show", "run").stdout) == [
         "run: 3 of 4 exercises did not pass, with 1 more unfinished",
-        "go/broken did not compile ./say.go:3:2: undefined: fmt",
+        "go/broken did not compile or load ./say.go:3:2: undefined: fmt",
         "go/down errored, and not scored The provider kept failing.",
         "go/wrong 2 of 3 tests failed TestZero",
     ]

@@ -1,9 +1,18 @@
+import shlex
+import sys
 from html.parser import HTMLParser
 
+import pytest
+import yaml
 from markdown_it import MarkdownIt
 
+from loopback import LoopbackModel
 from made_runs import DATE, ORIGINAL_A, make_repeats, make_run, settings_for
+from polyglot_harness import __version__
+from polyglot_harness.runs.rundir import load_run
 from polyglot_harness.settings import Chat, ModelSettings, Settings
+from polyglot_harness.views.summary import show_ending
+from support import answering, local, make_set, record_of
 
 
 class Rendered(HTMLParser):
@@ -33,11 +42,11 @@ def at(temperature, **changes):
 
 def test_each_setting_has_a_row_that_says_what_differs(cli, benchmark_dir):
     make_repeats(benchmark_dir, "cold", [["P", "FP", "FF", "FF"], ["P", "P", "FP", "FF"]], settings=at(0.0))
-    make_run(benchmark_dir, "warm", ["P", "FF", "FF", "E"], at(0.7, extra_params={"top_p": 0.9}))
+    make_run(benchmark_dir, "warm", ["P", "FF", "FF", "FF", "E"], at(0.7, extra_params={"top_p": 0.9}))
     shown = cli("--stats", "cold", "warm", "--markdown").stdout
     cold, warm = Rendered(shown).rows
     assert warm == {
-        "run": "warm",
+        "run": "warm (fair, unfinished)",
         "temperature": "0.7",
         "extra_params.top_p": "0.9",
         "exercises": "4",
@@ -51,8 +60,8 @@ def test_each_setting_has_a_row_that_says_what_differs(cli, benchmark_dir):
     }
     assert (cold["temperature"], cold["exercises"], cold["passed in 2 tries"]) == ("0.0", "4, 2 repeats", "62.5%")
     assert cold["cost per run"] == "$0.04"
-    assert "Every row has model `openai/m`, edit_format `whole`." in shown
-    assert "\nwarm: 1 of 4 exercises errored" in shown
+    assert "Every row has model `openai/m`, edit_format `whole`, prompts_digest" in shown
+    assert "\nwarm: The run is not finished" in shown
 
 
 def test_an_address_is_shown_only_where_the_rows_differ_in_it(cli, benchmark_dir):
@@ -69,7 +78,7 @@ def test_names_stay_text_and_no_local_path_is_left(cli, benchmark_dir):
     make_run(benchmark_dir, "again", ["P"], settings_for("reference", replay=f"/srv/secret/{DATE}--old", tries=3))
     shown = cli("--stats", "a|b @you", "again", ORIGINAL_A, "--markdown").stdout
     rendered = Rendered(shown)
-    assert [row["run"] for row in rendered.rows] == ["a|b @you", "again", "fixture-a"]
+    assert [row["run"] for row in rendered.rows] == ["a|b @you (fair)", "again (fair)", "fixture-a (unfinished)"]
     assert rendered.rows[0]["agent"] == "…/agent --config …/a.yml | tee `x` <b>"
     assert [row["passed in 3 tries"] for row in rendered.rows] == ["", "100.0%", ""]
     assert rendered.rows[2]["cost per run"] == "unknown"
@@ -79,10 +88,50 @@ def test_names_stay_text_and_no_local_path_is_left(cli, benchmark_dir):
 
 def test_a_self_check_is_marked_in_its_row(cli, benchmark_dir):
     make_run(benchmark_dir, "run", ["P"], settings_for("reference"))
-    assert Rendered(cli("--stats", "--markdown").stdout).rows[0]["run"] == "run (self-check)"
+    assert Rendered(cli("--stats", "--markdown").stdout).rows[0]["run"] == "run (self-check, fair)"
 
 
 def test_a_run_with_no_result_gives_no_table(cli, benchmark_dir):
     make_run(benchmark_dir, "run", [None])
     refused = cli("--stats", "run", "--markdown")
     assert (refused.exit_code, refused.stdout) == (2, "")
+
+
+def test_the_table_and_the_record_say_enough_to_repeat_the_run(cli, benchmark_dir, tmp_path):
+    make_set(benchmark_dir / "mine", ["one", "two", "three"])
+    (tmp_path / "terse.py").write_text('test_failures = "Fix {file_list}."\n')
+    with LoopbackModel(lambda request: answering(42)) as server:
+        options = ("-l", "python", "--tries", 3, "--max-tokens", 900, "--prompts", "terse.py", "-n", 2, "--seed", 5)
+        first = cli(
+            "run", *local(server), "--exercises-dir", "mine", "--test-command", "python=true", "--no-fair", *options
+        )
+        shown = cli("--stats", "run", "--markdown").stdout
+        assert (command := record_of(first)["command"]) in shown
+        assert cli(*shlex.split(command)[1:], "--api-base", server.url).exit_code == 0
+    one, other = (load_run(path).manifest for path in benchmark_dir.glob("*--run"))
+    assert (one.settings, one.selection, one.command) == (other.settings, other.selection, other.command)
+    assert f"polyglot-harness {__version__}" in shown
+    assert "\n+Fix {file_list}.\n" in shown
+
+
+@pytest.mark.parametrize(
+    "last, next_step", [("FF", f"--show {DATE}--run"), ("E", f"{DATE}--run --cont")], ids=["finished", "unfinished"]
+)
+def test_on_a_terminal_a_run_ends_with_a_few_lines(benchmark_dir, capsys, monkeypatch, last, next_step):
+    run = make_run(benchmark_dir, "run", ["P", "FP", "FF", last])
+    show_ending([run])
+    assert yaml.safe_load(capsys.readouterr().out)[0]["pass_num_2"] == 2
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    show_ending([run])
+    shown = capsys.readouterr().out
+    assert len(shown.splitlines()) <= 10
+    assert shown.endswith(f"{next_step}\n")
+    if last == "FF":
+        for words in ("50.0% (95% interval 15.0 to 85.0)", "First try  25.0%", "$0.04 in total", "tests failed: 2"):
+            assert words in shown
+    assert ("not finished" in shown) == (last == "E")
+
+
+def test_a_demo_brings_no_warning(cli):
+    shown = cli("demo", "--demo", "-k", "leap")
+    assert (shown.exit_code, "Warning" in shown.stderr, record_of(shown)["self_check"]) == (0, False, True)

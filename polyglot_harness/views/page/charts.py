@@ -18,8 +18,8 @@ from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 from polyglot_harness.errors import BadInput
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.outcomes import Languages, check_languages, in_words
-from polyglot_harness.stats.standings import Standing, standings_of
-from polyglot_harness.views.text import duration, printable
+from polyglot_harness.stats.scores import Score, scores_of
+from polyglot_harness.views.text import duration, printable, warn
 
 _RUN_COLOURS = ("#2563eb", "#ea580c", "#0d9488", "#9333ea", "#db2777", "#65a30d", "#0891b2", "#a16207")
 _REASON_COLOURS = {
@@ -61,13 +61,13 @@ class Chart:
     name: str
     title: str
     note: str
-    draw: Callable[[Sequence[Standing]], Figure]  # takes our settings first, in order, then any published rows
+    draw: Callable[[Sequence[Score]], Figure]  # takes our settings first, in order, then any published rows
 
-    def svg(self, standings: Sequence[Standing]) -> str:
+    def svg(self, scores: Sequence[Score]) -> str:
         """An element to put in a page. Matplotlib escapes the text in it."""
         buffer = io.StringIO()
         with _styled():
-            self.draw(standings).savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
+            self.draw(scores).savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
         return "<svg" + buffer.getvalue().partition("<svg")[2]
 
 
@@ -76,16 +76,16 @@ def run_colour(index: int) -> str:
 
 
 def write_graphs(directory: Path, runs: Sequence[Run], languages: Languages = None) -> list[Path]:
-    check_languages(runs, languages)
-    standings = standings_of(runs, languages)
-    if not standings:
+    check_languages(runs, languages, warn)
+    scores = scores_of(runs, languages, warn)
+    if not scores:
         raise BadInput("There is no result to draw.")
     paths = [directory / f"{chart.name}.png" for chart in CHARTS]
     try:
         directory.mkdir(parents=True, exist_ok=True)
         with _styled():
             for chart, path in zip(CHARTS, paths, strict=True):
-                figure = chart.draw(standings)
+                figure = chart.draw(scores)
                 figure.set_figheight(figure.get_figheight() + 0.3)
                 figure.suptitle(chart.title, x=0.01, ha="left", fontweight="bold")
                 figure.savefig(path, dpi=200)
@@ -103,39 +103,39 @@ def _styled() -> Iterator[None]:
         yield
 
 
-def _pass_rates(standings: Sequence[Standing]) -> Figure:
-    runs = _ours(standings)
-    shown = [*runs, *_neighbours(standings, [run.rate for run in runs] or [100])]
+def _pass_rates(scores: Sequence[Score]) -> Figure:
+    runs = _ours(scores)
+    shown = [*runs, *_neighbours(scores, [run.rate for run in runs] or [100])]
     order = sorted(range(len(shown)), key=lambda index: -shown[index].rate)
     figure, axes = _bar_rows([_caption(shown[index], shown[index].edit_format) for index in order])
     for y, index in enumerate(order):
-        standing, reached = shown[index], 0.0
-        colour = _PUBLISHED if standing.published else run_colour(index)
-        for step, rate in enumerate(standing.rates.values()):
+        score, reached = shown[index], 0.0
+        colour = _PUBLISHED if score.published else run_colour(index)
+        for step, rate in enumerate(score.rates.values()):
             axes.barh(y, rate - reached, 0.34, reached, color=colour, alpha=max(0.2, 0.5**step), linewidth=0)
             reached = rate
-        axes.plot(standing.interval, [y, y], color=_INK, linewidth=1, marker="|", markersize=6, clip_on=False)
-        _value(axes, y, f"{standing.rate:.1f}%")
+        axes.plot(score.interval, [y, y], color=_INK, linewidth=1, marker="|", markersize=6, clip_on=False)
+        _value(axes, y, f"{score.rate:.1f}%")
     axes.set_xlim(0, 100)
     axes.xaxis.set_major_formatter(PercentFormatter())
     axes.set_xlabel("dark: first try · light: later tries · line: 95% interval")
     return figure
 
 
-def _neighbours(standings: Sequence[Standing], rates: Sequence[float]) -> list[Standing]:
+def _neighbours(scores: Sequence[Score], rates: Sequence[float]) -> list[Score]:
     """The published rows nearest to each of the rates in turn."""
-    published = [standing for standing in standings if standing.published]
+    published = [score for score in scores if score.published]
     nearest = []
-    for turn in range(min(len(published), max(2, _ROWS_WITH_NEIGHBOURS - len(_ours(standings))))):
+    for turn in range(min(len(published), max(2, _ROWS_WITH_NEIGHBOURS - len(_ours(scores))))):
         distances = [abs(row.rate - rates[turn % len(rates)]) for row in published]
         nearest.append(published.pop(distances.index(min(distances))))
     return nearest
 
 
-def _cost(standings: Sequence[Standing]) -> Figure:
-    figure = Figure((_WIDTH, 4.1 if any(row.published for row in standings) else 2.2))
+def _cost(scores: Sequence[Score]) -> Figure:
+    figure = Figure((_WIDTH, 4.1 if any(row.published for row in scores) else 2.2))
     axes = figure.subplots()
-    points = [(index, row, row.cost) for index, row in enumerate(standings) if row.cost]
+    points = [(index, row, row.cost) for index, row in enumerate(scores) if row.cost]
     if not points:
         axes.set_axis_off()
         axes.text(0.5, 0.5, "No run has a known cost above zero.", ha="center", color=_MUTED)
@@ -176,8 +176,8 @@ def _draw_published(axes: Axes, points: Sequence[tuple[float, float, str]]) -> N
             last_named = rate
 
 
-def _by_language(standings: Sequence[Standing]) -> Figure:
-    runs = _ours(standings)
+def _by_language(scores: Sequence[Score]) -> Figure:
+    runs = _ours(scores)
     languages = sorted({language for run in runs for language in run.pooled["languages"]})
     figure = Figure((_WIDTH, 0.5 + len(languages) * (0.2 + 0.2 * len(runs))))
     axes = figure.subplots()
@@ -195,8 +195,8 @@ def _by_language(standings: Sequence[Standing]) -> Figure:
     return figure
 
 
-def _failures(standings: Sequence[Standing]) -> Figure:
-    runs = _ours(standings)
+def _failures(scores: Sequence[Score]) -> Figure:
+    runs = _ours(scores)
     figure, axes = _bar_rows([_caption(run) for run in runs])
     present = {reason for run in runs for reason in run.pooled["failure_reasons"]}
     colours = {reason: colour for reason, colour in _REASON_COLOURS.items() if reason in present}
@@ -217,8 +217,8 @@ def _failures(standings: Sequence[Standing]) -> Figure:
     return figure
 
 
-def _speed(standings: Sequence[Standing]) -> Figure:
-    runs = _ours(standings)
+def _speed(scores: Sequence[Score]) -> Figure:
+    runs = _ours(scores)
     speeds = [run.pooled.get("tokens_per_second") for run in runs]
     captions = [_caption(run, speed and f"{speed:,.0f} tokens/s") for run, speed in zip(runs, speeds, strict=True)]
     figure, axes = _bar_rows(captions)
@@ -229,14 +229,14 @@ def _speed(standings: Sequence[Standing]) -> Figure:
     return figure
 
 
-def _ours(standings: Sequence[Standing]) -> list[Standing]:
-    return [standing for standing in standings if not standing.published]
+def _ours(scores: Sequence[Score]) -> list[Score]:
+    return [score for score in scores if not score.published]
 
 
-def _caption(standing: Standing, detail: str | None = None) -> str:
-    marks = (detail and _short(detail, 16), *standing.marks, standing.published and "published")
+def _caption(score: Score, detail: str | None = None) -> str:
+    marks = (detail and _short(detail, 16), *score.marks, score.published and "published")
     tail = "".join(f" · {mark}" for mark in marks if mark)
-    return _short(standing.label, max(12, 48 - len(tail))) + tail
+    return _short(score.label, max(12, 48 - len(tail))) + tail
 
 
 def _mean(count: float) -> str:

@@ -10,17 +10,17 @@ from jinja2.utils import htmlsafe_json_dumps
 from polyglot_harness.runs.logbook import HISTORY, Kind
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.compare import Comparison
+from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import (
     NOT_RECORDED,
     UNFINISHED,
     failure_reason,
-    in_words,
     is_scored,
     short_names,
+    why_failed,
 )
-from polyglot_harness.stats.standings import Standing
+from polyglot_harness.stats.scores import Score
 from polyglot_harness.views import transcripts
-from polyglot_harness.views.local_paths import folders_of, without_local_folders, without_paths
 
 MAX_EVENT_CHARACTERS = 50_000
 MAX_TRANSCRIPT_BYTES = 20_000_000  # with the grid of 40 runs, the page stays under the 25 MB that mail allows
@@ -64,16 +64,15 @@ class GridRow:
         return "|".join(dict.fromkeys([self.agreement, *self.changes, *varies, *(cell.words for cell in self.cells)]))
 
 
-def make_grid(standings: Sequence[Standing], comparisons: Sequence[Comparison]) -> list[GridRow]:
+def make_grid(scores: Sequence[Score], comparisons: Sequence[Comparison]) -> list[GridRow]:
     changes: dict[str, list[str]] = {}
     for number, comparison in enumerate(comparisons, 1):
         for word, changed in (("lost", comparison.lost), ("gained", comparison.gained)):
             for change in changed:
                 changes.setdefault(change.exercise, []).append(f"{word}-{number}")
-    ids = sorted({id for standing in standings for run in standing.runs for id in run.results})
+    ids = sorted({id for score in scores for run in score.runs for id in run.results})
     return [
-        GridRow(id, [[_cell(run, id) for run in standing.runs] for standing in standings], changes.get(id, []))
-        for id in ids
+        GridRow(id, [[_cell(run, id) for run in score.runs] for score in scores], changes.get(id, [])) for id in ids
     ]
 
 
@@ -90,7 +89,7 @@ def _cell(run: Run, exercise_id: str) -> GridCell:
         tries = result.tests_outcomes.index(True) + 1
         return GridCell(run, "first" if tries == 1 else "later", f"try {tries}")
     reason = failure_reason(result, len(result.tests_outcomes))
-    words = "failed" if reason == NOT_RECORDED else in_words(reason)
+    words = "failed" if reason == NOT_RECORDED else why_failed(result, len(result.tests_outcomes))
     return GridCell(run, "failed" if is_scored(result) else "unscored", words)
 
 

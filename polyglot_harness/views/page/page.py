@@ -10,9 +10,9 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.compare import ExerciseChange, compare
 from polyglot_harness.stats.leaderboards import read_leaderboard
+from polyglot_harness.stats.local_paths import without_paths
 from polyglot_harness.stats.outcomes import Languages, check_languages, language_of
-from polyglot_harness.stats.standings import Standing, repeat_of, standings_of
-from polyglot_harness.views.local_paths import without_paths
+from polyglot_harness.stats.scores import Score, scores_of
 from polyglot_harness.views.page import charts
 from polyglot_harness.views.page.grid import Transcripts, make_grid
 from polyglot_harness.views.text import counted, duration, warn
@@ -21,10 +21,10 @@ from polyglot_harness.views.text import counted, duration, warn
 def write_report(
     path: Path, runs: Sequence[Run], leaderboards: Sequence[Path] = (), languages: Languages = None
 ) -> None:
-    published = [row for file in leaderboards for row in read_leaderboard(file)]
+    published = [row for file in leaderboards for row in read_leaderboard(file, warn)]
     if runs:
-        check_languages(runs, languages)
-    ours = standings_of(runs, languages)
+        check_languages(runs, languages, warn)
+    ours = scores_of(runs, languages, warn)
     if not ours and not published:
         raise BadInput("There is no result to report.")
     page = _render(ours, published, languages)
@@ -35,24 +35,24 @@ def write_report(
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _render(ours: list[Standing], published: list[Standing], languages: Languages) -> str:
-    standings = ours + published
+def _render(ours: list[Score], published: list[Score], languages: Languages) -> str:
+    scores = ours + published
     comparisons = [compare(ours[0].runs, candidate.runs) for candidate in ours[1:]]
     grid = make_grid(ours, comparisons)
     transcripts = Transcripts(grid)
     if cut := _cut(transcripts):
         warn(cut)
     drawn = charts.CHARTS if ours else (charts.PASS_RATES, charts.COST)
-    has_cost = any(row.cost for row in standings)
+    has_cost = any(row.cost for row in scores)
     return _template().render(
         version=__version__,
         settings=ours,
         published=published,
-        ranking=sorted(enumerate(standings), key=lambda entry: -entry[1].rate),
+        ranking=sorted(enumerate(scores), key=lambda entry: -entry[1].rate),
         our_prompts={row.prompts_digest for row in ours} - {None},
         small_samples=list(_small_samples(ours, published)),
         comparisons=list(zip(ours[1:], comparisons, strict=True)),
-        charts=[(chart, chart.svg(standings)) for chart in drawn if has_cost or chart is not charts.COST],
+        charts=[(chart, chart.svg(scores)) for chart in drawn if has_cost or chart is not charts.COST],
         grid=grid,
         languages=sorted({language_of(row.exercise) for row in grid}),
         is_narrowed=bool(languages),
@@ -75,7 +75,6 @@ def _template() -> jinja2.Template:
         "counted": counted,
         "duration": duration,
         "how_firm": _how_firm,
-        "repeat": repeat_of,
         "without_paths": without_paths,
     }
     return environment.get_template("report.html")
@@ -87,14 +86,14 @@ def _how_firm(changes: Sequence[ExerciseChange]) -> str:
     return f" ({firm} in every repeat, {len(changes) - firm} in only some)" if firm < len(changes) else ""
 
 
-def _small_samples(ours: Sequence[Standing], published: Sequence[Standing]) -> Iterator[str]:
+def _small_samples(ours: Sequence[Score], published: Sequence[Score]) -> Iterator[str]:
     """The published rows differ by an exercise or two among themselves, so the smallest is the measure."""
     fewest = min((row.cases for row in published), default=0)
-    for standing in ours:
-        if standing.cases < fewest:
-            low, high = standing.interval
+    for score in ours:
+        if score.cases < fewest:
+            low, high = score.interval
             yield (
-                f"{standing.label} has only {counted(standing.cases, 'exercise')}, and each published row has at least "
+                f"{score.label} has only {counted(score.cases, 'exercise')}, and each published row has at least "
                 f"{fewest}. On so few, its score could lie anywhere from {low:.0f}% to {high:.0f}%."
             )
 

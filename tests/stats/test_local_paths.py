@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polyglot_harness.views.local_paths import without_local_folders, without_paths
+from polyglot_harness.stats.local_paths import without_local_folders, without_paths
 
 
 @pytest.mark.parametrize(

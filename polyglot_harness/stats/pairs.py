@@ -1,0 +1,177 @@
+"""Pair the results of two settings: the same exercise, in the same repeat."""
+
+import threading
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from polyglot_harness.records import LeftOut, Result
+from polyglot_harness.runs import catalog
+from polyglot_harness.runs.rundir import Against, Run, read_manifest, write_manifest
+from polyglot_harness.stats.outcomes import group_repeats, is_scored
+from polyglot_harness.stats.sequential import StoppingRule, Tally
+from polyglot_harness.stats.words import signed
+
+Side = Sequence[Run]
+"""The repeats of one setting."""
+
+
+class Pair(NamedTuple):
+    exercise: str
+    baseline: Run
+    candidate: Run
+
+    @property
+    def results(self) -> tuple[Result, Result]:
+        return self.baseline.results[self.exercise], self.candidate.results[self.exercise]
+
+    @property
+    def is_scored(self) -> bool:
+        return all(is_scored(run.results.get(self.exercise)) for run in self[1:])
+
+    def add_to(self, tally: Tally, tries: int, weight: float = 1) -> None:
+        old, new = (run.results.get(self.exercise) for run in self[1:])
+        before, after = (result.passed_within(tries) if is_scored(result) else None for result in (old, new))
+        same_calls = old and new and (old == new or old.usage.chat_hashes == new.usage.chat_hashes != ())
+        tally.add(before, after, bool(same_calls and old and new and old.tests_outcomes == new.tests_outcomes), weight)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The pairs on which a comparison is judged."""
+
+    due: Sequence[Pair]
+    weight: float = 1  # of each pair; less where a result is in several
+    rule: StoppingRule | None = None  # the one that chose them
+
+    @property
+    def scored(self) -> list[Pair]:
+        return [pair for pair in self.due if pair.is_scored]
+
+    def tally(self, tries: int) -> Tally:
+        tally = Tally()
+        for pair in self.due:
+            pair.add_to(tally, tries, self.weight)
+        return tally
+
+
+def all_pairs(old: Side, new: Side) -> Sample:
+    """With different numbers of repeats each meets each, and together they weigh as much as the fewer."""
+    is_even = len(old) == len(new)
+    couples = zip(old, new, strict=True) if is_even else product(old, new)
+    pairs = [Pair(id, *runs) for runs in couples for id in sorted(_shared(*runs))]
+    return Sample(pairs, 1 if is_even else 1 / max(len(old), len(new)))
+
+
+class _InOrder:
+    """Gives the pairs to the stopping rule. Failures can end sooner than passes, so it never goes past a gap."""
+
+    def __init__(self, old: Side, new: Side, against: Against) -> None:
+        assert new[0].manifest
+        order = new[0].manifest.selector.ordered(new[0].manifest.selection)
+        couples = [(runs, _shared(*runs)) for runs in zip(old, new, strict=False)]
+        # What is left out keeps its place, since that is learnt only during the run.
+        self.pairs = [Pair(id, *runs) if id in shared else None for runs, shared in couples for id in order]
+        self.rule = StoppingRule(len(order), against.margin)
+        self._tries = min(run.tries for run in (*old, *new))
+
+    @property
+    def has_stopped_early(self) -> bool:
+        return self.rule.verdict != "undecided" and self.rule.seen < len(self.pairs)
+
+    def go_on(self, is_awaited: Callable[[Pair], bool], left_out: Container[str] = ()) -> None:
+        while self.rule.verdict == "undecided" and self.rule.seen < len(self.pairs):
+            if (pair := self.pairs[self.rule.seen]) and pair.exercise not in left_out:
+                if is_awaited(pair):
+                    return
+                pair.add_to(self.rule.tally, self._tries)
+            self.rule.advance()
+
+
+def pairs_in_order(old: Side, new: Side) -> Sample | None:
+    """None where the plain test applies: to other baselines, and to a stopped run that was then completed."""
+    against = new[0].manifest and new[0].manifest.against
+    if not (against and old[0].name in against.names):
+        return None
+    if against.completing and all(len(run.results) >= len(run.selection) for run in new):
+        return None
+    ordered = _InOrder(old, new, against)
+    ordered.go_on(lambda pair: pair.exercise not in pair.candidate.results)
+    return Sample(list(filter(None, ordered.pairs[: ordered.rule.looked_at])), rule=ordered.rule)
+
+
+class EarlyStops:
+    """Follows the runs that are being made. A baseline's may be among them, and its results are then awaited."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._results = {run.path: dict(run.results) for run in runs}
+        self._awaited = {(run.path, id) for run in runs for id in run.selection if not run.is_finished(id)}
+        self._left_out: set[str] = set()
+        self._lock = threading.Lock()
+        self._followed: dict[_InOrder, list[Run]] = {}  # with the candidate's runs
+        self._by_run: dict[Path, list[_InOrder]] = {run.path: [] for run in runs}
+        live = {run.path: replace(run, results=self._results[run.path]) for run in runs}
+        for new in group_repeats(list(live.values())):
+            if (against := new[0].manifest and new[0].manifest.against) and not against.completing:
+                old = [live.get(run.path, run) for run in catalog.load_baseline(against)]
+                self._followed[ordered := _InOrder(old, new, against)] = new
+                for run in (*old, *new):
+                    self._by_run.get(run.path, []).append(ordered)
+        self._go_on()
+
+    def add(self, run_dir: Path, outcome: Result | LeftOut) -> None:
+        with self._lock:
+            if isinstance(outcome, Result):
+                self._results[run_dir][outcome.id] = outcome
+            else:
+                self._left_out.add(outcome.id)
+            self._awaited.discard((run_dir, outcome.id))
+            self._go_on()
+
+    def is_decided(self, run_dir: Path) -> bool:
+        """Whether the rest of this run is not needed."""
+        return bool(self._by_run[run_dir]) and all(each.has_stopped_early for each in self._by_run[run_dir])
+
+    def all_decided(self) -> bool:
+        return all(map(self.is_decided, self._by_run))
+
+    def remark(self) -> str:
+        return "; ".join(
+            f"{rule.tally.lost:g} lost, {rule.tally.gained:g} gained"
+            + f", {' to '.join(map(signed, rule.interval))} points" * bool(rule.looked_at)
+            for rule in (ordered.rule for ordered in self._followed)
+        )
+
+    def record(self) -> None:
+        """From now on --cont completes the runs, where after a crash it would have stopped here again."""
+        for ordered, runs in self._followed.items():
+            for run in runs if ordered.has_stopped_early else ():
+                if (manifest := read_manifest(run.path)) and manifest.against:
+                    against = replace(manifest.against, stopped_at=ordered.rule.seen)
+                    write_manifest(run.path, replace(manifest, against=against))
+
+    def _go_on(self) -> None:
+        for ordered in self._followed:
+            ordered.go_on(
+                lambda pair: any((run.path, pair.exercise) in self._awaited for run in pair[1:]), self._left_out
+            )
+
+
+def is_same_work(old: Side, new: Side) -> bool:
+    """Whether one side is a replay or a rejudging of the other, or both are of a third."""
+    return set(map(_origin, old)) == set(map(_origin, new)) and {run.name for run in old} != {run.name for run in new}
+
+
+def _shared(old: Run, new: Run) -> set[str]:
+    return set(old.selection) & set(new.selection)
+
+
+def _origin(run: Run) -> str:
+    """A replay or a rejudging may itself be of one."""
+    path, manifest, seen = run.path, run.manifest, set()
+    while manifest and (source := manifest.settings.replay or manifest.settings.rejudge) and source not in seen:
+        seen.add(source)
+        path, manifest = Path(source), read_manifest(Path(source))
+    return path.name

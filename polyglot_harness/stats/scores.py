@@ -1,0 +1,126 @@
+"""A setting with all its repeats, or a published row, in one form for summaries, tables and charts."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from polyglot_harness.runs.rundir import Run
+from polyglot_harness.stats import outcomes
+from polyglot_harness.stats.local_paths import folders_of, without_paths
+from polyglot_harness.stats.outcomes import Languages, Warn, finished, group_repeats, name_of, narrow, short_names
+from polyglot_harness.stats.record import (
+    Record,
+    figures,
+    finished_by_all,
+    fit_to_average,
+    measurements,
+    over_repeats,
+    record,
+)
+from polyglot_harness.stats.words import printable
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    """Holds no local path. With repeats, each figure is their mean over the exercises that all of them finished."""
+
+    label: str
+    model: str
+    edit_format: str
+    cases: int
+    rates: dict[int, float]  # percent passed, by number of tries; never empty
+    interval: tuple[float, float]  # of the last rate
+    cost: float | None  # dollars per exercise; None when unknown
+    seconds: float | None  # per exercise
+    prompts_digest: str | None
+    marks: tuple[str, ...]
+    # A published row has none of the rest.
+    runs: tuple[Run, ...] = ()
+    records: tuple[Record, ...] = ()  # one for each repeat that is in the figures
+    pooled: Record = field(default_factory=dict)  # a record's figures, as if those were one long run
+    repeats: Record = field(default_factory=dict)  # a record's summary of them
+    by_language: dict[str, tuple[float, int]] = field(default_factory=dict)  # the last rate, and the exercises
+    failures: dict[str, float] = field(default_factory=dict)  # exercises by why they failed, the most common first
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def published(self) -> bool:
+        return not self.runs
+
+    @property
+    def tries(self) -> int:
+        return max(self.rates)
+
+    @property
+    def rate(self) -> float:
+        return self.rates[self.tries]
+
+
+def marks_of(row: Record) -> tuple[str, ...]:
+    """The words that go wherever a score of another kind is shown. In a leaderboard's row the values are text."""
+    marks = {"self-check": "self_check", "stopped early": "stopped_early_at", "fair": "fair"}
+    found = [mark for mark, key in marks.items() if str(row.get(key) or False).lower() != "false"]
+    found += ["unfinished"] * (str(row.get("finished")).lower() == "false" and "stopped early" not in found)
+    return (*found, *["saw the tests"] * (row.get("agent_workspace") == "tests"))
+
+
+def scores_of(runs: Sequence[Run], languages: Languages, warn: Warn) -> list[Score]:
+    """One for each setting that has a result to show."""
+    narrowed = [narrow(run, languages) for run in {run.path: run for run in runs}.values()]
+    for run in narrowed:
+        if not finished(run):
+            warn(f"{run.name} has no result to show, and is left out.")
+    settings: list[list[Run]] = []
+    for group in group_repeats([run for run in narrowed if finished(run)]):
+        settings += [group] if finished_by_all(fit_to_average(group)) else [[run] for run in group]
+    return list(map(_score, short_names(list(map(name_of, settings))), settings))
+
+
+def _score(label: str, runs: Sequence[Run]) -> Score:
+    used = fit_to_average(runs)
+    rows, tries, shared = tuple(map(record, used)), min(run.tries for run in used), finished_by_all(used)
+    results = [run.results[id] for run in used for id in shared]
+    pool = replace(used[0], tries=tries, results={str(number): result for number, result in enumerate(results)})
+    pooled, repeats, folders = figures(pool) | measurements(results), over_repeats(used), folders_of(used[0])
+    low, high = repeats[f"mean_pass_interval_{tries}"] if repeats else pooled[f"pass_interval_{tries}"]
+    failures = Counter(outcomes.why_failed(result, tries) for result in results if not result.passed_within(tries))
+    return Score(
+        label=label,
+        model=printable(without_paths(_solver(rows[0]), folders)),
+        edit_format=printable(rows[0]["edit_format"] or ""),
+        cases=len(shared),
+        rates={n: pooled[f"pass_rate_{n}"] for n in range(1, tries + 1)},
+        interval=(low, high),
+        cost=sum(result.usage.cost for result in results) / len(results) if pooled["price_known"] else None,
+        seconds=sum(result.usage.duration for result in results) / len(results),
+        prompts_digest=rows[0].get("prompts_digest"),
+        marks=tuple(dict.fromkeys(mark for row in rows for mark in marks_of(row))),
+        runs=tuple(runs),
+        records=rows,
+        pooled=pooled,
+        repeats=repeats,
+        by_language={
+            language: (row[f"pass_rate_{tries}"], row["test_cases"] // len(used))
+            for language, row in pooled["languages"].items()
+        },
+        failures={words: count / len(used) for words, count in failures.most_common()},
+        caveats=tuple(printable(without_paths(caveat, folders)) for caveat in _caveats(runs, used, rows)),
+    )
+
+
+def _solver(row: Record) -> str:
+    models = " + ".join(filter(None, (row["model"], row.get("editor_model"))))
+    if "agent" not in row:
+        return models
+    return str(row["agent"]) if models == "agent" else f"{row['agent']} with {models}"
+
+
+def _caveats(runs: Sequence[Run], used: Sequence[Run], rows: Sequence[Record]) -> Iterator[str]:
+    yield from each_once({f"Repeat {run.repeat}": row.get("caveats", ()) for run, row in zip(used, rows, strict=True)})
+    yield from (f"Repeat {run.repeat} is not finished, and is not in the figures." for run in runs if run not in used)
+
+
+def each_once(caveats: dict[str, Sequence[str]]) -> list[str]:
+    """One that all have is said once, and any other after the name of its owner."""
+    shared = [each for each in next(iter(caveats.values()), ()) if all(each in own for own in caveats.values())]
+    return shared + [f"{name}: {each}" for name, own in caveats.items() for each in own if each not in shared]
