@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Self
 
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import exercism, folder, roles, task_file
 from polyglot_harness.exercises.folder import write_files as write_files
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.records import Change, Files
+from polyglot_harness.settings import DeclaredToolchain
 from polyglot_harness.userfiles import read_text
 
 
@@ -40,12 +40,18 @@ class Exercise:
     answers: tuple[str, ...] = roles.ANSWERS  # files and folders that are never copied
     reference_folder: str | None = None  # where the examples stand under the paths that they replace
     declarations: tuple[tuple[str, str], ...] = ()  # under fair rules: what the tests use and an editable file lacks
+    # For a task from a repository:
+    repository: Path | None = None
+    deletable: tuple[str, ...] = ()  # the editable files that the reference deletes
+    toolchain: DeclaredToolchain | None = None
 
-    @classmethod
-    def read(cls, language: str, path: Path) -> Self:
+    @staticmethod
+    def read(language: str, path: Path) -> "Exercise":
+        from polyglot_harness.exercises.repository_task import RepositoryTask
+
         is_task = (path / task_file.TASK_FILE).exists() or not (path / ".meta").exists()
         fields = task_file.read_roles(path) if is_task else exercism.read_roles(path)
-        exercise = cls(language, path.name, path, **fields)
+        exercise = (RepositoryTask if "repository" in fields else Exercise)(language, path.name, path, **fields)
         # An unreadable file must show now, not midway through a paid run.
         exercise.stub()
         exercise.context()
@@ -124,6 +130,18 @@ class Exercise:
     def copy_to(self, destination: Path) -> None:
         """Copy the exercise, less its answers. The copy is writable even where the set is not."""
         folder.copy(self.path, set(self.entries()) - set(self.examples), destination)
+
+    def as_judged(self, change: Change) -> Change:
+        """What is laid over that copy for an allowed change."""
+        return change
+
+    def is_original(self, name: str, content: bytes) -> bool:
+        """Whether a solver started from this content."""
+        return content == self.content(name)
+
+    def ignores(self, name: str) -> bool:
+        """Whether the task declares a new file to be its tools' output."""
+        return False
 
     def digest(self) -> str:
         """Changes when the task, the tests or any file that they may read changes."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import exercism, repositories
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.exercises.task_file import TASK_FILE, TOOLCHAIN_FILE, read_language, read_toolchains
 from polyglot_harness.settings import JudgeSettings
 from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
@@ -45,7 +46,8 @@ class ExerciseSet:
             return exercise  # the run has already used whatever its links lead to
         # A link in a stranger's set could otherwise hand the user's keys to its tests, or to the provider.
         homes = (self.path, exercise.path.resolve())
-        for name in {*exercise.file_names(), *exercise.editable, *exercise.examples, *exercise.instruction_files}:
+        names = file_names(exercise.path) if exercise.repository else [*exercise.file_names(), *exercise.examples]
+        for name in {*names, *exercise.editable, *exercise.instruction_files}:
             if not any(map((exercise.path / name).resolve().is_relative_to, homes)):
                 raise BadInput(f"{exercise.path / name} is a link that leads out of the set. Copy the file instead.")
         return exercise
@@ -109,7 +111,9 @@ def _search(folder: Path, depth: int, notify: Callable[[str], None]) -> Iterator
 
 def _folders_in(folder: Path) -> list[Path]:
     names = sorted(entry.name for entry in os.scandir(folder) if entry.is_dir())
-    return [folder / name for name in names if not name.startswith(".") and name != "node_modules"]
+    return [
+        folder / name for name in names if not name.startswith(".") and name not in ("node_modules", "repository.git")
+    ]
 
 
 def _locate(address: str, notify: Callable[[str], None]) -> Path:

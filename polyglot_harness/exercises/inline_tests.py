@@ -9,7 +9,7 @@ def split_tests(name: str, text: str) -> tuple[str, str]:
     """The file without its test items, and those items."""
     if not name.endswith(".rs"):
         return text, ""
-    from polyglot_harness.exercises.fair.declaration import parse
+    from polyglot_harness.exercises.fair.syntax import parse
 
     data = text.encode(errors="replace")
     source, tests, start, is_test = b"", b"", 0, False

@@ -18,6 +18,14 @@ _BUILD_FILE = re.compile(
 _TEST_FILE = re.compile(
     r"(^|/)(tests|__tests__|__mocks__|testdata|src/test)/|(^|/)test_[^/]*$|([._](test|spec)|[a-z\d]Tests?)\.\w+$"
 )
+# What else tests a repository, or controls its tests.
+_PROTECTED = re.compile(
+    r"(^|/)(test|__snapshots__|__fixtures__|node_modules|\.cargo|[^/]+\.dist-info)/|^(testing|fixtures|spec|_?pytest)/"
+    r"|(^|/)(tests\.py|(\w+_)?tests?\.rs|test\.[cm]?[jt]sx?|[^/]+\.(snap|lock|pth|test-d\.ts)|pnpm-\w+\.yaml"
+    r"|go\.work\.sum|rust-toolchain(\.toml)?|requirements[\w.-]*\.(txt|in)|\.?pytest\.(ini|toml)|setupTests\.\w+"
+    r"|\.(babel|swc|npm|yarn|coverage)rc[\w.]*|(jest|vitest|vite|babel)[.-][\w.-]*(config|setup|workspace)[\w.-]*)$"
+    r"|^(setup|noxfile)\.py$"
+)
 
 
 @lru_cache(maxsize=256)
@@ -35,6 +43,12 @@ def is_build_file(name: str) -> bool:
 def is_named_like_a_test(name: str) -> bool:
     """Nothing in a hidden folder is, such as .claude/skills/tests/SKILL.md."""
     return bool(_TEST_FILE.search(name)) and not name.startswith(".")
+
+
+def is_protected(name: str) -> bool:
+    """In a repository: a test, its data, or a file that controls how tests are built and run. No solver changes one."""
+    is_hidden = name.startswith(".") and "/" in name and not name.startswith(".cargo/")
+    return not is_hidden and (is_named_like_a_test(name) or is_build_file(name) or bool(_PROTECTED.search(name)))
 
 
 def is_outside(name: str) -> bool:

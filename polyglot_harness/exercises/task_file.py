@@ -19,6 +19,8 @@ from polyglot_harness.userfiles import read_text
 TASK_FILE, TOOLCHAIN_FILE = "task.toml", "toolchain.toml"
 _LANGUAGE_NAME = re.compile(r"[a-z0-9][a-z0-9_+#.-]{0,39}")
 _KEYS = ("edit", "tests", "context", "create", "language", "libraries", "instructions", "reference")
+_REPOSITORY_KEYS = ("format", "repository", "parent", "commit", "thin", "toolchain")
+_FORMAT = 1
 _LISTS = ("tests", "edit", "context")  # where patterns overlap, the earlier one takes the file
 _MAX_PATTERNS = 100
 
@@ -56,6 +58,17 @@ class _Table:
             raise self.mistake(key, 'must be text in quotes, or a list such as ["one", "two"].')
         return tuple(item.strip() for item in items)
 
+    def table(self, key: str) -> "_Table":
+        if not isinstance(self.values[key], dict):
+            raise self.mistake(key, f"must be a heading: [{key}]")
+        return _Table(f"{self.where} [{key}]", self.values[key])
+
+    def variables(self, key: str) -> dict[str, str]:
+        value = self.values[key]
+        if not (isinstance(value, dict) and all(isinstance(each, str) for each in value.values())):
+            raise self.mistake(key, 'must look like this: { NAME = "text" }')
+        return value
+
     def mistake(self, key: str, what: str) -> BadInput:
         return BadInput(f"{self.where}: {key} {what}")
 
@@ -84,20 +97,20 @@ def read_toolchains(path: Path) -> dict[str, DeclaredToolchain]:
 
 
 def _toolchain(table: _Table) -> DeclaredToolchain:
-    defaults = {field.name: field.default for field in fields(DeclaredToolchain)}
-    table.check_keys(defaults, required=("test",))
+    kinds = {field.name: type(getattr(DeclaredToolchain(""), field.name)) for field in fields(DeclaredToolchain)}
+    table.check_keys(kinds, required=("test",))
     report = table.text("report")
     if is_outside(report) or any("**" in part and part != "**" for part in report.split("/")) or report == ".":
         raise table.mistake("report", f"must be a path or a pattern inside the task's folder, not {report}.")
     if table.texts("prepare_with") and not table.text("prepare"):
         raise table.mistake("prepare_with", "has no effect without prepare.")
-    values: dict[str, Any] = {key: table.texts(key) if defaults[key] == () else table.text(key) for key in table.values}
-    return DeclaredToolchain(**values)
+    readers: dict[type, Any] = {str: table.text, tuple: table.texts, dict: table.variables}
+    return DeclaredToolchain(**{key: readers[kinds[key]](key) for key in table.values})
 
 
 def read_language(folder: Path) -> str:
     table = _read(folder)
-    edit = _paths(table, "edit")
+    edit = _paths(table, "edit") or _paths(table, "tests")
     given = table.text("language").lower()
     row = next(filter(None, map(language_of, edit)), None)
     if not given:
@@ -117,6 +130,12 @@ def read_roles(folder: Path) -> dict[str, Any]:
     table = _read(folder)
     reference = _one_path(table, "reference", folder, "reference")
     instructions = _one_path(table, "instructions", folder, "instructions.md")
+    if "repository" in table.values:
+        return {
+            **_repository_fields(table, folder),
+            "instruction_files": (instructions,),
+            "reference_folder": reference,
+        }
     answers = (*ANSWERS, reference, TASK_FILE)
     entries = {key: _paths(table, key) for key in _LISTS}
     names = file_names(folder, answers, [entry for paths in entries.values() for entry in paths])
@@ -137,8 +156,31 @@ def read_roles(folder: Path) -> dict[str, Any]:
 
 def _read(folder: Path) -> _Table:
     table = _table_in(folder / TASK_FILE)
-    table.check_keys(_KEYS, required=("edit", "tests"))
+    if str(table.values.get("format", _FORMAT)) != str(_FORMAT):
+        raise table.mistake("format", f"is not {_FORMAT}, so a later release made this task. Upgrade to read it.")
+    required = ("repository", "parent", "commit") if table.values.keys() & {"repository", "parent"} else ("edit",)
+    table.check_keys((*_KEYS, *_REPOSITORY_KEYS) if "parent" in required else _KEYS, (*required, "tests"))
     return table
+
+
+def _repository_fields(table: _Table, folder: Path) -> dict[str, Any]:
+    repository = (folder / table.text("repository").replace("\\", "/")).resolve()
+    if not (repository / "objects").is_dir():
+        raise table.mistake("repository", f"names {repository}, which is no bare repository. Copy the whole set.")
+    commits = {key: table.text(key).lower() for key in ("parent", "commit")}
+    for key in (key for key, commit in commits.items() if not re.fullmatch("[0-9a-f]{40}", commit)):
+        raise table.mistake(key, "must be the 40 digits of a commit's id.")
+    return {
+        **commits,
+        "repository": repository,
+        "editable": _paths(table, "edit"),
+        "creatable": _paths(table, "create"),
+        "tests": _paths(table, "tests"),
+        "read_only": _paths(table, "context"),
+        "examples": _paths(table, "edit") + _paths(table, "create"),
+        "dependencies": table.texts("libraries"),
+        "toolchain": _toolchain(table.table("toolchain")) if "toolchain" in table.values else None,
+    }
 
 
 def _paths(table: _Table, key: str) -> tuple[str, ...]:

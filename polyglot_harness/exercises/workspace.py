@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.exercises import folder
+from polyglot_harness.exercises import folder, git_trees
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.folder import write_files as write_files
+from polyglot_harness.exercises.repository_task import RepositoryTask
 from polyglot_harness.exercises.roles import is_named_like_a_test, parents_of
 from polyglot_harness.records import Change
 from polyglot_harness.sandbox import scratch
@@ -19,14 +20,13 @@ SHOWN: dict[str, Callable[[Exercise], Iterable[str]]] = {
     BUILD: Exercise.support_files,
     TESTS: lambda exercise: [*exercise.support_files(), *exercise.test_files()],
 }
-_DATE = 1_704_110_400  # of every file that an agent starts with, so that `ls -l` prints the same on every run
 _BY_PRODUCTS = (".lock", "-lock.json", "-lock.yaml", "go.sum", ".log", ".orig", ".bak")
 
 
 def put(exercise: Exercise, directory: Path, change: Change | None = None) -> None:
     """What is judged: the whole task less its answers, and the part of the change that the task allows."""
     exercise.copy_to(directory)
-    write_files(directory, merged(exercise, {}, change or {})[0])
+    write_files(directory, exercise.as_judged(merged(exercise, {}, change or {})[0]))
 
 
 def merged(exercise: Exercise, before: Change, proposed: Change) -> tuple[Change, list[str]]:
@@ -46,23 +46,31 @@ class Workspace:
         self.exercise, self.directory = exercise, directory.resolve()
         self._change: Change = exercise.stub()
         self._seen: dict[str, tuple[int, ...]] = {}
-        self._names = {*self._change, *SHOWN[shown](exercise)}
-        folder.copy(exercise.path, self._names, self.directory)
-        folder.copy(exercise.path, [n for n in exercise.entries() if n.endswith("/") and shown == TESTS], directory)
-        write_files(self.directory, self._change)
-        for name in exercise.read_only:
-            (self.directory / name).chmod((self.directory / name).stat().st_mode & 0o555)
+        if isinstance(exercise, RepositoryTask):
+            self._names = set(tree := exercise.parent_tree())
+            git_trees.check_out(exercise.repository, tree, self.directory)
+        else:
+            self._names = {*self._change, *SHOWN[shown](exercise)}
+            empty = [name for name in exercise.entries() if name.endswith("/") and shown == TESTS]
+            folder.copy(exercise.path, [*self._names, *empty], self.directory)
+            write_files(self.directory, self._change)
+            for name in exercise.read_only:
+                (self.directory / name).chmod((self.directory / name).stat().st_mode & 0o555)
         self._folders = parents_of(self._names)
 
     def names(self) -> list[str]:
         """The task's files that were put here."""
-        return sorted(name for name in self._names if not name.endswith("/"))
+        return sorted(self._names)
 
     def start(self, set_up: Mapping[str, str | bytes | None] | None = None) -> None:
         """Lay the user's set-up over the task. Nothing that is there now, or gone now, counts as the agent's change."""
         write_files(self.directory, set_up or {})
-        for name in (".", *folder.walk(self.directory, self._folders)):
-            os.utime(f"{self.directory}/{name}", (_DATE, _DATE), follow_symlinks=False)
+        dates = (git_trees.DATE, git_trees.DATE)
+        for name in (*folder.walk(self.directory, self._folders), *os.listdir(self.directory)):  # noqa: PTH208
+            os.utime(f"{self.directory}/{name}", dates, follow_symlinks=False)
+        if isinstance(self.exercise, RepositoryTask):
+            git_trees.make_repository(self.exercise.repository, self.exercise.parent, self.directory, set_up or ())
+        os.utime(self.directory, dates)
         self._seen = self._survey()
 
     def read(self) -> tuple[Change, list[str]]:
@@ -70,7 +78,8 @@ class Workspace:
         before, self._seen = self._seen, self._survey()
         proposed: dict[str, str | None] = dict.fromkeys(sorted(before.keys() - self._seen.keys()))
         unread, room = [], folder.MAX_BYTES
-        for name in sorted(name for name, signature in self._seen.items() if before.get(name) != signature):
+        written = sorted(name for name, signature in self._seen.items() if before.get(name) != signature)
+        for name in (name for name in written if self._is_known(name) or not self.exercise.ignores(name)):
             content = scratch.read_bytes(Path("/"), self.directory / name) if room > 0 else None
             if content is None:  # a link, a pipe, or too much
                 unread.append(name)
@@ -88,7 +97,7 @@ class Workspace:
     def _is_work(self, name: str, content: bytes) -> bool:
         """Neither a file that was saved as it was, nor a new one that is binary, as compilers' output is."""
         if name in self._names:
-            return name in self._change or content != self.exercise.content(name)
+            return name in self._change or not self.exercise.is_original(name, content)
         return name in self._change or b"\0" not in content
 
     def _is_worth_naming(self, name: str) -> bool:

@@ -16,7 +16,10 @@ TRIES = ".aider.tries.jsonl"
 
 
 def start_folder(exercise: Exercise, folder: Path) -> None:
-    put(exercise, folder)
+    """A repository is too large to copy for each result, so its folder will hold the change alone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not exercise.repository:
+        put(exercise, folder)
 
 
 def store_turn(folder: Path, turn: Turn) -> None:

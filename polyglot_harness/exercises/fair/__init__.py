@@ -17,6 +17,7 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.fair import python, syntax
 from polyglot_harness.exercises.fair.syntax import Declaration
 from polyglot_harness.exercises.languages import LANGUAGES, language_named
+from polyglot_harness.exercises.repository_task import RepositoryTask
 from polyglot_harness.exercises.roles import is_build_file
 from polyglot_harness.records import Change
 
@@ -26,10 +27,17 @@ _TEST_FOLDER = "test"  # where Exercism keeps a test framework's own sources
 
 def made_fair(exercise: Exercise) -> Exercise:
     """The exercise with its helper files shown, and the declarations that its tests use and its stub lacks."""
+    if exercise.repository:
+        return exercise  # its instructions hold the declarations, where a person can edit them
     sources = _Sources(exercise)
     read_only = tuple(dict.fromkeys([*exercise.read_only, *sources.helper_files()]))
-    declarations = tuple((name, _render(found)) for name, found in sources.lacking().items())
-    return replace(exercise, read_only=read_only, declarations=declarations)
+    lacking = tuple((name, _render(found)) for name, found in sources.lacking().items())
+    return replace(exercise, read_only=read_only, declarations=lacking)
+
+
+def declarations(exercise: Exercise) -> dict[str, str]:
+    """By file: what the tests use, the reference declares and the stub lacks."""
+    return {name: _render(found) for name, found in _Sources(exercise).lacking().items()}
 
 
 def unshown_names(exercise: Exercise) -> list[str]:
@@ -38,7 +46,8 @@ def unshown_names(exercise: Exercise) -> list[str]:
     sources = _Sources(exercise)
     outlines = sources.outlines(sources.read(sources.helper_files())) | sources.lacking()
     names = [each.name for outline in outlines.values() for each in _flattened(outline) if each.name in sources.used]
-    return sorted({*_WORD.findall(" ".join(names))} - {*_WORD.findall(shown)})
+    words = sorted({*_WORD.findall(" ".join(names))} - {*_WORD.findall(shown)})
+    return [word for word in words if not (isinstance(exercise, RepositoryTask) and exercise.parent_mentions(word))]
 
 
 class _Sources:
@@ -49,6 +58,8 @@ class _Sources:
         self.exercise, self.suffixes = exercise, language_named(language).suffixes
         self.reader = import_module(module) if language in LANGUAGES and find_spec(module) else None
         self.tests = self.read(exercise.test_files())
+        if isinstance(exercise, RepositoryTask):
+            self.tests |= exercise.inline_tests()
         self.used: set[str] = set()
         for text in self.tests.values() if self.reader else ():
             self.used.update(python.uses(text) if language == "python" else syntax.uses(language, text))
@@ -67,7 +78,7 @@ class _Sources:
 
     def helper_files(self) -> list[str]:
         """Those that the exercise lists, and other sources that the stub or the tests refer to by name or by a type."""
-        support = self.exercise.support_files()
+        support = [] if self.exercise.repository else self.exercise.support_files()
         others = self.read(n for n in support if not (is_build_file(n) or n.startswith((".", f"{_TEST_FOLDER}/"))))
         words = set(_WORD.findall("\n".join([*self.tests.values(), *self.exercise.stub().values()])))
         used = {name for name in others if PurePosixPath(name).stem in words}
