@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from polyglot_harness.credentials import holds_credentials
+from polyglot_harness.credentials import hide, holds_credentials
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.roles import MAX_DEPTH, is_named_like_a_test, parents_of
 
@@ -87,7 +87,7 @@ def write_files(directory: Path, change: Mapping[str, str | bytes | None]) -> No
     for name, content in change.items():
         if content is not None:
             path = directory / name
-            for link in (directory / step for step in (*Path(name).parents[-2::-1], name)):
+            for link in (directory / step for step in (*Path(name).parents[-2::-1], Path(name))):
                 if link.is_symlink():  # it may lead anywhere
                     link.unlink()
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -107,8 +107,13 @@ def _encoded(text: str) -> bytes:
 def _belongs(root: Path, name: str) -> bool:
     if not _COPIES.isdisjoint(name.split("/")):
         return False
-    is_fixture = is_named_like_a_test(name) and "/." not in name  # such as a key made for the tests
-    return name.endswith("/") or ((root / name).is_file() and (is_fixture or not holds_credentials(root / name)))
+    if not (path := root / name).is_file():
+        return name.endswith("/")
+    if is_named_like_a_test(name) and "/." not in name:
+        return True  # even a private key, which was made for the tests
+    # Whoever runs from the task's folder may keep a key there, in a file of any name.
+    text = path.read_bytes().decode("latin-1") if "/" not in name and path.stat().st_size < 100_000 else ""
+    return not (holds_credentials(path) or (text and hide(text) != text))
 
 
 def _is_output(folder: Path) -> bool:

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -70,9 +71,11 @@ def make_repository(repository: Path, commit: str, directory: Path, changed: Ite
     with _git(repository, directory) as (git, git_dir):
         git("read-tree", commit)
         git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", lines=changed)
-        git("update-index", "-q", "--refresh")
         start = git("commit-tree", "-m", "Start", git("write-tree").decode().strip()).decode()
-        git("pack-objects", "--revs", "--window=0", f"{git_dir}/objects/pack/pack", lines=[start], end="")
+        with ThreadPoolExecutor() as pool:
+            refreshed = pool.submit(git, "update-index", "-q", "--refresh")  # it reads every file
+            git("pack-objects", "--revs", "--window=0", f"{git_dir}/objects/pack/pack", lines=[start], end="")
+            refreshed.result()
         (git_dir / "refs/heads/main").write_text(start)
         shutil.rmtree(directory / ".git", ignore_errors=True)
         os.utime(shutil.move(git_dir, directory / ".git"), (DATE, DATE))

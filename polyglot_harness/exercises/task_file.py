@@ -97,7 +97,7 @@ def read_toolchains(path: Path) -> dict[str, DeclaredToolchain]:
 
 
 def _toolchain(table: _Table) -> DeclaredToolchain:
-    kinds = {field.name: type(getattr(DeclaredToolchain(""), field.name)) for field in fields(DeclaredToolchain)}
+    kinds = {field.name: type(getattr(DeclaredToolchain(test=""), field.name)) for field in fields(DeclaredToolchain)}
     table.check_keys(kinds, required=("test",))
     report = table.text("report")
     if is_outside(report) or any("**" in part and part != "**" for part in report.split("/")) or report == ".":

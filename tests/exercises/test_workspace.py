@@ -92,6 +92,7 @@ def test_an_empty_folder_is_there_and_an_editors_copies_are_not(cli, tmp_path):
 
 SECRETS = {
     ".env": "OPENAI_API_KEY=sk-private",
+    "keys.sh": "export OTHER_API_KEY=sk-private-and-in-use",
     ".env.local": "A=sk-private",
     "tests/.env": "A=sk-private",
     "deploy/prod.env": "A=sk-private",
@@ -103,7 +104,8 @@ SECRETS = {
 }
 
 
-def test_no_file_of_credentials_reaches_the_run_the_tests_or_an_agent(cli, tmp_path, benchmark_dir):
+def test_no_file_of_credentials_reaches_the_run_the_tests_or_an_agent(cli, tmp_path, benchmark_dir, monkeypatch):
+    monkeypatch.setenv("OTHER_API_KEY", "sk-private-and-in-use")
     harmless = {".env.example": "A=", "lib/.npmrc": "audit=false", "tests/key.pem": "-----BEGIN PRIVATE KEY-----"}
     check = f"    import os\n    assert list(filter(os.path.exists, {[*SECRETS, *harmless]})) == {[*harmless]}\n"
     exercise = read_task(tmp_path / "one", {**SECRETS, **harmless, "answer_test.py": ANSWER["answer_test.py"] + check})
