@@ -77,13 +77,13 @@ class Workspace:
         """The agent's whole change, and the paths that it touched in this try although the task does not allow it."""
         before, self._seen = self._seen, self._survey()
         proposed: dict[str, str | None] = dict.fromkeys(sorted(before.keys() - self._seen.keys()))
-        unread, room = [], folder.MAX_BYTES
+        renamed, unread, room = {before[name] for name in proposed}, [], folder.MAX_BYTES
         written = sorted(name for name, signature in self._seen.items() if before.get(name) != signature)
         for name in (name for name in written if self._is_known(name) or not self.exercise.ignores(name)):
             content = scratch.read_bytes(Path("/"), self.directory / name) if room > 0 else None
             if content is None:  # a link, a pipe, or too much
                 unread.append(name)
-            elif self._is_work(name, content):
+            elif self._seen[name] in renamed or self._is_work(name, content):
                 proposed[name] = content.decode(errors="surrogateescape")
                 room -= max(len(content), folder.MAX_BYTES // folder.MAX_FILES)
         # A file that the agent made and then removed was never part of the change, unless it was allowed.

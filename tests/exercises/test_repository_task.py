@@ -117,6 +117,13 @@ def test_the_whole_change_is_judged_apart_from_tests_and_their_controls(task, tm
     assert files(tmp_path / "judged") == as_bytes(PARENT | mine | hidden | renamed)
 
 
+def test_a_binary_file_may_be_renamed_but_a_new_one_is_taken_for_output(task, tmp_path):
+    workspace = started(task, tmp_path / "work")
+    git(workspace.directory, "mv", "logo.bin", "icon.bin")
+    write_files(workspace.directory, {"program": b"\x7fELF\0"})
+    assert workspace.read() == ({**task.stub(), "logo.bin": None, "icon.bin": "\0\udcff\r\n"}, [])
+
+
 def test_no_change_writes_through_a_link_or_over_a_folder(task):
     assert not any(map(task.may_write, ["link/a.py", "shop", "run/a", ".git/config", "../a.py", ".aider.results.json"]))
 
