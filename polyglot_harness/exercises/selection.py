@@ -42,14 +42,11 @@ class Selector:
     def ordered(self, ids: Collection[str]) -> list[str]:
         """The one seeded order. Every beginning of it holds each language in its share."""
         by_language: dict[str, list[str]] = {}
-        for exercise_id in self.shuffled(ids):
+        # A hash gives the same order in every Python version.
+        for exercise_id in sorted(ids, key=lambda id_: hashlib.sha256(f"{self.seed}:{id_}".encode()).digest()):
             by_language.setdefault(exercise_id.partition("/")[0], []).append(exercise_id)
         places = {id_: (rank + 0.5) / len(each) for each in by_language.values() for rank, id_ in enumerate(each)}
         return sorted(places, key=places.__getitem__)
-
-    def shuffled(self, ids: Collection[str]) -> list[str]:
-        # A hash gives the same order in every Python version, and keeps -n 20 inside -n 40.
-        return sorted(ids, key=lambda exercise_id: hashlib.sha256(f"{self.seed}:{exercise_id}".encode()).digest())
 
 
 def comma_list(text: str | None) -> tuple[str, ...]:

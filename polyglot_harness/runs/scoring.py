@@ -76,7 +76,9 @@ def describe_verdict(verdict: Verdict) -> str:
 def unified_diff(exercise: Exercise, before: Change, after: Change) -> str:
     lines: list[str] = []
     for name, new in after.items():
-        old = before[name] if name in before else exercise.text(name) if exercise.has(name) else None
+        old = before.get(name)
+        if name not in before and exercise.has(name):
+            old = exercise.content(name).decode(errors="surrogateescape")  # a repository's file may be binary
         lines += difflib.unified_diff((old or "").splitlines(), (new or "").splitlines(), name, name, lineterm="")
     return "\n".join(lines)
 

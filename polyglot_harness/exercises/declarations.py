@@ -1,1 +1,0 @@
-from polyglot_harness.exercises.task_file import read_toolchains as read_toolchains

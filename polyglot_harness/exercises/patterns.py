@@ -1,1 +1,0 @@
-from polyglot_harness.exercises.roles import matcher as matcher
