@@ -131,6 +131,7 @@ class Check:
     stub_passes: bool = False
     flaky: str | None = None  # how repeats of its reference differed
     unshown_names: tuple[str, ...] = ()  # what its tests use, and no text that the model sees has
+    untested_parts: tuple[str, ...] = ()  # of a repository's fix: those without which the tests still pass
     skipped_by_default: int = 0
     seconds: float = 0.0
 

@@ -54,11 +54,14 @@ class DeclaredToolchain:
     """One table of a toolchain.toml: shell commands, and where the test command leaves its report."""
 
     test: str
-    report: str = ""  # a pattern for files of JUnit XML or TAP; if empty, the command prints TAP
+    report: str = ""  # a pattern for its files; if empty, the command prints it
     build: str = ""
     prepare: str = ""
     prepare_with: tuple[str, ...] = ()  # patterns for the files that `prepare` needs
     version: str = ""
+    install: str = ""  # offline, in each copy of the task
+    env: dict[str, str] = field(default_factory=dict, hash=False)
+    ignore: tuple[str, ...] = ()  # the names of tests that count neither way
 
 
 @dataclass(frozen=True, kw_only=True)
