@@ -42,15 +42,15 @@ class Work:
         """Find every fault that can be found for free, then create or open the runs and hold their locks."""
         options, plans = self._options, self._plans
         require_open_files(self.control.limits, len(plans), agents=any(plan.manifest.settings.agent for plan in plans))
+        hidden = [benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env").absolute()]
         with self._stack, self._pass:
             if options.ray:
                 from polyglot_harness.runs.cluster import connect
 
-                cluster = connect(options.ray, self.control, options.test_slots, get_ready, self._run_exercise)
+                cluster = connect(options.ray, self.control, options.test_slots, hidden, self._run_exercise)
                 self._cluster = self._stack.enter_context(cluster)
-                toolchains, isolation = self._cluster.get_ready(planning.unfinished(plans))
+                toolchains, isolation = self._cluster.get_ready(get_ready, planning.unfinished(plans))
             else:
-                hidden = [benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env")]
                 self._sandbox = detect(hidden)
                 toolchains = get_ready(planning.unfinished(plans), self.control, self._sandbox)
                 isolation = self._sandbox.kind

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def test_outcomes_equal_the_local_runs_even_when_a_node_is_lost(cli, start, tiny
 
     def respond_or_hang(request):
         index = next(index for index, other in enumerate(server.requests) if other is request)
-        if hang and index > hang[0] and server.headers[index]["authorization"].endswith("second"):
+        is_retry = "assert" in str(request)
+        if hang and index > hang[0] and is_retry and server.headers[index]["authorization"].endswith("second"):
             hang.append(index)
             server.closed.wait()
         return respond(request)
@@ -66,14 +68,16 @@ def test_outcomes_equal_the_local_runs_even_when_a_node_is_lost(cli, start, tiny
         assert "--max-cost" in process.communicate()[1]
         assert len(outcomes("capped")) < 12
 
-        hang.append(len(server.requests) + 4)
+        hang.append(len(server.requests) - 1)
         process = start("cut", *run, "--ray", ray_nodes.ADDRESS)
         wait_until(lambda: len(hang) > 1, process)
+        time.sleep(2)
         kill()
         stdout, stderr = process.communicate()
         assert process.returncode == 0, stderr
         assert outcomes("cut") == outcomes("local")
         assert yaml.safe_load(stdout)[0]["test_cases"] == stderr.count(" done, ") == 12
+        assert len(server.requests[hang[0] + 1 :]) - len(hang[1:]) == 4 + 2 * 8  # no answered call was made again
 
     files = [path for place in (ray_home, Path.cwd()) for path in place.rglob("*") if path.is_file()]
     assert any(path.suffix == ".log" for path in files)
@@ -86,7 +90,7 @@ def test_a_node_with_no_sandbox_stops_the_run_before_any_call(start, tiny_set, r
     unsafe = {"POLYGLOT_SANDBOX": "none", "AIDER_DOCKER": ""}
     with LoopbackModel(respond) as server, ray_nodes.node(head=True), ray_nodes.node(env=unsafe):
         process = start("run", *local(server), "--ray", ray_nodes.ADDRESS)
-        assert process.communicate()[1].splitlines()[-1].startswith("Node ")
+        assert process.communicate()[1].splitlines()[-1].startswith("A node cannot start: A model's code would")
         assert (process.returncode, server.requests) == (2, [])
 
 
