@@ -11,7 +11,6 @@ from typing import Any
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import LastingError, RunStopped
-from polyglot_harness.models.borrowing import offered_calls
 from polyglot_harness.models.faults import Outcome
 from polyglot_harness.models.litellm import call as chat
 from polyglot_harness.models.litellm import cost
@@ -37,7 +36,7 @@ class LiveModel:
         self.route = self._provider.route
         self.usage_of = partial(cost.usage_of, self.route)
         self.estimated_usage = partial(cost.estimated_usage, self.route)
-        self._store = Store(log, role, offered_calls(log.folder), self.route.address)
+        self._store = Store(log, role, self.route.address)
         self._carried: dict[str, dict[str, Any]] = {}  # by the id of a reply's first tool call
 
     def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:

@@ -6,7 +6,7 @@ import os
 import threading
 import uuid
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from polyglot_harness.credentials import MASK, hide, mask, reveal
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.logbook import Logbook
-from polyglot_harness.runs.rundir import CALLS
+from polyglot_harness.runs.rundir import CALLS, LENT
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,13 @@ def pack(raw: bytes) -> bytes:
     return zlib.compress(hide(raw.decode("latin-1")).encode("latin-1"), 1) if raw else b""
 
 
+def offered_calls(folder: Path) -> list[Call]:
+    """Those of other runs that the exercise may use."""
+    with suppress(FileNotFoundError, msgspec.DecodeError):  # it goes when the exercise ends
+        return msgspec.json.decode((folder / LENT).read_bytes(), type=list[Call])
+    return []
+
+
 def read_attempts(folder: Path, role: str) -> list[list[Call]]:
     """One role's calls in each attempt at the exercise, oldest first."""
     path = folder / CALLS
@@ -105,16 +112,17 @@ def read_attempts(folder: Path, role: str) -> list[list[Call]]:
 class Store:
     """One role's calls in one exercise, which it also counts. The architect's second model has the role "editor".
 
-    Several threads may use it at once. Other runs' calls are `offered`, and serve if they went to the same `address`.
+    Several threads may use it at once. Other runs' calls serve only if they went to the same `address`.
     """
 
-    def __init__(self, log: Logbook, role: str, offered: Iterable[Call] = (), address: str | None = None) -> None:
+    def __init__(self, log: Logbook, role: str, address: str | None = None) -> None:
         self._log, self._role, self._lock = log, role, threading.Lock()
         self._numbers: dict[Message, int] = {}
         earlier = [call for calls in read_attempts(log.folder, role) for call in calls]
         self._in_file = {call.id for call in earlier}
         self._unused: dict[str, dict[str, Call]] = {}  # by key and id
-        for call in (*earlier, *(call for call in offered if (call.role, call.address) == (role, address))):
+        offered = (call for call in offered_calls(log.folder) if (call.role, call.address) == (role, address))
+        for call in (*earlier, *offered):
             if call.reply:
                 self._unused.setdefault(call.key, {}).setdefault(call.id, call)
         # What earlier attempts paid is spent, and counts as discarded until its reply is used.

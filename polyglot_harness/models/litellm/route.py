@@ -61,20 +61,22 @@ class Route:
         names = load_litellm().get_supported_openai_params(self.name, self.provider) or ()
         return {*names, *["num_ctx"] * (self.provider in _OLLAMA)} - {"stream", "stream_options"}
 
+    @property
+    def rates(self) -> list[float]:
+        """Dollars for a token, if they are known: that of the prompt first, and that of the reply last."""
+        listed = [self.listing.get(f"{side}_cost_per_token", 0) for side in ("input", "output")]
+        return self.given_rates() or (listed if listed[-1] else [])
+
     @cached_property
     def prices(self) -> str | None:
         """The prices in force and their source, for the record."""
-        source = f"the list in litellm {importlib.metadata.version('litellm')}"
-        rates = self.given_rates() or [self.listing.get(f"{side}_cost_per_token", 0) for side in ("input", "output")]
-        if self.given_rates():
-            source = "given"
-        elif self.provider == "openrouter":
+        source = "given" if self.given_rates() else f"the list in litellm {importlib.metadata.version('litellm')}"
+        if source != "given" and self.provider == "openrouter":
             return "as OpenRouter reports for each call"
-        elif self.listing.get("tiered_pricing") or not rates[-1]:
-            return f"tiered ({source})" if self.listing.get("tiered_pricing") else None
-        elif tier := self.settings.get("service_tier"):
-            return f"those of the tier {tier} ({source})"
-        return f"${1e6 * rates[0]:g} in, ${1e6 * rates[-1]:g} out per million tokens ({source})"
+        rates, tier = self.rates, self.settings.get("service_tier")
+        if source != "given" and (self.listing.get("tiered_pricing") or (rates and tier)):
+            return f"{tier or 'tiered'} ({source})"
+        return f"${1e6 * rates[0]:g} in, ${1e6 * rates[-1]:g} out per million tokens ({source})" if rates else None
 
     def given_rates(self, tier: str | None = None) -> list[float]:
         """Dollars for a token that is sent, read from the cache, written to it, and replied, if the user gave any."""
