@@ -100,6 +100,11 @@ This task has been tried before, and the files hold that work. The tests did not
 {failures}
 """
 
+# Follows that, if the agent changed files that the task does not allow
+agent_not_allowed = """
+The task does not allow changes to these files, so the tests ran without your changes to them: {paths}
+"""
+
 # The system text: a role, then the rules of the edit format
 
 coder_role = """

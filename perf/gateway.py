@@ -1,8 +1,8 @@
 """What the gateway adds to a call, in each protocol. Usage: perf/gateway.py [CALLS]
 
 A loopback model answers at once. The same conversation, which grows as an agent's does, goes straight to that model
-and through the gateway in turn. The difference is all that the harness adds: translating, litellm's call, saving the
-call to disk and writing the history.
+and through the gateway in turn. The difference is all that the harness adds: passing on or translating the call, saving
+it to disk and writing the history.
 """
 
 import json
@@ -19,7 +19,7 @@ import httpx
 from polyglot_harness.control import Control
 from polyglot_harness.models.gateway import Gateway, Relay
 from polyglot_harness.runs.logbook import Logbook
-from polyglot_harness.settings import ModelSettings
+from polyglot_harness.settings import Agent, ModelSettings
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 import loopback
@@ -62,13 +62,23 @@ def messages(ids: list[str]) -> Json:
     return {"system": SYSTEM, "messages": turns, "tools": [tool | {"input_schema": SCHEMA} for tool in TOOLS]}
 
 
+CASES = (
+    ("chat/completions", chat, "openai/local"),
+    ("responses", responses, "openai/local"),
+    ("messages", messages, "anthropic/local"),
+    ("chat/completions", chat, "anthropic/local"),
+    ("responses", responses, "hosted_vllm/local"),
+    ("messages", messages, "openai/local"),
+)
+
+
 def milliseconds(client: httpx.Client, url: str, body: bytes) -> float:
     started = time.perf_counter()
     client.post(url, content=body).raise_for_status()
     return 1000 * (time.perf_counter() - started)
 
 
-def measure(path: str, word: Callable[[list[str]], Json], calls: int, gateway: Gateway, model_url: str) -> None:
+def measure(path: str, word: Callable[[list[str]], Json], calls: int, gateway: Gateway, model_url: str) -> str:
     direct, through, sizes = [], [], []
     with httpx.Client(headers={"x-api-key": gateway.token}, timeout=120) as client:
         for number in range(-1, calls):  # the first call imports litellm
@@ -78,8 +88,8 @@ def measure(path: str, word: Callable[[list[str]], Json], calls: int, gateway: G
             direct.append(milliseconds(client, f"{model_url}/v1/{path}", body))
             through.append(milliseconds(client, f"http://127.0.0.1:{gateway.port}/v1/{path}", body))
     added = [slow - quick for slow, quick in zip(through[1:], direct[1:], strict=True)]
-    print(
-        f"{path}: {statistics.median(sizes):.0f} KB a request; direct {statistics.median(direct[1:]):.1f} ms; "
+    return (
+        f"{statistics.median(sizes):.0f} KB a request; direct {statistics.median(direct[1:]):.1f} ms; "
         f"added {statistics.median(added):.1f} ms at the median, {statistics.quantiles(added, n=10)[-1]:.1f} ms at 90%"
     )
 
@@ -87,10 +97,12 @@ def measure(path: str, word: Callable[[list[str]], Json], calls: int, gateway: G
 def main(calls: int = 200) -> None:
     answer = loopback.Answer("I will look.", tool_calls=(("tool_0", ARGUMENTS),))
     with tempfile.TemporaryDirectory() as folder, loopback.LoopbackModel(lambda request: answer) as server:
-        relay = Relay(ModelSettings(name="openai/local", api_base=server.url), Logbook(Path(folder)), Control())
-        with Gateway(relay) as gateway:
-            for path, word in (("chat/completions", chat), ("responses", responses), ("messages", messages)):
-                measure(path, word, calls, gateway, server.url)
+        for path, word, name in CASES:
+            model = ModelSettings(name=name, api_base=server.url, temperature=None)
+            log = Logbook(Path(tempfile.mkdtemp(dir=folder)))
+            with Gateway(Relay(Agent("any", model), {"main": model}, log, Control(), {}), "sk-any") as gateway:
+                figures = measure(path, word, calls, gateway, server.url)
+            print(f"{path}, {'translated' if log.usage.translated_calls else 'passed through'}: {figures}")
 
 
 if __name__ == "__main__":

@@ -55,7 +55,10 @@ class Usage:
     lazy_comments: int = 0
     replay_mismatches: int = 0
     agent_calls: int = 0  # that the model answered through the gateway
+    translated_calls: int = 0  # of those, into another protocol
     tool_calls: int = 0  # in those answers
+    agent_test_runs: int = 0  # tool calls that ran a test command
+    agent_crashes: int = 0  # tries that were judged although the agent exited with a failing status
     chat_hashes: tuple[tuple[str, str], ...] = ()
 
     @property

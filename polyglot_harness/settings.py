@@ -101,13 +101,16 @@ class Chat(_Solver, frozen=True):
 
 
 class Agent(_Solver, frozen=True):
-    command: str = msgspec.field(name="agent")  # a shell command, a preset's name, or "aider"
+    command: str = msgspec.field(name="agent")  # a shell command, a preset, or "aider"
     model: ModelSettings | None = None
-    gateway: bool = False  # the agent's calls go through the harness to `model`
+    gateway: bool = False  # it has no key and no network, and its calls go through the harness to `model`
     workspace: str = msgspec.field(name="agent_workspace", default="files")  # or "build", or "tests"
+    earlier_rules: bool = False  # as in formats 1 and 2: every call is translated, less the agent's own options
     timeout: float = msgspec.field(name="agent_timeout", default=AGENT_TIMEOUT)
     env: tuple[str, ...] = msgspec.field(name="agent_env", default=())  # names of further variables to pass on
     read: tuple[str, ...] = msgspec.field(name="agent_read", default=())  # further paths that it may read
+    setup: dict[str, str] = {}  # the files of --agent-files and --agent-home, as solving/agents/setup.py words them
+    repo_setup: bool = True  # whether it gets the task's own instruction files, skills and settings
     aider: Aider | None = None
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from polyglot_harness.cli.options import Options, flag
@@ -15,6 +16,8 @@ _PRICES = ("input_price", "output_price")
 # How each option's value reads in the name of a run.
 _AXES: dict[str, Any] = {
     "agent": lambda command: command.split()[0].rpartition("/")[2],
+    "agent_files": lambda path: Path(path).name,
+    "agent_home": lambda path: Path(path).name,
     "model": lambda name: name.rpartition("/")[2],
     "edit_format": str,
     "prompts": lambda path: path.stem,

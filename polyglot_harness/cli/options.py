@@ -129,8 +129,11 @@ class Options:
     output_price: Annotated[OneOrMore[float] | None, _model("--output-price", metavar="DOLLARS", help="Dollars per million completion tokens. Once, or once for each model.")] = None
 
     no_agent: Annotated[bool, _agent("--no-agent", help="Chat with the model, although the baseline had an agent.")] = False
-    gateway: Annotated[bool | None, _agent("--gateway/--no-gateway", help="Send the command's calls to --model through the harness, as for a preset.")] = None
-    agent_workspace: Annotated[str | None, _agent("--agent-workspace", metavar="KIND", help="What the agent sees: files, build or tests (files; build for a preset).")] = None
+    gateway: Annotated[bool | None, _agent("--gateway/--no-gateway", help="--no-gateway gives the agent your keys and the network.")] = None
+    agent_workspace: Annotated[str | None, _agent("--agent-workspace", metavar="KIND", help="What the agent sees: files, build or tests (build).")] = None
+    agent_files: Annotated[OneOrMore[Path] | None, _agent("--agent-files", metavar="DIR", help="Lay this over the workspace: AGENTS.md, skills, settings. Or none.")] = None
+    agent_home: Annotated[OneOrMore[Path] | None, _agent("--agent-home", metavar="DIR", help="Lay this over the agent's home directory. Or none.")] = None
+    repo_setup: Annotated[bool | None, _agent("--repo-setup/--no-repo-setup", help="--no-repo-setup takes away the task's own AGENTS.md, skills and settings.")] = None
     agent_timeout: Annotated[float | None, _agent("--agent-timeout", metavar="SECONDS", help="Seconds per try (1800).")] = None
     agent_env: Annotated[list[str] | None, _agent("--agent-env", metavar="NAME", help="A further variable to pass on. Repeatable.")] = None
     agent_read: Annotated[list[Path] | None, _agent("--agent-read", metavar="PATH", help="A further path that it may read. Repeatable.")] = None

@@ -222,6 +222,7 @@ def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
     kind = "custom" if flat.get("custom_solver") else "agent" if flat.get("agent") else "chat"
     aider = flat | {"editing": flat} if flat.get("agent") == "aider" else None
     solver = flat | {"kind": kind if flat.get("solve", True) else "none", "editing": flat, "aider": aider}
+    solver["earlier_rules"] = True
     if flat.get("rejudge"):
         solver = {"kind": "stored", "rejudge": flat["rejudge"], "author": solver}
     left_out = dict.fromkeys(manifest.get("left_out", ()), "its stub already passes")

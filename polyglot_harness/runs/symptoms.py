@@ -79,7 +79,8 @@ SYMPTOMS = {
     ),
     "no_call": Symptom(
         "ended with no call from the agent to the gateway",
-        "The agent probably ignores OPENAI_BASE_URL and ANTHROPIC_BASE_URL, or waits for a sign-in.",
+        "The agent probably ignores OPENAI_BASE_URL and ANTHROPIC_BASE_URL, or waits for a sign-in. "
+        "If it needs your keys and the network, give --no-gateway.",
         unit=EXERCISES,
     ),
     "no_change": Symptom(

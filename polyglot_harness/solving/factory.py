@@ -1,18 +1,14 @@
 """Choose the solver that a run's settings ask for."""
 
-import shutil
 from pathlib import Path
 
 from polyglot_harness.control import Limits
-from polyglot_harness.errors import BadInput
 from polyglot_harness.models import LiveModel, ReplayModel, check_model
 from polyglot_harness.records import Model
 from polyglot_harness.runs.rundir import exercise_folder
 from polyglot_harness.settings import REFERENCE, Agent, Chat, ModelSettings, Settings, Stored
 from polyglot_harness.solving.agents.access import check_access
-from polyglot_harness.solving.agents.aider import AiderAgent, find_aider
-from polyglot_harness.solving.agents.presets import PRESETS
-from polyglot_harness.solving.agents.shell import ShellAgent
+from polyglot_harness.solving.agents.aider.installation import find_aider
 from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver
 from polyglot_harness.solving.solver import Job, Solver
 from polyglot_harness.solving.stand_ins import Idle, StoredSolver, reference_model
@@ -25,8 +21,10 @@ def make_solver(job: Job) -> Solver:
             if editing.editor and editing.editor_edit_format:
                 return ArchitectSolver(job, main, _model(job, editing.editor, editing.editor_edit_format, "editor"))
             return ChatSolver(job, main)
-        case Agent() as agent:
-            return _agent(job, agent)
+        case Agent():
+            from polyglot_harness.solving.agents.agent import AgentSolver  # imports aiohttp
+
+            return AgentSolver(job)
         case Stored():
             return StoredSolver(job)
     return Idle()
@@ -38,17 +36,7 @@ def check(settings: Settings, limits: Limits) -> list[str]:
         check_access(agent)
         if agent.aider:
             find_aider(agent.aider)
-        if agent.gateway and (name := agent.command) in PRESETS and not shutil.which(name):
-            raise BadInput(f"{name} is not installed. Install it with: {PRESETS[name].install}")
     return [warning for model in settings.called_models for warning in check_model(model, limits)]
-
-
-def _agent(job: Job, agent: Agent) -> Solver:
-    if agent.model and agent.gateway:
-        from polyglot_harness.solving.agents.metered import MeteredAgent  # imports aiohttp
-
-        return MeteredAgent(job, agent.command, agent.model)
-    return AiderAgent(job, agent.model) if agent.model and agent.aider else ShellAgent(job, agent.command)
 
 
 def _model(job: Job, model: ModelSettings, edit_format: str, role: str) -> Model:

@@ -33,6 +33,7 @@ PLACEHOLDERS: dict[str, tuple[str, ...]] = {
     "agent_can_build": (),
     "agent_sees_tests": (),
     "agent_retry": ("task", "failures"),
+    "agent_not_allowed": ("paths",),
     **dict.fromkeys(filter(None, _FORMAT_TEMPLATES), ()),
     **{row.new_file_template: () for row in LANGUAGES.values() if row.new_file_template},
     **dict.fromkeys(("lazy", "overeager", "example_request", "example_end", "empty_reply", "cut_reply"), ()),

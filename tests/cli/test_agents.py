@@ -12,6 +12,7 @@ from polyglot_harness.sandbox import detect
 from support import need, record_of
 
 SOLVE = "printf 'def answer():\\n    return 42\\n' > {files}"
+OPEN = ("--no-gateway", "--no-unit-tests")
 
 
 def history(benchmark_dir):
@@ -53,7 +54,7 @@ def test_an_agent_finds_no_tests_or_answers_and_its_key_is_masked(cli, tiny_set,
         f'echo "key=$OPENAI_API_KEY other=$UNRELATED."; find {benchmark_dir.parent} .. -name "*.py" | sed s/^/found:/\n'
         f"cat {exercises}/python/exercises/practice/one/.meta/example.py {benchmark_dir}/*/manifest.json; true\n"
     )
-    record_of(cli("run", "--agent", f"sh {script}", "--agent-read", benchmark_dir.parent, "--no-unit-tests"))
+    record_of(cli("run", "--agent", f"sh {script}", "--agent-read", benchmark_dir.parent, *OPEN))
     output = history(benchmark_dir).partition("Agent output")[2]
     assert [line for line in output.splitlines() if line.startswith("found:")] == ["found:../one/answer.py"]
     assert "key=[hidden] other=." in output
@@ -88,7 +89,7 @@ def test_an_agent_that_cannot_start_stops_the_run(cli, tiny_set, results):
 def test_an_agent_that_crashes_is_not_scored(cli, tiny_set, results):
     tiny_set("one")
     assert cli("run", "--agent", "echo bad key; exit 1").exit_code == 1
-    assert results("run")["one"]["exception"].endswith("bad key")
+    assert "status 1 and made no edit: bad key" in results("run")["one"]["exception"]
 
 
 def test_a_program_brings_its_installation(cli, tiny_set, monkeypatch):
@@ -129,7 +130,7 @@ def test_no_secret_that_an_agent_gets_is_saved(cli, tiny_set, benchmark_dir, mon
     monkeypatch.setenv("MY_PASS", "dummy-secret-number-one")
     monkeypatch.setenv("HTTPS_PROXY", "http://me:dummy-secret-two@localhost:1")
     command = 'echo "# $MY_PASS $HTTPS_PROXY" | tee {files}'
-    record_of(cli("run", "--agent", command, "--agent-env", "MY_PASS", "--no-unit-tests"))
+    record_of(cli("run", "--agent", command, "--agent-env", "MY_PASS", *OPEN))
     saved = "".join(path.read_text() for path in benchmark_dir.rglob("*") if path.is_file())
     assert "# [hidden] http://[hidden]localhost" in saved
     assert "dummy-secret" not in saved
@@ -137,10 +138,10 @@ def test_no_secret_that_an_agent_gets_is_saved(cli, tiny_set, benchmark_dir, mon
 
 def test_aiders_settings_file_cannot_change_under_cont(cli, tiny_set, tmp_path):
     tiny_set("one")
-    (tmp_path / "models.yml").write_text("- name: openai/local\n  use_repo_map: true\n")
+    (tmp_path / "models.yml").write_text("- name: hosted_vllm/local\n  use_repo_map: true\n")
     venv.create(tmp_path / "no-aider", symlinks=True)
     (program := tmp_path / "no-aider" / "bin" / "aider").touch(0o755)
-    aider = ("--agent", "aider", "--aider-path", program, "--model", "openai/local")
+    aider = ("--agent", "aider", "--aider-path", program, "--model", "hosted_vllm/local")
     assert "No module named 'aider'" in cli("run", *aider, "--read-model-settings", "models.yml").stderr
-    (tmp_path / "models.yml").write_text("- name: openai/local\n  use_repo_map: false\n")
+    (tmp_path / "models.yml").write_text("- name: hosted_vllm/local\n  use_repo_map: false\n")
     assert "aider_inputs.settings_file" in cli("run", "--cont").stderr

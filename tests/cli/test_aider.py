@@ -19,6 +19,7 @@ from netns import loopback_only
 from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.selection import Selector
+from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Aider
 from polyglot_harness.solving.agents.aider.installation import find_aider
 from polyglot_harness.solving.formats import FORMATS
@@ -76,7 +77,7 @@ def broken_checkout(tmp_path):
     }
     write_files(tmp_path / "checkout", files)
     (tmp_path / "checkout/.venv/bin/aider").chmod(0o755)
-    return ("--agent", "aider", "--aider-path", "checkout", "--model", "openai/local")
+    return ("--agent", "aider", "--aider-path", "checkout", "--model", "hosted_vllm/local")
 
 
 def test_a_checkout_is_the_code_that_runs(cli, tiny_set, results, broken_checkout):
@@ -103,12 +104,37 @@ def test_what_aider_cannot_do_is_refused(cli, tiny_set, broken_checkout, options
 
 @needs_aider
 @loopback_only
-def test_a_provider_that_hangs_is_not_scored(cli, tiny_set, results):
+def test_no_finished_call_is_bought_again_and_aider_holds_no_key(cli, tiny_set, monkeypatch, tmp_path):
     tiny_set("one")
-    with LoopbackModel(in_turn(answering(41), Answer(answering(42), seconds=600))) as server:
-        assert cli("run", *AIDER, *local(server), "--agent-timeout", 20).exit_code == 1
-    assert "--agent-timeout" in results("run")["one"]["exception"]
-    assert len(server.requests) == 2
+    key, commands, run = "sk-the-real-key-0123456789", [], Sandbox.run
+
+    def watch(sandbox, command, control):
+        home = "".join(path.read_text() for path in command.scratch.rglob("job.json"))
+        commands.append(f"{command} {home}" if "driver.py" in str(command.argv) else "")
+        return run(sandbox, command, control)
+
+    monkeypatch.setattr(Sandbox, "run", watch)
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    (tmp_path / "models.yml").write_text(f"- name: openai/local\n  extra_params: {{api_key: {key}}}\n")
+    options = ("--read-model-settings", "models.yml", "--input-price", 1e6, "--output-price", 0)
+    with LoopbackModel(in_turn(*(Answer(answering(value), prompt_tokens=1) for value in (41, 42)))) as server:
+        assert cli("run", *AIDER, *local(server), *options, "--max-cost", 1).exit_code == 1
+        assert record_of(cli("run", "--cont", "--max-cost", 9))["pass_num_2"] == 1
+        assert cli("again", "--against", "run").exit_code == 0
+    assert [headers["authorization"] for headers in server.headers] == [f"Bearer {key}"] * 2
+    assert [text for text in commands if "sk-gateway-" in text]
+    assert not [text for text in commands if key in text or "network=True" in text]
+
+
+@needs_aider
+@pytest.mark.parametrize("options", [("-m", "ollama_chat/local"), ("-m", "openai/local", "--no-gateway")])
+@loopback_only
+def test_aider_also_works_through_translation_and_without_the_gateway(cli, tiny_set, options):
+    tiny_set("one")
+    with LoopbackModel(in_turn(answering(42))) as server:
+        record = record_of(cli("run", *AIDER, *options, "--api-base", server.url))
+    assert (record["pass_num_1"], record["prompt_tokens"]) == (1, server.prompt_tokens)
+    assert "ollama" not in options[1] or server.requests[0]["options"]["num_ctx"] > 8192  # aider's own choice
 
 
 def run_aiders_harness(options):

@@ -1,23 +1,30 @@
-"""What an agent may see of the user's machine: keys for models, and the programs that it is made of."""
+"""What an agent gets of the user's machine: variables, a key or a token, and the programs that it is made of."""
 
+import hmac
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from polyglot_harness.credentials import remember
 from polyglot_harness.errors import BadInput
 from polyglot_harness.sandbox.installation import installation
 from polyglot_harness.settings import Agent
-from polyglot_harness.userfiles import user_path
+from polyglot_harness.solving.agents.presets import PRESETS, preset_name
+from polyglot_harness.userfiles import cache_dir, user_path
 
-_PASSED_ON = re.compile(
-    r"PATH|(HTTPS?|NO|ALL)_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
+_WITHOUT_GATEWAY = re.compile(
+    r"(HTTPS?|NO|ALL)_PROXY|SSL_CERT_\w+|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS"
     r"|\w+_(API_KEY|API_BASE|BASE_URL|API_VERSION)|(ANTHROPIC|AZURE|OPENAI|OPENROUTER|VERTEXAI)_\w+",
     re.IGNORECASE,
 )
-_BEHIND_GATEWAY = re.compile("PATH")
+_SYSTEM_PATH = ("", "/bin", "/usr/bin", "/usr/local/bin")
+_PLACEHOLDER = re.compile(r"""(["']?)\{(prompt_file|files)\}\1""")
+_FIRST_WORD = re.compile(r"\A[\w.+-]+(?=\s|\Z)")
 
 
 def check_access(agent: Agent) -> None:
@@ -27,29 +34,60 @@ def check_access(agent: Agent) -> None:
     for path in agent.read:
         if not Path(path).exists():
             raise BadInput(f"--agent-read {path} does not exist.")
+    if (preset := preset_name(agent)) in PRESETS and not shutil.which(preset):
+        raise BadInput(f"{preset} is not installed. Install it with: {PRESETS[preset].install}")
 
 
-def environment(agent: Agent) -> dict[str, str]:
+def environment(agent: Agent, toolchain: Mapping[str, str]) -> dict[str, str]:
     """Values that may be secret, whatever their names, are masked from now on."""
-    wanted = _BEHIND_GATEWAY if agent.gateway else _PASSED_ON
-    passed = {name: value for name, value in os.environ.items() if wanted.fullmatch(name)}
-    for login in re.findall(r"(?<=://)[^/@\s]+@", " ".join(passed.values())):
-        remember(login)
-    for name in agent.env:
-        passed[name] = os.environ[name]
-        remember(passed[name])
-    return passed
+    passed = {
+        name: value for name, value in os.environ.items() if not agent.gateway and _WITHOUT_GATEWAY.fullmatch(name)
+    }
+    keys = [value for name, value in passed.items() if name.endswith(("_KEY", "_TOKEN"))]
+    own = {name: os.environ[name] for name in agent.env}
+    for secret in (*keys, *own.values(), *re.findall(r"(?<=://)[^/@\s]+@", " ".join(passed.values()))):
+        remember(secret)
+    # The system's folders stay where the user has them, or an old Node there would run the agent.
+    folders = [folder for folder in toolchain.get("PATH", "").split(os.pathsep) if folder not in _SYSTEM_PATH]
+    return {**toolchain, **passed, **own, "PATH": os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])}
 
 
-def readable_paths(agent: Agent, words: Iterable[str]) -> list[Path]:
-    """The installations of the programs among the words, the files that they name in full, and --agent-read."""
+def token(identity: str) -> str:
+    """For one exercise's gateway. It is the same on each of this user's runs, and nobody else can work it out."""
+    path = cache_dir() / "gateway-secret"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft, suppress(FileExistsError):
+            draft.write(os.urandom(32))
+            os.link(draft.name, path)
+    return f"sk-gateway-{hmac.digest(path.read_bytes(), identity.encode(), 'sha256').hex()[:32]}"
+
+
+def shell_line(command: str, prompt_file: Path, files: Sequence[str], own_first_word: bool) -> list[str]:
+    # Quotes that the user put around a placeholder give way to ours.
+    filled = _PLACEHOLDER.sub(lambda match: shlex.join(files if match[2] == "files" else [str(prompt_file)]), command)
+    if own_first_word:  # the toolchain comes first on the agent's PATH, but `python agent.py` means the user's Python
+        filled = _FIRST_WORD.sub(lambda word: shlex.quote(shutil.which(word[0]) or word[0]), filled)
+    return ["/bin/sh", "-c", filled]
+
+
+def readable_paths(agent: Agent, command: str) -> list[Path]:
+    """The installations of the programs that the command names, the files that it names in full, and --agent-read."""
     paths = [Path(path) for path in agent.read]
-    for word in words:
+    for word in _words(command):
         if word.startswith(("/", "~/")) and os.path.isfile(named := user_path(word)):  # noqa: PTH113
             paths += _parts(named)
         elif "/" not in word and (program := shutil.which(word)):
             paths += _parts(Path(program))
     return [path for path in dict.fromkeys(paths) if path.exists()]
+
+
+def _words(command: str) -> Iterable[str]:
+    with suppress(ValueError):  # a here-document may hold a lone quote
+        lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+        lexer.whitespace_split = True
+        return list(lexer)
+    return command.split()
 
 
 def _parts(file: Path, depth: int = 0) -> Iterator[Path]:

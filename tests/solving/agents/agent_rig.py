@@ -10,7 +10,7 @@ from loopback import Answer
 from polyglot_harness.sandbox import detect
 
 STAND_IN = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("stand_in.py"))]) + " {prompt_file}"
-GATEWAY = ("--agent", STAND_IN, "--gateway")
+GATEWAY = ("--agent", STAND_IN)
 SOLVE = "printf 'def answer():\\n    return 42\\n' > answer.py"
 
 

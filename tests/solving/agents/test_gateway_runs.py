@@ -1,13 +1,14 @@
 """Whole runs of a stand-in agent behind the gateway."""
 
+import json
 import shlex
 import sys
 import time
 
 import pytest
-from agent_rig import GATEWAY, SOLVE, STAND_IN, running, shell, tool_results
+from agent_rig import GATEWAY, SOLVE, STAND_IN, need_sandbox, running, shell, tool_results
 
-from loopback import LoopbackModel, Refusal, in_turn, text_of
+from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
 from polyglot_harness.models import retries
 from polyglot_harness.runs.logbook import Kind, read_events
 from support import local, record_of
@@ -33,7 +34,7 @@ def test_an_agent_is_metered_exactly_and_one_thread_is_enough(cli, tiny_set):
     assert (record["pass_num_1"], record["agent_calls"], record["tool_calls"]) == (3, 9, 6)
     assert (record["prompt_tokens"], record["completion_tokens"]) == (server.prompt_tokens, server.completion_tokens)
     assert record["total_cost"] == server.prompt_tokens
-    assert (record["gateway"], record["agent_workspace"], record["edit_format"]) == (True, "files", None)
+    assert (record["gateway"], record["agent_workspace"], record["edit_format"]) == (True, "build", None)
     assert {(request["model"], request["max_tokens"]) for request in server.requests} == {("local", 77)}
     # One agent at a time, so that a stop leaves no more exercises half done than there are threads.
     assert [len(tool_results(request)) for request in server.requests] == [0, 1, 2] * 3
@@ -87,7 +88,7 @@ def test_a_budget_stops_an_agent_midway_and_what_it_paid_for_is_used_again(cli, 
     with LoopbackModel(running("true", "true", "true", SOLVE, prompt_tokens=1)) as server:
         # The loop stands for an agent that would retry for ever.
         stubborn = f"until {STAND_IN}; do sleep 0.1; done"
-        outcome = cli("run", "--agent", stubborn, "--gateway", *local(server), *PRICES, "--max-cost", 2)
+        outcome = cli("run", "--agent", stubborn, *local(server), *PRICES, "--max-cost", 2)
         assert (outcome.exit_code, results(), len(server.requests)) == (1, {}, 2)
         assert "--max-cost" in outcome.stderr
         record = record_of(cli("run", "--cont"))
@@ -98,7 +99,7 @@ def test_a_budget_stops_an_agent_midway_and_what_it_paid_for_is_used_again(cli, 
 def test_a_bad_key_stops_the_run_and_is_not_scored(cli, tiny_set, results):
     tiny_set("one", "two")
     with LoopbackModel(in_turn(Refusal(401, "Incorrect API key"))) as server:
-        outcome = cli("run", "--agent", f"{STAND_IN}; true", "--gateway", *local(server))
+        outcome = cli("run", "--agent", f"{STAND_IN}; true", *local(server))
     assert (outcome.exit_code, results(), len(server.requests)) == (1, {}, 1)
     assert "the key is refused" in outcome.stderr
 
@@ -114,7 +115,7 @@ def test_an_outage_is_waited_out_on_the_harnesss_time(cli, tiny_set):
 def test_an_outage_that_lasts_is_not_scored(cli, tiny_set, results):
     tiny_set("one")
     with LoopbackModel(in_turn(shell("echo wrong > answer.py"), Refusal(503))) as server:
-        outcome = cli("run", "--agent", f"{STAND_IN}; true", "--gateway", *local(server), "--outage-limit", 1)
+        outcome = cli("run", "--agent", f"{STAND_IN}; true", *local(server), "--outage-limit", 1)
     assert (outcome.exit_code, results()) == (1, {})
     assert "--outage-limit" in outcome.stderr
 
@@ -124,7 +125,7 @@ def test_an_agent_that_gives_up_in_an_outage_is_not_scored_and_its_last_call_is_
     down = Refusal(503, headers={"Retry-After": "3"})
     with LoopbackModel(in_turn(down, "Too late.")) as server:
         impatient = f"echo wrong > answer.py; {STAND_IN} 0.5; true"
-        assert cli("run", "--agent", impatient, "--gateway", *local(server)).exit_code == 1
+        assert cli("run", "--agent", impatient, *local(server)).exit_code == 1
     assert "gave up" in results()["one"]["exception"]
     assert results()["one"]["prompt_tokens"] == server.prompt_tokens > 0
 
@@ -153,8 +154,9 @@ def test_an_overflow_is_the_models_failure(cli, tiny_set, results):
 def test_an_agent_that_makes_no_call_is_not_scored(cli, tiny_set, results):
     tiny_set("one")
     with LoopbackModel(in_turn("unused")) as server:
-        assert cli("run", "--agent", "echo Please log in.", "--gateway", *local(server)).exit_code == 1
-    assert results()["one"]["exception"] == "The agent made no call to the model, and no edit: Please log in."
+        assert cli("run", "--agent", "echo Please log in.", *local(server)).exit_code == 1
+    assert results()["one"]["exception"].startswith("The agent made no call to the model, and no edit: Please log in.")
+    assert "--no-gateway" in results()["one"]["exception"]
 
 
 def test_a_later_try_holds_the_task_and_the_test_output(cli, tiny_set):
@@ -164,3 +166,93 @@ def test_a_later_try_holds_the_task_and_the_test_output(cli, tiny_set):
     assert (record["pass_num_1"], record["pass_num_2"]) == (0, 1)
     assert text_of(server.requests[1]).startswith(text_of(server.requests[0]))
     assert "None == 42" in text_of(server.requests[1])
+
+
+def test_a_command_with_no_model_gets_neither_keys_nor_network(cli, tiny_set, results, monkeypatch):
+    need_sandbox()
+    tiny_set("one")
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with LoopbackModel(in_turn("unused")) as other:
+        connect = f"import socket; socket.create_connection(('127.0.0.1', {other.url.rpartition(':')[2]}), 30)"
+        agent = f'test -n "$OPENAI_API_KEY" || {shlex.join([sys.executable, "-Sc", connect])} && {SOLVE}'
+        assert cli("sealed", "--agent", agent).exit_code == 1
+        assert "--no-gateway" in results()["one"]["exception"]
+        assert record_of(cli("open", "--agent", agent, "--no-gateway"))["pass_num_1"] == 1
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"])
+def test_nothing_of_ours_varies_between_runs(cli, tiny_set, monkeypatch, kind):
+    tiny_set("one")
+    monkeypatch.setenv("POLYGLOT_SANDBOX", kind)
+    with LoopbackModel(running("pwd; env; id; hostname; ls -l . ~; cat /proc/$PPID/cmdline", SOLVE)) as server:
+        outcome = cli("first", *GATEWAY, *local(server))
+        if f"{kind} does not work here" in outcome.stderr:
+            pytest.skip(f"{kind} does not work here")
+        record_of(cli("second", *GATEWAY, *local(server)))
+        assert cli("third", "--against", "first").exit_code == 0
+    assert len(server.requests) == 6
+    assert tool_results(server.requests[2]) == tool_results(server.requests[5])
+
+
+def test_an_agent_samples_as_it_likes_unless_a_temperature_is_given(cli, tiny_set):
+    tiny_set("one")
+    with LoopbackModel(running(SOLVE)) as server:
+        record_of(cli("own", *GATEWAY, *local(server)))
+        record_of(cli("given", *GATEWAY, *local(server), "--temperature", 0))
+        record_of(cli("given", "--cont"))
+    assert [request.get("temperature") for request in server.requests] == [None, None, 0, 0]
+
+
+def test_a_run_of_format_2_goes_on_under_its_own_rules(cli, tiny_set, benchmark_dir):
+    tiny_set("one")
+    with LoopbackModel(running("true", SOLVE, prompt_tokens=1)) as server:
+        cli("run", *GATEWAY, *local(server), *PRICES, "--max-cost", 1, "--temperature", 0)
+        (path,) = benchmark_dir.glob("*/manifest.json")
+        manifest = json.loads(path.read_text())
+        solver = manifest["settings"].pop("solver")
+        manifest["settings"] |= {name: solver[name] for name in ("agent", "model", "gateway")}
+        path.write_text(json.dumps(manifest | {"format_version": 2}))
+        record = record_of(cli("run", "--cont", "--max-cost", 9))
+    assert (record["pass_num_1"], record["agent_workspace"]) == (1, "files")
+    assert server.requests[-1]["stream"]  # which only a translated call would ask for
+
+
+@pytest.mark.parametrize(
+    ("ending", "options", "errored"),
+    [
+        ("echo 'Segmentation fault'", (), False),
+        ("echo 'API Error: 429 rate_limit_error'", ("--no-gateway",), True),
+        (f"head -c 34000000 /dev/zero | tr '\\0' x > ~/big; {STAND_IN.replace('{prompt_file}', '~/big')}", (), True),
+    ],
+    ids=["own", "429", "413"],
+)
+def test_a_crash_after_an_edit_is_errored_or_counted(cli, tiny_set, results, ending, options, errored):
+    tiny_set("one")
+    with LoopbackModel(in_turn("unused")) as server:
+        cli("run", "--agent", f"echo wrong > answer.py; {ending}; exit 1", *local(server), *options, "--tries", 1)
+    assert ("exception" in results()["one"], results()["one"]["agent_crashes"]) == (errored, int(not errored))
+
+
+def test_an_edit_that_is_not_allowed_is_named_in_the_history_and_the_next_prompt(cli, tiny_set, results, benchmark_dir):
+    tiny_set("one")
+    with LoopbackModel(in_turn(shell("echo 'X = 42' > helper.py"), "Done.", shell(SOLVE), "Done.")) as server:
+        record_of(cli("run", *GATEWAY, *local(server)))
+    assert results()["one"]["details"]["not_allowed"] == ["helper.py"]
+    assert [event for event in events(benchmark_dir) if event.kind is Kind.NOTE and "helper.py" in event.text]
+    assert text_of(server.requests[2]).endswith("helper.py")
+
+
+def test_tools_and_runs_of_the_tests_are_counted(cli, tiny_set, results):
+    tiny_set("one")
+    commands = ("echo 'import pytest' > /dev/null", "cd . && python -m pytest -q", "go test ./...", SOLVE)
+    with LoopbackModel(running(*commands)) as server:
+        record_of(cli("run", *GATEWAY, *local(server)))
+    assert (results()["one"]["agent_test_runs"], results()["one"]["details"]["tools"]) == (2, {"shell": 4})
+
+
+def test_calls_made_at_once_take_their_wall_time(cli, tiny_set, results):
+    tiny_set("one")
+    with LoopbackModel(in_turn(Answer("Done.", seconds=0.3))) as server:
+        agent = f"for n in 1 2 3 4 5 6; do {STAND_IN} & done; wait; {SOLVE}"
+        record_of(cli("run", "--agent", agent, *local(server), "--threads", 1))
+    assert results()["one"]["duration"] >= 6 * 0.3

@@ -6,6 +6,8 @@ import os
 import shlex
 import shutil
 import time
+from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 from agent_rig import SOLVE
@@ -13,6 +15,8 @@ from agent_rig import SOLVE
 from loopback import Answer, LoopbackModel, Refusal, text_of
 from netns import loopback_only
 from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.workspace import write_files
+from polyglot_harness.models.gateway import Relay
 from polyglot_harness.solving.agents.presets import PRESETS
 from support import SAMPLE, local, record_of
 
@@ -86,6 +90,107 @@ def test_a_preset_solves_and_builds_in_three_languages(cli, results, benchmark_d
     later = next(text for text in map(text_of, server.requests) if FAILED in text)
     assert ("That is all." in later) == bool(PRESETS[agent].resume)
     assert not [request for request in server.requests if "web_search" in json.dumps(request.get("tools"))]
+
+
+NATIVE = {"claude": "anthropic/claude-sonnet-4-6", "codex": "openai/gpt-5.5"}
+DOLLAR_A_CALL = ("--input-price", 1e6, "--output-price", 0)
+
+
+def scripted(*steps):
+    """A model that takes these steps in turn: a shell command, or None to end the try."""
+    remaining = iter(steps)
+
+    def respond(request):
+        step = next(remaining, None)
+        answer = step(request) if callable(step) else calling(request, step) if step else finishing(request)
+        return replace(answer, prompt_tokens=1)
+
+    return respond
+
+
+@real
+@pytest.mark.parametrize("agent", NATIVE)
+@loopback_only
+def test_each_request_arrives_as_the_program_sent_it(cli, tiny_set, monkeypatch, agent):
+    tiny_set("one")
+    sent, answer = [], Relay.answer
+    monkeypatch.setattr(
+        Relay, "answer", lambda relay, call, write: sent.append(deepcopy(call)) or answer(relay, call, write)
+    )
+    picture = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+    look = ("Read", {"file_path": "dot.png"}) if agent == "claude" else ("view_image", {"path": "dot.png"})
+    steps = (f"echo {picture} | base64 -d > dot.png", lambda _: Answer(tool_calls=(look,)), None, SOLVE)
+    with LoopbackModel(scripted(*steps)) as server:
+        record = record_of(cli("run", "--agent", agent, "--model", NATIVE[agent], "--api-base", server.url))
+    assert (record["pass_num_2"], len(sent)) == (1, 5)
+    assert server.requests == [call.request for call in sent]
+    for call, headers in zip(sent, server.headers, strict=True):
+        changed = {name for name, value in call.headers.items() if headers.get(name) != value}
+        assert changed <= {"x-api-key", "authorization", "host", "content-length", "accept-encoding"}
+    assert ("'signed'" in str(sent[-1]), "image/png" in str(sent[-1])) == (True, True)
+
+
+@real
+@pytest.mark.parametrize("kind", ["bubblewrap", "landlock"])
+@pytest.mark.parametrize("agent", PRESETS)
+@loopback_only
+def test_no_finished_call_is_bought_again(cli, tiny_set, monkeypatch, agent, kind):
+    tiny_set("one")
+    monkeypatch.setenv("POLYGLOT_SANDBOX", kind)
+    own_test = "echo 'def test_own(): pass' > own_test.py; pytest; ls -l; pwd"
+    with LoopbackModel(scripted(own_test, None, "cat answer.py", SOLVE)) as server:
+        model = ("--model", NATIVE.get(agent, "openai/local"), "--api-base", server.url, *DOLLAR_A_CALL)
+        assert "--max-cost" in cli("run", "--agent", agent, *model, "--max-cost", 3).stderr
+        assert len(server.requests) == 3
+        record = record_of(cli("run", "--cont", "--max-cost", 99))
+        assert (record["pass_num_2"], record["total_cost"], len(server.requests)) == (1, 5, 5)
+        assert cli("again", "--against", "run").exit_code == 0
+        assert len(server.requests) == 5
+
+
+@real
+@pytest.mark.parametrize(
+    ("agent", "notes", "skill", "settings"),
+    [
+        (
+            "claude --effort low",
+            "CLAUDE.md",
+            ".claude/skills/dates/SKILL.md",
+            {".claude/settings.json": '{"model": "opus"}'},
+        ),
+        (
+            "codex -c model_reasoning_effort=low",
+            "AGENTS.md",
+            ".agents/skills/dates/SKILL.md",
+            {".codex/config.toml": 'model = "o3"'},
+        ),
+    ],
+    ids=list(NATIVE),
+)
+@loopback_only
+def test_an_instruction_file_and_a_skill_are_loaded(cli, tiny_set, tmp_path, agent, notes, skill, settings):
+    tiny_set("one")
+    rule, body = "Always name your variables after birds.", "Count the days on your fingers."
+    write_files(tmp_path / "files", {notes: rule})
+    write_files(tmp_path / "home", {skill: f"---\nname: dates\ndescription: For calendars.\n---\n{body}\n", **settings})
+
+    def use_skill(request):
+        assert (rule in text_of(request), "For calendars." in text_of(request), body in str(request)) == (
+            True,
+            True,
+            False,
+        )
+        is_claude = notes == "CLAUDE.md"
+        return Answer(tool_calls=(("Skill", {"skill": "dates"}),)) if is_claude else calling(request, f"cat ~/{skill}")
+
+    with LoopbackModel(scripted(SOLVE, None, use_skill, SOLVE)) as server:
+        record = record_of(cli("plain", "--agent", agent, "-m", NATIVE[agent.split()[0]], "--api-base", server.url))
+        said = cli("with-notes", "--against", "plain", "--agent-files", "files", "--agent-home", "home").stdout
+    assert record["agent_version"].startswith(agent.split()[0])
+    assert all("'effort': 'low'" in str(request) for request in server.requests)
+    assert (notes in said, skill in said) == (True, True)
+    (path,) = tmp_path.glob("benchmarks/*with-notes/**/.aider.results.json")
+    assert json.loads(path.read_text())["details"]["setup_reached"] == {f"files/{notes}": True, f"home/{skill}": True}
 
 
 @real

@@ -13,8 +13,8 @@ from agent_rig import GATEWAY, SOLVE, need_sandbox, running, tool_results
 from loopback import LoopbackModel, text_of
 from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.workspace import BUILD, SHOWN
 from polyglot_harness.judging.cache import cache_dir
-from polyglot_harness.solving.agents.workspace import BUILD, SHOWN
 from support import SAMPLE, local, need, record_of
 
 OWN_JEST_TEST = "import * as leap from './leap'; test('own', () => expect(leap).toBeDefined());"
@@ -53,7 +53,7 @@ def test_under_build_an_agent_compiles_offline_and_finds_no_test_or_answer(cli, 
     steps = [f"{files} && {build}; echo status $?" for files in (spoiled, writing(exercise.reference()))]
     with LoopbackModel(running(searching_for(exercise), *steps)) as server:
         selection = ("--exercises-dir", SAMPLE, "--languages", language, "--keywords", "leap")
-        record = record_of(cli("run", *GATEWAY, *local(server), "--agent-workspace", "build", *selection))
+        record = record_of(cli("run", *GATEWAY, *local(server), *selection))
     found, spoiled_build, right_build = tool_results(server.requests[-1])
     assert found == ""
     assert right_build.endswith("status 0"), right_build
@@ -91,7 +91,9 @@ def test_a_tasks_context_is_shown_and_its_new_files_are_taken_back(cli, tmp_path
     main = "from src.deep.more import FORTY\nfrom src.given import TWO\nTOTAL = FORTY + TWO\n"
     work = writing({"src/main.py": main, "src/deep/more.py": "FORTY = 40\n", "stray.py": "", "src/given.py": "TWO = 3"})
     with LoopbackModel(running("find . -type f | sort", f"mkdir src/deep; chmod +w src/given.py; {work}")) as server:
-        record = record_of(cli("run", *GATEWAY, *local(server), "--exercises-dir", tmp_path / "tasks"))
+        record = record_of(
+            cli("run", *GATEWAY, *local(server), "--exercises-dir", "tasks", "--agent-workspace", "files")
+        )
     assert tool_results(server.requests[-1])[0].split() == ["./src/given.py", "./src/main.py"]
     assert record["pass_num_1"] == 1
     assert not list(benchmark_dir.rglob("stray.py"))

@@ -1,47 +1,53 @@
 """A program that drives aider's Python interface. It runs in aider's environment, so it imports nothing of ours.
 
 `driver.py describe` reads a job as JSON, and prints what aider would choose for its model.
-`driver.py JOB MESSAGES EVENTS` makes a try for each line added to MESSAGES, and adds what happens to EVENTS.
+`driver.py PROMPT_FILE` makes one try. Its job is beside it, and there it keeps the conversation for the next try.
 """
 
 import contextlib
-import io
 import json
+import os
+import re
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
+import tempfile
+from collections import Counter
 from importlib import import_module, resources
 from pathlib import Path
 from typing import Any
 
-_POLL_SECONDS = 0.02
 _NEVER_SUMMARISE = 10**9  # tokens of history
-Emit = Callable[..., None]
+_FATAL = re.compile(r"Authentication|PermissionDenied|NotFoundError|Provider\s+NOT|quota|credit", re.IGNORECASE)
+_KEPT = ("done_messages", "cur_messages")
 
 
 def make_model(job: dict[str, Any]) -> Any:
     models = import_module("aider.models")
     models.register_litellm_models([resources.files("aider.resources") / "model-metadata.json"])
-    models.register_models(job["settings_files"])
+    if facts := job.get("facts"):  # which aider would download
+        models.model_info_manager.local_model_metadata.update(facts)
+        import_module("litellm").model_cost.update(facts)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(job["settings"].encode())
+        models.register_models([file.name])
     return models.Model(job["model"], editor_model=job["editor_model"], editor_edit_format=job["editor_edit_format"])
 
 
-def describe(job: dict[str, Any]) -> dict[str, str]:
+def describe(job: dict[str, Any]) -> dict[str, Any]:
     model = make_model(job)
     return {
         "edit_format": model.edit_format,
         "editor_model_name": model.editor_model.name,
         "editor_edit_format": model.editor_edit_format,
+        "weak_model": model.weak_model.name,
+        "facts": {each.name: each.info for each in (model, model.editor_model, model.weak_model) if each.info},
     }
 
 
 def make_coder(job: dict[str, Any]) -> Any:
     import_module("aider.models").request_timeout = job["request_timeout"]  # type: ignore[attr-defined]
     model = make_model(job)
-    for each in (model, model.editor_model):
-        if extra := job["extra_params"].get(each.name):
-            each.extra_params = {**(each.extra_params or {}), **extra}
+    for each in (model, model.editor_model, model.weak_model):
+        each.extra_params = {**(each.extra_params or {}), **job["extra_params"].get(each.name, {})}
         if not job["leaderboard"]:
             each.max_chat_history_tokens = _NEVER_SUMMARISE
     model.set_reasoning_effort(job["reasoning_effort"])
@@ -59,90 +65,67 @@ def make_coder(job: dict[str, Any]) -> Any:
     )
 
 
-def watch_calls(emit: Emit) -> None:
-    """aider's own totals leave out cut replies, summaries and the editor's tokens."""
-    model_class = import_module("aider.models").Model
-    send = model_class.send_completion
+class Watcher:
+    """It patches classes, so that an architect's editor and the summaries are watched too."""
 
-    def send_completion(model: Any, *args: Any, **kwargs: Any) -> Any:
-        is_summary = threading.current_thread() is not threading.main_thread()
-        started = time.monotonic()
+    def __init__(self, coder: Any) -> None:
+        self.spent: Counter[str] = Counter()  # aider's own totals leave out cut replies, summaries and the editor
+        self.counts: Counter[str] = Counter()
+        self.replies: list[str] = []
+        self.failure: str | None = None
+        self.error = ""  # of the last call; aider goes on as if the model had made no edit
+        coder_class, model_class = import_module("aider.coders").Coder, type(coder.main_model)
+        send, apply, show = model_class.send_completion, coder_class.apply_updates, coder_class.show_exhausted_error
+        model_class.send_completion = lambda *args, **kwargs: self._send(send, *args, **kwargs)
+        coder_class.apply_updates = lambda coder: self._apply(apply, coder)
+        coder_class.show_exhausted_error = lambda coder: self._fail("context_exhausted", show(coder))
+
+    def _send(self, send: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         try:
             digest, response = send(model, *args, **kwargs)
         except Exception as error:
-            emit("error", text=f"{type(error).__name__}: {error}", is_summary=is_summary)
+            self.error = f"{type(error).__name__}: {error}"
             raise
-        seconds = time.monotonic() - started
-        emit("reply", model=model.name, is_summary=is_summary, seconds=seconds, **_read(model, response))
+        self.error = ""
+        self.spent.update({name: getattr(response.usage, name) for name in ("prompt_tokens", "completion_tokens")})
+        with contextlib.suppress(Exception):  # no price is known
+            self.spent["cost"] += import_module("litellm").completion_cost(completion_response=response)
         return digest, response
 
-    model_class.send_completion = send_completion
-
-
-def _read(model: Any, response: Any) -> dict[str, Any]:
-    usage = getattr(response, "usage", None)
-    prompt, completion = getattr(usage, "prompt_tokens", 0) or 0, getattr(usage, "completion_tokens", 0) or 0
-    # aider has prices for some models that litellm lacks.
-    prices = [model.info.get(key) or 0 for key in ("input_cost_per_token", "output_cost_per_token")]
-    cost = prompt * prices[0] + completion * prices[1]
-    with contextlib.suppress(Exception):
-        cost = import_module("litellm").completion_cost(completion_response=response) or cost
-    text = "".join(choice.message.content or "" for choice in response.choices[:1])
-    return {"text": text, "prompt_tokens": prompt, "completion_tokens": completion, "cost": cost}
-
-
-def watch_failures(emit: Emit) -> None:
-    """Through the class, so that an architect's editor is watched too."""
-    coder_class = import_module("aider.coders").Coder
-    apply, show_exhausted = coder_class.apply_updates, coder_class.show_exhausted_error
-
-    def apply_updates(coder: Any) -> Any:
-        before = coder.num_malformed_responses
+    def _apply(self, apply: Any, coder: Any) -> Any:
+        before, self.failure = coder.num_malformed_responses, None
+        self.replies.append(coder.partial_response_content or "")
         edited = apply(coder)
         if coder.num_malformed_responses > before:
-            emit("malformed")
+            self.counts["num_malformed_responses"] += 1
+            self._fail("malformed")
         return edited
 
-    def show_exhausted_error(coder: Any) -> None:
-        emit("exhausted")
-        show_exhausted(coder)
-
-    coder_class.apply_updates, coder_class.show_exhausted_error = apply_updates, show_exhausted_error
+    def _fail(self, failure: str, *_: object) -> None:
+        self.counts["num_error_outputs"] += 1
+        self.failure, self.error = failure, ""
 
 
-def follow(path: Path) -> Iterator[str]:
-    """Each message as it is added. The harness ends this process."""
-    with path.open(encoding="ascii") as file:
-        line = ""
-        while True:
-            line += file.readline()
-            if line.endswith("\n"):
-                yield json.loads(line)
-                line = ""
-            else:
-                time.sleep(_POLL_SECONDS)
-
-
-def work(job_file: Path, messages: Path, events: Path) -> None:
-    def emit(kind: str, **facts: Any) -> None:
-        with events.open("ab", buffering=0) as file:  # in one write, since a summary has a thread of its own
-            file.write(json.dumps({"kind": kind, **facts}, ensure_ascii=False).encode(errors="replace") + b"\n")
-
-    watch_calls(emit)
-    watch_failures(emit)
-    coder = make_coder(json.loads(job_file.read_bytes()))
-    emit("started", text=import_module("aider").__version__.partition("+")[0])
-    for message in follow(messages):
-        asks = coder.io.num_user_asks
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            coder.run(with_message=message, preproc=False)
-            if coder.summarizer_thread:
-                coder.summarizer_thread.join()  # it is paid for, so it must be counted
-        emit("finished", text=output.getvalue(), user_asks=coder.io.num_user_asks - asks)
+def make_try(prompt_file: Path) -> None:
+    job, kept = Path(__file__).with_name("job.json"), Path(__file__).with_name("conversation.json")
+    coder = make_coder(json.loads(job.read_bytes()))
+    vars(coder).update(json.loads(kept.read_bytes()) if kept.exists() else {})
+    watcher = Watcher(coder)
+    try:
+        coder.run(with_message=prompt_file.read_bytes().decode(errors="replace"), preproc=False)
+        coder.summarize_end()
+    finally:
+        counts = {**watcher.counts, "num_user_asks": coder.io.num_user_asks}
+        report = {**+watcher.spent, "usage": counts, "replies": watcher.replies, "failure": watcher.failure}
+        Path(os.environ["POLYGLOT_USAGE_FILE"]).write_text(json.dumps(report))
+    kept.write_text(json.dumps({name: getattr(coder, name) for name in _KEPT}))
+    if watcher.error:
+        print(" ".join(watcher.error.split()))
+        sys.exit(126 if _FATAL.search(watcher.error) else 1)  # the first stops the run
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "describe":
         print("\n" + json.dumps(describe(json.load(sys.stdin))))
     else:
-        work(*map(Path, sys.argv[1:]))
+        make_try(Path(sys.argv[1]))

@@ -5,13 +5,15 @@ import json
 import os
 import shutil
 import subprocess
-import tempfile
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import yaml
 
+from polyglot_harness.credentials import is_secret_name
 from polyglot_harness.errors import BadInput, last_line
 from polyglot_harness.exercises import repositories
 from polyglot_harness.models.settings_file import read_entries, split_secrets
@@ -72,19 +74,36 @@ def _python_of(program: Path) -> str:
 
 def with_aiders_defaults(model: ModelSettings, editor: str | None, settings: Aider) -> ModelSettings:
     """The model, suggesting the edit format and the editor that this aider would choose for it."""
-    aider = find_aider(settings)
-    entries = read_entries(Path(model.settings_file)) if model.settings_file else {}
-    if own := entries.get(model.name.casefold()):
-        entries[model.name.casefold()] = own | {"name": model.name}
-    with tempfile.NamedTemporaryFile("w") as file:
-        yaml.safe_dump(list(entries.values()), file)
-        file.flush()
-        job = {"model": model.name, "editor_model": editor, "editor_edit_format": None, "settings_files": [file.name]}
-        argv = [aider.python, str(DRIVER), "describe"]
-        done = subprocess.run(argv, input=json.dumps(job), env=os.environ | aider.env, capture_output=True, text=True)
+    found = describe(find_aider(settings), model.name, editor, settings_text(model, entries_of(model.settings_file)))
+    return replace(model, **{name: found[name] for name in ("edit_format", "editor_model_name", "editor_edit_format")})
+
+
+@cache
+def describe(aider: AiderInstallation, model: str, editor: str | None, settings: str) -> dict[str, Any]:
+    """This runs outside the sandbox, so that aider can download its facts about models, as under its own harness."""
+    job = json.dumps({"model": model, "editor_model": editor, "editor_edit_format": None, "settings": settings})
+    env = {name: value for name, value in os.environ.items() if not is_secret_name(name)} | aider.env
+    done = subprocess.run([aider.python, DRIVER, "describe"], input=job, env=env, capture_output=True, text=True)
     if done.returncode:
         raise BadInput(f"aider cannot start: {last_line(done.stderr)}")
-    return replace(model, **json.loads(done.stdout.splitlines()[-1]))
+    return dict(json.loads(done.stdout.splitlines()[-1]))
+
+
+def entries_of(settings_file: str | None, with_keys: bool = False) -> dict[str, dict[str, Any]]:
+    entries = read_entries(Path(settings_file)) if settings_file else {}
+    public = split_secrets(entries)[0]  # on a Ray node, this is what masks them
+    for parameters in (entry.get("extra_params") or {} for entry in public.values()):
+        for name in ("api_base", "base_url"):  # an address may hold a key too
+            parameters.pop(name, None)
+    return entries if with_keys else public
+
+
+def settings_text(model: ModelSettings, entries: dict[str, dict[str, Any]]) -> str:
+    """The user's settings file as aider reads it, with the temperature that is in force."""
+    if own := entries.get(model.name.casefold()):
+        use_temperature = model.temperature or model.temperature is not None
+        entries = entries | {model.name.casefold(): own | {"name": model.name, "use_temperature": use_temperature}}
+    return yaml.safe_dump(list(entries.values()))
 
 
 def aider_inputs(settings: Aider, model: ModelSettings) -> dict[str, str]:

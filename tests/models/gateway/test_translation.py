@@ -3,50 +3,32 @@
 import json
 import threading
 import time
-from contextlib import ExitStack
 
 import httpx
 import openai
 import pytest
+from gateway_rig import HELLO, PATHS, post, saying
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopback import Answer, LoopbackModel, Raw, Refusal, in_turn
-from polyglot_harness.control import Control, Limits
+from polyglot_harness.control import Control
 from polyglot_harness.errors import Interrupted
-from polyglot_harness.models.gateway import Gateway, Relay, server, wording
+from polyglot_harness.models.gateway import server
 from polyglot_harness.models.litellm.library import load_litellm
-from polyglot_harness.models.store import read_attempts
-from polyglot_harness.runs.logbook import Logbook
-from polyglot_harness.settings import ModelSettings
+from polyglot_harness.models.litellm.translation import Conversation
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 CALL = Answer("Let me look.", "Hm.", tool_calls=(("read", {"path": "é.py"}),), prompt_tokens=50, completion_tokens=7)
-HELLO = [{"role": "user", "content": "Hello."}]
+COUNTS = {"include_usage": True}
 UPSTREAMS = ("openai/local", "openai/responses/local", "anthropic/claude-local", "ollama_chat/local")
 
 
-@pytest.fixture
-def open_gateway(tmp_path):
-    with ExitStack() as stack:
-
-        def start(respond, model="openai/local"):
-            upstream = stack.enter_context(LoopbackModel(respond))
-            (folder := tmp_path / upstream.url.rpartition(":")[2]).mkdir()
-            relay = Relay(ModelSettings(name=model, api_base=upstream.url), Logbook(folder), Control(Limits(threads=4)))
-            return stack.enter_context(Gateway(relay)), upstream
-
-        yield start
-
-
-def post(gateway, path, body, token=None, timeout=60):
-    headers = {"x-api-key": gateway.token if token is None else token}
-    content = body if isinstance(body, bytes) else json.dumps(body)
-    return httpx.post(f"http://127.0.0.1:{gateway.port}/v1/{path}", content=content, headers=headers, timeout=timeout)
+CHAT_ONLY, NO_CHAT = "hosted_vllm/local", "ollama_chat/local"
 
 
 def client_of(gateway):
-    return openai.OpenAI(base_url=gateway.environment["OPENAI_BASE_URL"], api_key=gateway.token, max_retries=0)
+    return openai.OpenAI(base_url=f"{gateway.url}/v1", api_key=gateway.token, max_retries=0)
 
 
 def by_chat(gateway, stream):
@@ -57,7 +39,7 @@ def by_chat(gateway, stream):
     def ask(messages):
         if not stream:
             return completions.create(model="any", messages=messages, tools=tools)
-        with completions.stream(model="any", messages=messages, tools=tools) as events:
+        with completions.stream(model="any", messages=messages, tools=tools, stream_options=COUNTS) as events:
             return events.get_final_completion()
 
     first = ask(HELLO)
@@ -74,6 +56,8 @@ def by_responses(gateway, stream):
     def ask(items):
         if not stream:
             return responses.create(model="any", input=items, tools=tools)
+        if gateway.relay.endpoint("main", "responses"):  # the loopback model sends fewer events than the helper needs
+            return list(responses.create(model="any", input=items, tools=tools, stream=True))[-1].response
         with responses.stream(model="any", input=items, tools=tools) as events:
             return events.get_final_response()
 
@@ -86,7 +70,7 @@ def by_responses(gateway, stream):
 def by_messages(gateway, stream):
     litellm = load_litellm()
     tools = [{"type": "function", "function": {"name": "read", "parameters": SCHEMA}}]
-    where = {"api_base": gateway.environment["ANTHROPIC_BASE_URL"], "api_key": gateway.token}
+    where = {"api_base": gateway.url, "api_key": gateway.token}
 
     def ask(messages):
         response = litellm.completion("anthropic/any", messages, tools=tools, stream=stream, **where)
@@ -110,7 +94,7 @@ def test_any_protocol_reaches_any_provider(open_gateway, converse, stream, model
     assert "read" in json.dumps(upstream.requests[1]["tools"])
 
 
-@pytest.mark.parametrize("converse", [by_chat, by_responses, by_messages])
+@pytest.mark.parametrize("converse", [by_chat, by_responses])
 def test_claude_gets_its_thinking_back_and_marks_for_its_cache(open_gateway, converse):
     gateway, upstream = open_gateway(in_turn(CALL, "Done."), "anthropic/claude-local")
     converse(gateway, False)
@@ -119,29 +103,29 @@ def test_claude_gets_its_thinking_back_and_marks_for_its_cache(open_gateway, con
     assert "cache_control" in json.dumps(result)
 
 
-@pytest.mark.parametrize("converse", [by_chat, by_responses, by_messages])
-def test_a_provider_gets_its_own_id_back_however_odd(open_gateway, tmp_path, converse):
-    odd = "functions.read:0__thought__" + "a+/=" * 50
+@pytest.mark.parametrize("converse", [by_responses, by_messages])
+def test_a_provider_gets_its_own_id_back_however_odd(open_gateway, converse):
+    odd = "functions.read:0" + "a+/=" * 50
     call = {"id": odd, "type": "function", "function": {"name": "read", "arguments": "{}"}}
     choice = {"index": 0, "finish_reason": "tool_calls", "message": {"role": "assistant", "tool_calls": [call]}}
     body = {"id": "1", "choices": [choice], "usage": {"prompt_tokens": 5, "completion_tokens": 5, "total_tokens": 10}}
-    gateway, _ = open_gateway(in_turn(Raw(json.dumps(body)), "Done."))
+    gateway, upstream = open_gateway(in_turn(Raw(json.dumps(body)), "Done."), CHAT_ONLY)
     converse(gateway, True)
-    _, said, result = read_attempts(next(tmp_path.iterdir()), "main")[-1][-1].messages
-    assert said.tool_calls[0].id == result.tool_call_id == odd
+    _, said, result = upstream.requests[1]["messages"]
+    assert said["tool_calls"][0]["id"] == result["tool_call_id"] == odd
 
 
 @pytest.mark.parametrize("arguments", ['{"path": "cut sh', "[1]", "no JSON", ""])
 @pytest.mark.parametrize("converse", [by_chat, by_responses, by_messages])
 def test_a_models_broken_arguments_are_left_for_the_agent_to_refuse(open_gateway, converse, arguments):
-    gateway, _ = open_gateway(in_turn(Answer(tool_calls=(("read", arguments),)), "Done."))
+    gateway, _ = open_gateway(in_turn(Answer(tool_calls=(("read", arguments),)), "Done."), CHAT_ONLY)
     name, given, _, text = converse(gateway, True)
-    assert (name, text, gateway.relay.unreadable) == ("read", "Done.", None)
+    assert (name, text, gateway.relay.ending) == ("read", "Done.", None)
     assert given in (arguments, "{}")  # never a guess at the rest
 
 
 def test_parallel_calls_stay_one_message(open_gateway):
-    gateway, upstream = open_gateway(in_turn("Done."))
+    gateway, upstream = open_gateway(in_turn("Done."), CHAT_ONLY)
     calls = [{"type": "function_call", "call_id": name, "name": "read", "arguments": "{}"} for name in "ab"]
     outputs = [{"type": "function_call_output", "call_id": name, "output": name} for name in "ab"]
     post(gateway, "responses", {"input": [*HELLO, {"role": "assistant", "content": "Both."}, *calls, *outputs]})
@@ -191,9 +175,10 @@ def test_a_token_is_good_for_one_exercise(open_gateway):
     assert post(gateway, "chat/completions", {"messages": HELLO}).status_code == 200
 
 
-@pytest.mark.parametrize("path", ["chat/completions", "responses", "messages"])
-def test_an_agent_chooses_neither_the_model_nor_what_the_provider_fetches(open_gateway, path):
-    gateway, upstream = open_gateway(in_turn("Yes."))
+@pytest.mark.parametrize("model", ["openrouter/local", CHAT_ONLY])
+@pytest.mark.parametrize("path", PATHS)
+def test_an_agent_chooses_neither_the_model_nor_what_the_provider_fetches(open_gateway, path, model):
+    gateway, upstream = open_gateway(in_turn("Yes."), model)
     with LoopbackModel(in_turn("unused")) as elsewhere:
         picture, search = {
             "chat/completions": ({"type": "image_url", "image_url": {"url": elsewhere.url}}, {"type": "web_search"}),
@@ -203,25 +188,69 @@ def test_an_agent_chooses_neither_the_model_nor_what_the_provider_fetches(open_g
                 {"type": "web_search_20250305", "name": "web_search"},
             ),
         }[path]
-        conversation = {"input" if path == "responses" else "messages": [{"role": "user", "content": [picture]}]}
-        wishes = {"model": "better", "api_base": elsewhere.url, "temperature": 1, "web_search_options": {}, "n": 9}
-        assert post(gateway, path, conversation | wishes | {"tools": [search]}).status_code == 200
+        added = [{"type": "additional_tools", "role": "developer", "tools": [search]}] * (path == "responses")
+        request = saying(path, [*added, {"role": "user", "content": [picture]}], tools=[search], web_search_options={})
+        wishes = {"model": "better", "models": ["better"], "mcp_servers": [{"url": elsewhere.url}], "api_base": "x"}
+        assert post(gateway, path, request | wishes).status_code == 200
+    (sent,) = map(json.dumps, upstream.requests)
+    assert [word for word in ("better", "web_search", elsewhere.url) if word in sent] == elsewhere.paths == []
+
+
+@pytest.mark.parametrize("path", ["responses", "messages"])
+def test_images_effort_and_optional_arguments_survive_translation(open_gateway, path):
+    gateway, upstream = open_gateway(in_turn("Yes."), CHAT_ONLY)
+    picture, more = {
+        "responses": (
+            {"type": "input_image", "image_url": "data:image/png;base64,AAAA"},
+            {"reasoning": {"effort": "low"}, "tools": [{"type": "function", "name": "read", "strict": False}]},
+        ),
+        "messages": (
+            {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}},
+            {"output_config": {"effort": "low"}, "tools": [{"name": "read", "input_schema": SCHEMA, "strict": False}]},
+        ),
+    }[path]
+    post(gateway, path, saying(path, [{"role": "user", "content": [picture]}], **more))
     (request,) = upstream.requests
-    assert request["messages"] == [{"role": "user", "content": "[image_url]"}]
-    assert request.keys() <= {"model", "messages", "temperature", "stream", "stream_options"}
-    assert (request["model"], request["temperature"], elsewhere.paths) == ("local", 0, [])
+    assert request["messages"][0]["content"][0]["image_url"]["url"] == "data:image/png;base64,AAAA"
+    assert (request["reasoning_effort"], gateway.log.usage.translated_calls) == ("low", 1)
+
+
+def test_a_tool_that_is_not_strict_stays_so(open_gateway):
+    gateway, upstream = open_gateway(in_turn("Yes."), "openai/responses/local")
+    tool = {"type": "function", "function": {"name": "read", "parameters": SCHEMA, "strict": False}}
+    post(gateway, "chat/completions", {"messages": HELLO, "tools": [tool]})
+    assert upstream.requests[0]["tools"][0]["strict"] is False
+
+
+def test_tools_in_the_older_form_are_translated(open_gateway):
+    gateway, upstream = open_gateway(in_turn(CALL, "Done."), "anthropic/claude-local")
+    request = {"messages": HELLO, "functions": [{"name": "read", "parameters": SCHEMA}]}
+    said = post(gateway, "chat/completions", request).json()["choices"][0]["message"]
+    assert said["function_call"]["name"] == upstream.requests[0]["tools"][0]["name"] == "read"
+    result = {"role": "function", "name": "read", "content": "the file"}
+    assert "Done." in post(gateway, "chat/completions", request | {"messages": [*HELLO, said, result]}).text
+    assert upstream.requests[1]["messages"][2]["content"][0]["type"] == "tool_result"
+
+
+def test_reasoning_goes_back_also_with_a_reply_that_called_no_tool(open_gateway):
+    gateway, upstream = open_gateway(in_turn(Answer("Yes.", "Hm.")), "anthropic/claude-local")
+    for messages in (HELLO, [*HELLO, {"role": "assistant", "content": "Yes."}, *HELLO]):
+        post(gateway, "responses", {"input": messages})
+    assert upstream.requests[1]["messages"][1]["content"][0]["signature"] == "signed"
 
 
 @pytest.mark.parametrize("late", [False, True])
 @pytest.mark.parametrize("path", ["chat/completions", "responses", "messages"])
 def test_an_overflow_is_told_in_words_that_agents_know(open_gateway, monkeypatch, path, late):
     monkeypatch.setattr(server, "HEARTBEAT_SECONDS", 0.001 if late else 60)
-    gateway, _ = open_gateway(in_turn(Refusal(400, "maximum context length is 8192", "context_length_exceeded")))
+    gateway, _ = open_gateway(
+        in_turn(Refusal(400, "maximum context length is 8192", "context_length_exceeded")), NO_CHAT
+    )
     response = post(gateway, path, {"input" if path == "responses" else "messages": HELLO, "stream": True})
     assert response.status_code == (200 if late else 400)
     assert "context_length_exceeded" in response.text
     assert "prompt is too long" in response.text
-    assert gateway.relay.failure is None
+    assert gateway.relay.stop is None
 
 
 @pytest.mark.parametrize(
@@ -238,7 +267,7 @@ def test_an_overflow_is_told_in_words_that_agents_know(open_gateway, monkeypatch
     ids=range(7),
 )
 def test_a_bad_call_is_refused_with_its_cause_and_costs_nothing(open_gateway, path, body, status, cause):
-    gateway, upstream = open_gateway(in_turn("unused"))
+    gateway, upstream = open_gateway(in_turn("unused"), NO_CHAT)
     response = post(gateway, path, body)
     assert (response.status_code, upstream.requests) == (status, [])
     assert cause in response.text
@@ -248,15 +277,17 @@ def test_a_bad_call_is_refused_with_its_cause_and_costs_nothing(open_gateway, pa
 @given(st.lists(st.tuples(st.sampled_from(["system", "developer", "user", "assistant"]), st.text(min_size=1))))
 def test_only_the_first_message_is_a_system_one_and_no_text_is_lost(pairs):
     pairs = [*pairs, ("user", "Go on.")]
-    messages = wording.messages_in({"messages": [{"role": role, "content": text} for role, text in pairs]}, {})
-    assert "system" not in [message.role for message in messages[1:]]
-    assert "\n\n".join(message.content for message in messages) == "\n\n".join(text for _, text in pairs)
+    request = {"messages": [{"role": role, "content": text} for role, text in pairs]}
+    messages, _ = Conversation("any", keeps_wishes=True).for_provider(request)
+    assert "system" not in [message["role"] for message in messages[1:]]
+    assert "\n\n".join(message["content"] for message in messages) == "\n\n".join(text for _, text in pairs)
 
 
-def test_an_interrupt_abandons_a_call(tmp_path):
+@pytest.mark.parametrize("model", ["openai/local", NO_CHAT])
+def test_an_interrupt_abandons_a_call(open_gateway, model):
     control = Control()
-    with LoopbackModel(lambda request: control.interrupt() or (upstream.closed.wait() and "Late.")) as upstream:
-        relay = Relay(ModelSettings(name="openai/local", api_base=upstream.url), Logbook(tmp_path), control)
-        with Gateway(relay) as gateway:
-            assert "stopped" in post(gateway, "chat/completions", {"messages": HELLO}).text
-    assert isinstance(relay.failure, Interrupted)
+    gateway, upstream = open_gateway(
+        lambda _: control.interrupt() or (upstream.closed.wait() and "Late."), model, control=control
+    )
+    assert "stopped" in post(gateway, "chat/completions", {"messages": HELLO}).text
+    assert isinstance(gateway.relay.stop, Interrupted)
