@@ -28,7 +28,7 @@ from polyglot_harness.runs.planning import Assignment, as_shown
 from polyglot_harness.runs.rundir import Run, load_run
 from polyglot_harness.runs.tries import store_turn
 from polyglot_harness.sandbox import Sandbox
-from polyglot_harness.settings import Settings
+from polyglot_harness.settings import Custom, Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.stats.compare import compare
 from polyglot_harness.userfiles import nearest_file, read_text
@@ -107,7 +107,7 @@ def run_exercise(
     exercise, judge = as_shown(exercise, settings), judge_for(settings, control, sandbox)
     log = Logbook(rundir.fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
     job = Job(exercise, settings, log, control, sandbox, equip=judge.equip)
-    make = solver if solver and not settings.rejudge else make_solver
+    make = solver if solver and isinstance(settings.solver, Custom) else make_solver
     tries: list[tuple[Try, Verdict]] = []
     try:
         if settings.runs_untrusted_code:

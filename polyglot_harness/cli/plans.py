@@ -1,8 +1,9 @@
-"""From the options to plans: load the earlier runs, finish the settings, and hand them to planning."""
+"""From the options to plans: find the earlier runs and the exercises, and finish the settings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from polyglot_harness import __version__
@@ -10,19 +11,30 @@ from polyglot_harness.cli import grid
 from polyglot_harness.cli.agents import agent_warnings
 from polyglot_harness.cli.configure import configure
 from polyglot_harness.cli.options import Options
-from polyglot_harness.cli.sources import find_source, own_manifest, require_same_solver, with_source_found
-from polyglot_harness.errors import BadInput
+from polyglot_harness.cli.sources import (
+    Source,
+    find_source,
+    one_run,
+    own_manifest,
+    pool_of,
+    require_same_solver,
+    with_source_found,
+)
+from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import repositories
-from polyglot_harness.exercises.exercise_set import DEFAULT_SET, SAMPLE_SET, open_set
-from polyglot_harness.runs import catalog, planning
-from polyglot_harness.runs.planning import Plan
+from polyglot_harness.exercises.exercise_set import DEFAULT_SET, SAMPLE_SET, ExerciseSet, open_set
+from polyglot_harness.exercises.selection import Selector
+from polyglot_harness.runs import catalog
+from polyglot_harness.runs.planning import Plan, as_shown
 from polyglot_harness.runs.rundir import Manifest, Run
 from polyglot_harness.settings import Settings
 from polyglot_harness.solving import templates
 from polyglot_harness.solving.solver import SolverFactory
-from polyglot_harness.userfiles import nearest_file, read_text, user_path
+from polyglot_harness.userfiles import is_path, nearest_file, read_text, user_path
 from polyglot_harness.views.diffs import describe_change
 from polyglot_harness.views.progress import tell
+
+MAX_NAME_LENGTH = 100
 
 
 @dataclass(frozen=True)
@@ -33,37 +45,73 @@ class Planner:
 
     def plan(self) -> list[Plan]:
         options, name = self.options, self._name()
-        if not catalog.find_experiments(name):
-            plans = self._new(name)
-        elif options.cont:
-            plans = self._continued(catalog.load_experiment(name))
-        elif options.new or options.clean:
-            replaced = [run.path for run in catalog.load_experiment(name)] if options.clean else []
-            plans = self._new(planning.without_date(name), replaced)
-        else:
+        earlier = catalog.find_experiments(name)
+        # With a solver named, --cont may start the run, so that a script can simply repeat its command.
+        if options.cont and (earlier or not (options.names_a_solver or self.solver)):
+            plans = self.continued(catalog.load_experiment(name))
+            self._mention_edited_prompts(plans[0])
+        elif earlier and not (options.new or options.clean):
             raise BadInput(
                 f"A run named {name} exists. Add --cont to continue it as it was started, "
                 "--clean to set it aside and start again, or --new to start another."
             )
+        else:
+            replaced = [run.path for run in catalog.load_experiment(name)] if earlier and options.clean else []
+            dateless = str(Path(name).with_name(catalog.undated(Path(name).name)))
+            first, *others = self._new(dateless if earlier else name, replaced)
+            has_namesake = options.new or len(catalog.find_experiments(dateless)) > bool(replaced)
+            plans = [replace(first, replaces=replaced, is_only_one=not has_namesake), *others]
         limits = plans[0].manifest.limits | options.given_limits
         return [replace(plan, manifest=replace(plan.manifest, limits=limits)) for plan in plans]
 
     def _name(self) -> str:
-        options = self.options
-        if len(names := options.names or []) > 1:
+        if len(names := self.options.values("names")) > 1:
             raise BadInput(f"A run has one name, but {len(names)} were given: {', '.join(names)}.")
-        if not (names or options.cont):
+        if not (names or self.options.cont):
             raise BadInput("Give the run a name, as in: benchmark.py my-run --model MODEL")
-        name = planning.checked_name(names[0].strip()) if names else catalog.latest()
-        # With a solver named, --cont may start the run, so that a script can simply repeat its command.
-        if options.cont and not (options.names_a_solver or self.solver):
-            catalog.load_experiment(name)
-        return name
+        name: str = names[0] if names else catalog.latest()
+        length = len(catalog.undated(name.rstrip("/").rpartition("/")[2]).encode(errors="replace"))
+        if not (name.isprintable() and 0 < length <= MAX_NAME_LENGTH):
+            raise BadInput(f"A run's name must be 1 to {MAX_NAME_LENGTH} bytes of printable text.")
+        return str(user_path(name).resolve()) if is_path(name) else name
 
-    def _new(self, name: str, replaced: Sequence[Path] = ()) -> list[Plan]:
+    def _new(self, name: str, replaced: Sequence[Path]) -> Iterator[Plan]:
         options, source = self.options, find_source(self.options)
         if any(run.path in replaced for run in source.runs):
             raise BadInput(f"--clean would move the run that {source.flag} reads. Give the new run another name.")
+        cells = self._new_settings(source)
+        exercise_set = open_set(options.exercises_dir or source.exercises_dir or DEFAULT_SET, tell)
+        cells = {label: replace(cell, judge=exercise_set.with_toolchains(cell.judge)) for label, cell in cells.items()}
+        selector, first = replace(source.selector, **options.selector), next(iter(cells.values()))
+        for language in first.judge.test_commands.keys() - exercise_set.sizes.keys():
+            hint = did_you_mean(language, exercise_set.sizes)
+            raise BadInput(f"--test-command names {language}, which the set does not have.{hint}")
+        exercises = list(map(exercise_set.read, selector.ordered(selector.select(source.pool or exercise_set.folders))))
+        experiment, repeats = catalog.new_path(name), options.repeat or source.repeats
+        shared = Manifest(
+            harness_version=__version__,
+            experiment=experiment.name,
+            grid_size=len(cells) * repeats,
+            exercises_dir=exercise_set.address,
+            set_revision=repositories.revision(exercise_set.path),
+            set_sizes=exercise_set.sizes,
+            selector=selector,
+            selection={exercise.id: exercise.digest() for exercise in exercises},
+            matching=None if source.runs else sum(map(selector.matches, exercise_set.folders)),
+            settings=first,
+            against=source.baseline,
+        )
+        shown = [as_shown(exercise, first) for exercise in exercises]
+        for label, settings in cells.items() if source.baseline else ():
+            for line in describe_change(source.runs[0], settings):
+                tell(f"{label}: {line}" if label else line)
+        for position, (label, repeat) in enumerate(product(cells, range(1, repeats + 1))):
+            manifest = replace(shared, settings=cells[label], cell=label, repeat=repeat, position=position)
+            path = experiment.with_name(manifest.cell_name + f"-r{repeat}" * (repeats > 1))
+            yield Plan(path, replace(manifest, command=self._command(manifest)), exercise_set, shown, is_new=True)
+
+    def _new_settings(self, source: Source) -> dict[str, Settings]:
+        options = self.options
         if not (options.asks_for_edits or options.no_aider or self.solver or any(run.manifest for run in source.runs)):
             raise BadInput("Name a model with --model, such as openai/gpt-5.4, or reference for a self-check.")
         self._refuse_unread_prompts()
@@ -74,52 +122,64 @@ class Planner:
             tell(f"Warning: {warning}")
         if (options.editor_model or options.editor_edit_format) and not any(each.editor for each in cells.values()):
             raise BadInput("--editor-model and --editor-edit-format go with --edit-format architect.")
-        exercise_set = open_set(options.exercises_dir or source.exercises_dir or DEFAULT_SET, tell)
-        cells = {label: replace(cell, judge=exercise_set.with_toolchains(cell.judge)) for label, cell in cells.items()}
-        selector = replace(source.selector, **options.selector)
-        ids = selector.select(source.pool or exercise_set.folders)
-        for label, settings in cells.items() if source.baseline else ():
-            for line in describe_change(source.runs[0], settings):
-                tell(f"{label}: {line}" if label else line)
-        repeats = options.repeat or source.repeats
-        plans = planning.plan_new(name, cells, repeats, exercise_set, selector, ids, source.baseline)
-        first, *others = map(self._with_command, plans)
-        has_namesake = options.new or len(catalog.find_experiments(planning.without_date(name))) > bool(replaced)
-        return [replace(first, replaces=replaced, is_only_one=not has_namesake), *others]
+        return cells
 
-    def _with_command(self, plan: Plan) -> Plan:
+    def _command(self, manifest: Manifest) -> str:
         """The set goes by its stored address, which holds no credential."""
-        manifest, options = plan.manifest, self._cells[plan.manifest.cell]
+        options = self._cells[manifest.cell]
         is_implied = options.exercises_dir == (str(SAMPLE_SET) if options.demo else None)
         options = replace(options, exercises_dir=None if is_implied else manifest.exercises_dir)
-        return replace(plan, manifest=replace(manifest, command=options.command(catalog.undated(manifest.cell_name))))
+        return options.command(catalog.undated(manifest.cell_name))
 
-    def _continued(self, runs: Sequence[Run]) -> list[Plan]:
-        options, manifests = self.options, {run.path: own_manifest(run, "continued") for run in runs}
-        manifests = {path: replace(old, settings=with_source_found(old.settings)) for path, old in manifests.items()}
-        first = next(iter(manifests.values()))
-        repeats = max(manifest.repeat for manifest in manifests.values())
-        if options.repeat not in (None, repeats):
-            raise BadInput(f"--cont cannot change repeat, which was {repeats}. Use --new for another run.")
-        if (source := find_source(options)).runs and not source.is_source_of(first):
-            raise BadInput(f"--cont cannot change {source.flag[2:]}. Use --new for another run.")
-        if first.against and options.margin not in (None, first.against.margin):
-            raise BadInput(f"--cont cannot change margin, which was {first.against.margin:g}.")
-        if (options.fail_on_regression or options.markdown) and not first.against:
-            raise BadInput("--fail-on-regression and --markdown need a run that was started with --against.")
-        if options.fresh not in (None, bool(first.against and first.against.fresh)):
-            raise BadInput("--cont cannot change fresh. Use --new for another run.")
+    def continued(self, runs: Sequence[Run]) -> list[Plan]:
+        manifests = [own_manifest(run, "continued") for run in runs]
+        first, old = manifests[0], [with_source_found(manifest.settings) for manifest in manifests]
+        self._require_same_question(manifests)
         # Every run must be among the cells given, and every cell among the runs.
-        wanted = {path: list(self._settings(old.settings).values()) for path, old in manifests.items()}
-        for column in zip(*wanted.values(), strict=True):
-            _unchanged([(old.settings, new) for old, new in zip(manifests.values(), column, strict=True)])
-        self._mention_edited_prompts(runs[0], first)
-        exercise_set = open_set(options.exercises_dir or first.exercises_dir, tell)
-        updated = {
-            path: replace(old, settings=_unchanged([(old.settings, new) for new in wanted[path]]))
-            for path, old in manifests.items()
-        }
-        return planning.plan_continued(updated, exercise_set, options.selector, tell)
+        wanted = [[(was, now) for now in self._settings(was).values()] for was in old]
+        for column in zip(*wanted, strict=True):
+            _unchanged(column)
+        grid = catalog.find_experiments(str(runs[0].path.with_name(first.experiment)))
+        if grid and len(grid[0]) < first.grid_size:
+            tell(f"Warning: only {len(grid[0])} of the grid's {first.grid_size} runs exist.")
+        exercise_set = open_set(self.options.exercises_dir or first.exercises_dir, tell)
+        return [
+            self._widened(run.path, replace(manifest, settings=_unchanged(row)), exercise_set)
+            for run, manifest, row in zip(runs, manifests, wanted, strict=True)
+        ]
+
+    def _require_same_question(self, manifests: Sequence[Manifest]) -> None:
+        options, against = self.options, manifests[0].against
+        if (source := find_source(options)).runs and not source.is_source_of(manifests[0]):
+            raise BadInput(f"--cont cannot change {source.flag[2:]}. Use --new for another run.")
+        if (options.fail_on_regression or options.markdown) and not against:
+            raise BadInput("--fail-on-regression and --markdown need a run that was started with --against.")
+        repeats = max((each.repeat for each in manifests if each.position < each.grid_size), default=1)
+        fixed = {"repeat": repeats, "margin": against and against.margin, "fresh": bool(against and against.fresh)}
+        for name, was in fixed.items():
+            if options.value(name) not in (None, was):
+                raise BadInput(f"--cont cannot change {name}, which was {was}. Use --new for another run.")
+
+    def _widened(self, path: Path, manifest: Manifest, exercise_set: ExerciseSet) -> Plan:
+        given, against, settings = self.options.selector, manifest.against, manifest.settings
+        asked = replace(manifest.selector, **given)
+        pool = pool_of(catalog.load_baseline(against)[0]) if against and given else exercise_set.folders
+        chosen = asked.select(pool, having={*manifest.selection, *manifest.left_out}) if given else []
+        # A sample stays the same sample unless -n asks for another size.
+        may_widen = ("count" in given or asked.count < 0) and not (settings.replay or settings.rejudge)
+        selector = replace(manifest.selector, count=asked.count)
+        ids = selector.ordered({*manifest.selection, *(chosen if may_widen else ())})
+        exercises = [exercise_set.read(id_, manifest.selection.get(id_)) for id_ in ids]
+        digests = {exercise.id: exercise.digest() for exercise in exercises}
+        if against:  # a wider selection is a new question
+            stopped_at = against.stopped_at if len(digests) == len(manifest.selection) else None
+            against = replace(against, stopped_at=stopped_at, completing=bool(stopped_at))
+        # A filter given now limits what is paid for now, though the run's selection never shrinks.
+        now = {each.id: as_shown(each, settings) for each in exercises if Selector(**given).matches(each.id)}
+        # What was left out is checked again, since the machine may have been mended.
+        left_out = {id_: cause for id_, cause in manifest.left_out.items() if id_ not in now}
+        manifest = replace(manifest, selector=selector, selection=digests, left_out=left_out, against=against)
+        return Plan(path, replace(manifest, exercises_dir=exercise_set.address), exercise_set, list(now.values()))
 
     def _settings(self, base: Settings) -> dict[str, Settings]:
         """Each cell's. A template that `base` lacks, such as one newer than its run, is today's."""
@@ -135,9 +195,17 @@ class Planner:
         return cells
 
     def _read_prompts(self, file: str | None) -> dict[str, str]:
-        if file and not (self.options.prompts or user_path(file).exists()):
+        """`file` may also name a run."""
+        if not file:
+            return self._default_prompts
+        if not user_path(file).is_file() and catalog.find_experiments(file):
+            return (
+                self._default_prompts
+                | own_manifest(one_run(file, "--prompts"), "read for its prompts").settings.prompts
+            )
+        if not (self.options.prompts or user_path(file).exists()):
             raise BadInput(f"The baseline was made with --prompts {file}, which is not here. Give --prompts.")
-        return templates.load_prompts(self.prompts, user_path(file)) if file else self._default_prompts
+        return templates.load_prompts(self.prompts, user_path(file))
 
     def _refuse_unread_prompts(self) -> None:
         """The installed command has its own prompts.py, so an edit to a clone's would go untested."""
@@ -151,14 +219,14 @@ class Planner:
                 f"For the installed ones, add --prompts {self.prompts}."
             )
 
-    def _mention_edited_prompts(self, run: Run, manifest: Manifest) -> None:
+    def _mention_edited_prompts(self, plan: Plan) -> None:
         """Whoever mends a prompt and repeats the command expects a verdict on the mended one."""
-        settings, file = manifest.settings, manifest.settings.prompts_file
-        if manifest.harness_version != __version__ or settings.leaderboard or settings.replay or settings.rejudge:
+        settings, file = plan.manifest.settings, plan.manifest.settings.prompts_file
+        if plan.manifest.harness_version != __version__ or settings.leaderboard or settings.replay or settings.rejudge:
             return
         if (file and not user_path(file).is_file()) or settings.prompts.items() <= self._read_prompts(file).items():
             return
-        change = f"{file or self.prompts.name} has changed since {catalog.undated(run.name)} started."
+        change = f"{file or self.prompts.name} has changed since {catalog.undated(plan.path.name)} started."
         if self.options.against:
             raise BadInput(
                 f"{change} To test it, give --clean in place of --cont. To finish the old run, omit --against."

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from msgspec import structs
 
 from polyglot_harness.cli.options import Options
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.selection import Selector
-from polyglot_harness.runs import catalog, planning
+from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Against, Manifest, Run
 from polyglot_harness.runs.tries import TRIES
 from polyglot_harness.settings import PUBLISHED_RULES, Agent, Chat, Custom, NoSolver, Settings, Stored
@@ -29,9 +30,9 @@ class Source:
 
     def is_source_of(self, manifest: Manifest) -> bool:
         if self.baseline:
-            return bool(manifest.against and planning.find_again(manifest.against.baseline[0]) == self.runs[0].path)
+            return bool(manifest.against and catalog.find_again(manifest.against.baseline[0]) == self.runs[0].path)
         earlier = manifest.settings.replay if self.settings.replay else manifest.settings.rejudge
-        return bool(earlier and planning.find_again(earlier) == self.runs[0].path)
+        return bool(earlier and catalog.find_again(earlier) == self.runs[0].path)
 
 
 def find_source(options: Options) -> Source:
@@ -40,6 +41,11 @@ def find_source(options: Options) -> Source:
     if options.rejudge:
         return _recorded(options.rejudge, "rejudge", "judged again")
     return _baseline(options.against, options) if options.against else Source()
+
+
+def pool_of(baseline: Run) -> list[str]:
+    """All that it was to do, unless it is by aider's harness and so cannot be completed."""
+    return list(baseline.manifest.selection if baseline.manifest else filter(baseline.is_finished, baseline.selection))
 
 
 def own_manifest(run: Run, purpose: str) -> Manifest:
@@ -52,9 +58,9 @@ def with_source_found(settings: Settings) -> Settings:
     """The run that is replayed or judged again may have moved since the start."""
     match solver := settings.solver:
         case Chat(replay=str(address)):
-            solver = structs.replace(solver, replay=str(planning.find_again(address)))
+            solver = structs.replace(solver, replay=str(catalog.find_again(address)))
         case Stored(run=address):
-            solver = structs.replace(solver, run=str(planning.find_again(address)))
+            solver = structs.replace(solver, run=str(catalog.find_again(address)))
     return replace(settings, solver=solver)
 
 
@@ -70,7 +76,7 @@ def require_same_solver(source: Source, settings: Settings) -> None:
 
 def one_run(name: str, flag: str) -> Run:
     run, *others = catalog.load_experiment(name)
-    if others:
+    if others and catalog.undated(run.name) != catalog.undated(Path(name).name):  # --against may have added repeats
         raise BadInput(f"{name} is a grid. Give {flag} one of its runs, such as {run.name}.")
     return run
 
@@ -112,11 +118,10 @@ def _baseline(name: str, options: Options) -> Source:
         margin=options.margin or Against.margin,
         fresh=bool(options.fresh),
     )
-    source = Source(flag="--against", runs=runs, pool=runs[0].selection, baseline=baseline)
+    source = Source(flag="--against", runs=runs, pool=pool_of(runs[0]), baseline=baseline)
     if manifest is None:
         return replace(source, settings=PUBLISHED_RULES)
     settings = replace(manifest.settings, prompts={}, solver=_live(manifest.settings))
     selector = Selector(seed=manifest.selector.seed)
-    return replace(
-        source, settings=settings, exercises_dir=manifest.exercises_dir, selector=selector, repeats=len(runs)
-    )
+    repeats = sum(bool(run.manifest and run.manifest.position < manifest.grid_size) for run in runs) or 1  # asked for
+    return replace(source, settings=settings, exercises_dir=manifest.exercises_dir, selector=selector, repeats=repeats)

@@ -2,9 +2,10 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from polyglot_harness.errors import BadInput, did_you_mean
@@ -12,28 +13,8 @@ from polyglot_harness.runs.rundir import MANIFEST, Against, Manifest, Run, load_
 from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
 
 DATE_FORMAT = "%Y-%m-%d-%H-%M-%S--"
+OLD = "OLD"  # where --clean moves runs
 _DATE = re.compile(r"^\d{4}(-\d\d){5}--")
-
-
-@dataclass(frozen=True)
-class _FoundRun:
-    path: Path
-    manifest: Manifest | None
-
-    @property
-    def experiment(self) -> str:
-        """A copied or renamed run stands alone, whatever its manifest says."""
-        return self.manifest.experiment if self.manifest and self._is_in_place() else self.path.name
-
-    def _is_in_place(self) -> bool:
-        names = (self.manifest.cell_name, f"{self.manifest.cell_name}-r{self.manifest.repeat}") if self.manifest else ()
-        return self.path.name in names
-
-    def answers_to(self, name: str) -> bool:
-        names = {self.path.name, self.experiment}
-        if self.manifest and self._is_in_place():
-            names.add(self.manifest.cell_name)
-        return name in names or name in map(undated, names)
 
 
 def undated(name: str) -> str:
@@ -44,7 +25,7 @@ def find_experiments(name: str) -> list[list[Path]]:
     """The runs that a name or path stands for, oldest first, with the runs of one grid in one list."""
     if is_path(name):
         path = user_path(name).resolve()
-        if _is_run(path):
+        if _is_run(path) and not path.with_name(f"{path.name}-r2").exists():
             return [[path]]
         return _named(path.name, path.parent)
     return _named(name, benchmark_dir()) or ([[Path(name).resolve()]] if _is_run(Path(name)) else [])
@@ -60,7 +41,7 @@ def load_experiment(name: str) -> list[Run]:
     """One run, or the runs of one grid."""
     experiments = _require(name)
     if len(experiments) > 1:
-        dated = ", ".join(_FoundRun(paths[0], read_manifest(paths[0])).experiment for paths in experiments)
+        dated = ", ".join(_names(paths[0], read_manifest(paths[0]))[0] for paths in experiments)
         raise BadInput(f"{name} matches {len(experiments)} runs. Name one of them: {dated}")
     return [load_run(path) for path in experiments[0]]
 
@@ -82,11 +63,37 @@ def address_of(run_dir: Path) -> str:
     return run_dir.name if run_dir.parent == benchmark_dir() else str(run_dir)
 
 
+def find_again(address: str) -> Path:
+    """A run that another one names, although it, or the whole benchmark directory, has been moved or renamed."""
+    name = Path(address).name
+    for path in (benchmark_dir() / address, benchmark_dir() / name):
+        if path.is_dir():
+            return path
+    for path in (*_runs_in(benchmark_dir()), *_runs_in(benchmark_dir() / OLD)):
+        with suppress(BadInput):
+            if (manifest := read_manifest(path)) and name in first_names(manifest):
+                return path
+    raise BadInput(f"The run {address} is gone. Put it back in {benchmark_dir()}.")
+
+
 def load_baseline(against: Against) -> list[Run]:
-    paths = [benchmark_dir() / address for address in against.baseline]
-    if missing := [path for path in paths if not path.is_dir()]:
-        raise BadInput(f"The baseline {missing[0]} is gone.")
-    return [load_run(path) for path in paths]
+    return [load_run(find_again(address)) for address in against.baseline]
+
+
+def first_names(manifest: Manifest) -> set[str]:
+    """What a run's directory may be called until somebody renames it."""
+    return {f"{manifest.cell_name}-r{manifest.repeat}", *[manifest.cell_name] * (manifest.repeat == 1)}
+
+
+def new_path(name: str) -> Path:
+    """Where a new run of this name goes. A name that has a date keeps it."""
+    path = user_path(name).resolve() if is_path(name) else benchmark_dir() / name
+    while not _DATE.match(path.name):
+        dated = path.with_name(datetime.now().strftime(DATE_FORMAT) + path.name)
+        if not find_experiments(str(dated)):
+            return dated
+        time.sleep(0.1)  # a run of this name started within the same second
+    return path
 
 
 def latest() -> str:
@@ -94,7 +101,7 @@ def latest() -> str:
     if not (paths := _runs_in(benchmark_dir())):
         raise BadInput(f"There are no runs in {benchmark_dir()}.")
     path = max(paths, key=_updated)
-    return _FoundRun(path, read_manifest(path)).experiment
+    return _names(path, read_manifest(path))[0]
 
 
 def newest_first() -> Iterator[Run]:
@@ -115,14 +122,18 @@ def _require(name: str) -> list[list[Path]]:
 
 def _named(name: str, directory: Path) -> list[list[Path]]:
     # Only likely runs are opened, so a damaged one does not get in the way of the others.
-    likely = (path for path in _runs_in(directory) if undated(path.name).startswith(undated(name)))
-    entries = [entry for entry in (_FoundRun(path, read_manifest(path)) for path in likely) if entry.answers_to(name)]
+    likely = {path: read_manifest(path) for path in _runs_in(directory) if undated(path.name).startswith(undated(name))}
     experiments: dict[str, list[Path]] = {}
-    for entry in sorted(
-        entries, key=lambda entry: (entry.experiment, entry.manifest.position if entry.manifest else 0)
-    ):
-        experiments.setdefault(entry.experiment, []).append(entry.path)
-    return list(experiments.values())
+    for path, manifest in sorted(likely.items(), key=lambda item: item[1].position if item[1] else 0):
+        if name in (names := _names(path, manifest)) or name in map(undated, names):
+            experiments.setdefault(names[0], []).append(path)
+    return [experiments[experiment] for experiment in sorted(experiments)]
+
+
+def _names(path: Path, manifest: Manifest | None) -> list[str]:
+    """Its experiment's, its setting's and its own. A copied or renamed run stands alone, whatever its manifest says."""
+    is_in_place = manifest and path.name in first_names(manifest)
+    return [manifest.experiment, manifest.cell_name, path.name] if manifest and is_in_place else [path.name]
 
 
 def _runs_in(directory: Path) -> list[Path]:
