@@ -135,7 +135,7 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
         raise BadInput("dry_run is for the command line. run_benchmark would start the run.")
     # Find the exercises, and settle what each run will do with them.
     plans = Planner(options.with_demo_defaults(), PROMPTS, solver).plan()
-    work = Work(plans, options, partial(run_exercise, solver=solver))
+    work = Work(plans, options, PROMPTS, partial(run_exercise, solver=solver))
 
     def do_and_save(assignment: Assignment) -> None:
         if work.start(assignment):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from polyglot_harness.cli.options import Options
 from polyglot_harness.cli.readiness import get_ready
+from polyglot_harness.cli.repeats import Repeats
 from polyglot_harness.control import Control
-from polyglot_harness.errors import Answered, BadInput, LimitReached, RunStopped
+from polyglot_harness.errors import Answered, BadInput, RunStopped
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.models import borrowing
 from polyglot_harness.records import LeftOut, Result
@@ -27,11 +28,15 @@ RunExercise = Callable[[Exercise, Settings, Path, Control, Sandbox], Result | Le
 
 
 class Work:
-    def __init__(self, plans: Sequence[Plan], options: Options, run_exercise: RunExercise) -> None:
-        self._plans, self._run_exercise = list(plans), run_exercise
+    def __init__(self, plans: Sequence[Plan], options: Options, prompts: Path, run_exercise: RunExercise) -> None:
+        self._asked, self._run_exercise = plans, run_exercise
         self._options = options = replace(options, **plans[0].manifest.limits)
-        self._stack, self._pass = ExitStack(), ExitStack()
+        self._plans: dict[Path, Plan] = {}  # those that are open
         self._outcomes: dict[tuple[Path, str], Result | LeftOut] = {}
+        self._stack, self._pass = ExitStack(), ExitStack()
+        against = plans[0].manifest.against
+        buys = against and options.max_cost is not None and not against.completing
+        self._repeats = Repeats(plans, against, prompts) if against and buys else None
         self.control = Control(options.limits, tell)
         # The further threads keep the model busy while others wait for their tests.
         further = 0 if options.sleep or options.ray else self.control.limits.test_slots
@@ -39,37 +44,38 @@ class Work:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Find every fault that can be found for free, then create or open the runs and hold their locks."""
-        options, plans = self._options, self._plans
+        options, plans, against = self._options, self._asked, self._asked[0].manifest.against
         require_open_files(self.control.limits, len(plans), agents=any(plan.manifest.settings.agent for plan in plans))
-        hidden = [benchmark_dir(), plans[0].exercise_set.path, *(plan.path for plan in plans), Path(".env").absolute()]
         with self._stack, self._pass:
             if options.ray:
                 from polyglot_harness.runs.cluster import connect
 
-                cluster = connect(options.ray, self.control, options.test_slots, hidden, self._run_exercise)
+                cluster = connect(options.ray, self.control, options.test_slots, get_ready, self._run_exercise)
                 self._cluster = self._stack.enter_context(cluster)
-                toolchains, isolation = self._cluster.get_ready(get_ready, planning.unfinished(plans))
             else:
-                self._sandbox = detect(hidden)
-                toolchains = get_ready(planning.unfinished(plans), self.control, self._sandbox)
-                isolation = self._sandbox.kind
-            self._stack.enter_context(planning.open_runs(plans, toolchains, isolation, tell))
-            self.control.charge(planning.paid_so_far(self.runs()))
+                runs = [*(plan.path for plan in plans), *map(catalog.find_again, against.baseline if against else ())]
+                self._sandbox = detect([benchmark_dir(), plans[0].exercise_set.path, *runs, Path(".env")])
+            self._open(plans)
+            self.control.charge(self._paid())
             self.control.start_clock()
             yield
 
     def passes(self) -> Iterator[Sequence[Assignment]]:
-        """What is unfinished, and then once more what errored for a cause that may have passed."""
-        yield from self._one_pass(planning.unfinished(self._plans))
-        errored = {key for key, outcome in self._outcomes.items() if isinstance(outcome, Result) and outcome.may_pass}
-        again = [each for each in planning.unfinished(self._plans) if (each.run_dir, each.exercise.id) in errored]
-        if again and not self.control.reason:
-            tell(f"Trying once more what errored: {', '.join(dict.fromkeys(each.exercise.id for each in again))}")
-            yield from self._one_pass(again)
-        if not any(run.selection for run in self.runs()):
-            exercise_id, cause = next(iter(self.runs()[0].left_out.items()))
-            raise BadInput(f"Every selected exercise is left out. {exercise_id}: {cause}")
+        """What is unfinished, then once more what errored, and then any repeats that a comparison still needs."""
+        if self._repeats:
+            self._add(self._repeats, self._repeats.at_first)
+        while True:
+            new = [each for each in self._unfinished() if each.key not in self._outcomes]
+            yield from self._one_pass(new)
+            outcomes = [(each, self._outcomes.get(each.key)) for each in new]
+            again = [each for each, outcome in outcomes if isinstance(outcome, Result) and outcome.may_pass]
+            if again and not self.control.reason:
+                tell(f"Trying once more what errored: {', '.join(dict.fromkeys(each.exercise.id for each in again))}")
+                yield from self._one_pass(again)
+            if not (first := self.runs()[0]).selection:
+                raise BadInput("Every selected exercise is left out. {}: {}".format(*min(first.left_out.items())))
+            if self.control.reason or not (self._repeats and self._add(self._repeats, self._repeats.next)):
+                return
 
     def start(self, assignment: Assignment) -> bool:
         """Whether the exercise is still needed. If so, the replies that it may reuse are laid ready."""
@@ -87,52 +93,91 @@ class Work:
 
     def finish(self, assignment: Assignment, outcome: Result | LeftOut) -> None:
         run_dir = assignment.run_dir
-        self._outcomes[run_dir, outcome.id] = outcome
+        self._outcomes[assignment.key] = outcome
         self._stops.add(run_dir, outcome)
         if isinstance(outcome, LeftOut):
             self._progress.leave_out(outcome.id, outcome.cause)
         else:
             self._watches[run_dir](outcome.id, outcome.details)
-            self._progress.add(outcome, self._labels[run_dir])
+            self._progress.add(outcome, self._plans[run_dir].label)
         if self._stops.all_decided():
             raise Answered
-        if self._options.sleep and isinstance(outcome, Result) and assignment is not self._last:
+        if self._options.sleep and isinstance(outcome, Result) and assignment not in self._last:
             self.control.sleep(self._options.sleep)
 
     def runs(self) -> list[Run]:
-        return [load_run(plan.path) for plan in self._plans]
+        """Those that were asked for, and their added repeats."""
+        return [load_run(plan.path) for plan in self._plans.values() if not plan.is_baseline]
+
+    def _open(self, plans: Sequence[Plan]) -> None:
+        """Find every fault that can be found for free, then create or open the runs and hold their locks."""
+        if self._options.ray:
+            toolchains, isolation = self._cluster.get_ready(planning.unfinished(plans))
+        else:
+            toolchains, isolation = (
+                get_ready(planning.unfinished(plans), self.control, self._sandbox),
+                self._sandbox.kind,
+            )
+        self._stack.enter_context(planning.open_runs(plans, toolchains, isolation, tell))
+        self._plans |= {plan.path: plan for plan in plans}
+
+    def _add(self, repeats: Repeats, wanted: Callable[[], list[Plan]]) -> bool:
+        """Whether there is more to do. What has been bought so far stands, whatever goes wrong here."""
+        try:
+            plans = [] if self._is_spent else [plan for plan in wanted() if plan.path not in self._plans]
+            if plans:
+                self._open(plans)
+                repeats.record(plans)
+        except BadInput as error:
+            tell(f"The baseline cannot be completed or repeated. {error}")
+            self._repeats, plans = None, []
+        return bool(plans)
+
+    def _unfinished(self) -> list[Assignment]:
+        return planning.unfinished(list(self._plans.values()))
 
     def _one_pass(self, assignments: Sequence[Assignment]) -> Iterator[Sequence[Assignment]]:
-        options, runs, control = self._options, self.runs(), self.control
+        options, runs, control = self._options, list(map(load_run, self._plans)), self.control
         finished = [result for run in runs for result in run.results.values() if not result.errored]
-        self._stops = EarlyStops(runs)
+        self._stops, self._last = EarlyStops(runs), assignments[-1:]
         self._progress = Progress(finished, len(assignments), control, options.verbose, self._stops.remark)
-        self._labels = {plan.path: plan.label for plan in self._plans}
-        self._last = assignments[-1] if assignments else None
         may_stop = not (options.cont or options.replay or options.rejudge)
-        self._watches = self._pass.enter_context(symptoms.watching(self._labels, control, may_stop))
+        labels = {path: plan.label for path, plan in self._plans.items()}
+        self._watches = self._pass.enter_context(symptoms.watching(labels, control, may_stop))
         self._pass.enter_context(self._progress.shown())
         yield assignments
         self._pass.close()
-        self._record_left_out()
-        self._stops.record()
+        self._record(runs)
         if control.reason and not (self._progress.complete or self._stops.all_decided()):
             raise self._why_stopped(control.reason)
 
-    def _record_left_out(self) -> None:
-        for run in self.runs():
-            outcomes = {id_: outcome for (run_dir, id_), outcome in self._outcomes.items() if run_dir == run.path}
-            causes = {id_: outcome.cause for id_, outcome in outcomes.items() if isinstance(outcome, LeftOut)}
+    def _record(self, runs: Sequence[Run]) -> None:
+        """What the pass has taught goes into the manifests."""
+        left_out = {key: outcome for key, outcome in self._outcomes.items() if isinstance(outcome, LeftOut)}
+        for run in runs:
+            causes = {id_: outcome.cause for (run_dir, id_), outcome in left_out.items() if run_dir == run.path}
             if run.manifest and causes:
                 rundir.write_manifest(run.path, replace(run.manifest, left_out=run.manifest.left_out | causes))
+        self._stops.record()
+        if self._repeats:
+            self._repeats.record()
+
+    @property
+    def _is_spent(self) -> bool:
+        return self.control.limits.max_cost is not None and self.control.spent >= self.control.limits.max_cost
+
+    def _paid(self) -> float:
+        runs = self.runs()
+        against = runs[0].manifest and runs[0].manifest.against
+        return sum(run.paid for run in runs) + (against.paid_for_baseline if against else 0)
 
     def _why_stopped(self, reason: RunStopped) -> RunStopped:
-        unsaved = self.control.spent - planning.paid_so_far(self.runs())
+        unsaved, first = self.control.spent - self._paid(), self._asked[0]
         loss = f" Replies that cost ${unsaved:.4f} could not be saved, and are not in the record." * (unsaved > 5e-5)
-        max_cost = self.control.limits.max_cost
-        is_spent = isinstance(reason, LimitReached) and max_cost is not None and self.control.spent >= max_cost
-        higher = f" --max-cost {2 * self.control.spent or 1:.3g}" if is_spent else ""
-        name = shlex.quote(catalog.address_of(planning.common_path(self._plans)))
-        stopped = type(reason)(f"{reason}{loss} To go on: --cont {name}{higher}")
-        stopped.run_dirs = [plan.path for plan in self._plans]
+        higher = f" --max-cost {2 * self.control.spent or 1:.3g}" * self._is_spent
+        one_cell = len({plan.manifest.cell for plan in self._asked}) == 1
+        name = first.manifest.cell_name if one_cell else first.manifest.experiment
+        address = catalog.address_of(first.path.with_name(name) if len(self._asked) > 1 else first.path)
+        stopped = type(reason)(f"{reason}{loss} To go on: --cont {shlex.quote(address)}{higher}")
+        stopped.run_dirs = [run.path for run in self.runs()]
         return stopped

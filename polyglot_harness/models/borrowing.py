@@ -18,7 +18,7 @@ import msgspec
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.models.store import Call, offered_calls, read_attempts
-from polyglot_harness.runs.planning import find_again
+from polyglot_harness.runs.catalog import find_again
 from polyglot_harness.runs.rundir import LENT, MANIFEST, exercise_folder, read_manifest
 from polyglot_harness.settings import ModelSettings, Settings
 from polyglot_harness.userfiles import benchmark_dir

@@ -13,7 +13,6 @@ from polyglot_harness.runs.rundir import MANIFEST, Against, Manifest, Run, load_
 from polyglot_harness.userfiles import benchmark_dir, is_path, user_path
 
 DATE_FORMAT = "%Y-%m-%d-%H-%M-%S--"
-OLD = "OLD"  # where --clean moves runs
 _DATE = re.compile(r"^\d{4}(-\d\d){5}--")
 
 
@@ -69,10 +68,10 @@ def find_again(address: str) -> Path:
     for path in (benchmark_dir() / address, benchmark_dir() / name):
         if path.is_dir():
             return path
-    for path in (*_runs_in(benchmark_dir()), *_runs_in(benchmark_dir() / OLD)):
+    for path in (*benchmark_dir().glob(f"*/{MANIFEST}"), *benchmark_dir().glob(f"*/*/{MANIFEST}")):
         with suppress(BadInput):
-            if (manifest := read_manifest(path)) and name in first_names(manifest):
-                return path
+            if (manifest := read_manifest(path.parent)) and name in first_names(manifest):
+                return path.parent
     raise BadInput(f"The run {address} is gone. Put it back in {benchmark_dir()}.")
 
 

@@ -13,7 +13,7 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet
 from polyglot_harness.records import FORMAT_VERSION
 from polyglot_harness.runs import catalog, rundir
-from polyglot_harness.runs.rundir import Manifest, Run
+from polyglot_harness.runs.rundir import Manifest
 from polyglot_harness.settings import Settings
 
 
@@ -24,6 +24,10 @@ class Assignment:
     exercise: Exercise
     settings: Settings
     run_dir: Path
+
+    @property
+    def key(self) -> tuple[Path, str]:
+        return self.run_dir, self.exercise.id
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,9 @@ class Plan:
 
     @property
     def label(self) -> str:
-        """What sets it apart from the other runs of its grid."""
-        return self.path.name.removeprefix(self.manifest.experiment).lstrip("-")
+        """What sets it apart from the other runs that are being worked on."""
+        in_grid = self.path.name.removeprefix(self.manifest.experiment).lstrip("-")
+        return catalog.undated(self.path.name) if self.is_baseline else in_grid
 
 
 def as_shown(exercise: Exercise, settings: Settings) -> Exercise:
@@ -67,19 +72,6 @@ def unfinished(plans: Sequence[Plan]) -> list[Assignment]:
     return [assignment for _, assignment in sorted(found, key=itemgetter(0))]
 
 
-def common_path(plans: Sequence[Plan]) -> Path:
-    """What to give --cont for just these runs."""
-    path, manifest = plans[0].path, plans[0].manifest
-    if len(plans) == 1:
-        return path
-    one_cell = all(plan.manifest.cell == manifest.cell for plan in plans)
-    return path.with_name(manifest.cell_name if one_cell else manifest.experiment)
-
-
-def paid_so_far(runs: Sequence[Run]) -> float:
-    return sum(run.paid for run in runs)
-
-
 @contextmanager
 def open_runs(
     plans: Sequence[Plan], toolchains: Mapping[str, str], isolation: str, notify: Callable[[str], None]
@@ -101,7 +93,7 @@ def open_runs(
 
 
 def _set_aside(run_dir: Path) -> Path:
-    destination = run_dir.parent / catalog.OLD / f"{datetime.now().strftime(catalog.DATE_FORMAT)}{run_dir.name}"
+    destination = run_dir.parent / "OLD" / f"{datetime.now().strftime(catalog.DATE_FORMAT)}{run_dir.name}"
     destination.parent.mkdir(exist_ok=True)
     with rundir.locked(run_dir):
         return run_dir.rename(destination)

@@ -37,6 +37,7 @@ class Against:
     fresh: bool = False
     stopped_at: int | None = None  # how many pairs of results made the answer clear, if the run stopped early
     completing: bool = False  # --cont was given after that
+    paid_for_baseline: float = 0.0  # in completing and repeating it; --max-cost counts this too
 
     @property
     def names(self) -> set[str]:

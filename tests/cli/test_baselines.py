@@ -1,12 +1,13 @@
 """What a run takes from its baseline, and what it adds to it."""
 
 import json
+import random
 import shutil
 from collections import Counter
 
 import pytest
 
-from loopback import LoopbackModel, text_of
+from loopback import Answer, LoopbackModel, text_of
 from polyglot_harness.runs import catalog
 from support import ROOT, answering, asked_about, local, record_of
 
@@ -85,3 +86,60 @@ def test_a_run_goes_on_after_its_baseline_is_renamed_and_its_directory_moved(
     monkeypatch.setenv("AIDER_BENCHMARK_DIR", str(benchmark_dir.rename(tmp_path / "moved")))
     assert json.loads(cli("change", "--cont", "-n", 2, "--json").stdout)[0]["pairs"] == 2
     assert Counter(map(asked_about, server.requests)) == {"one": 1, "two": 1}
+
+
+def test_prompts_may_name_a_run(cli, server, tmp_path):
+    (tmp_path / "mine.py").write_text(HARMFUL)
+    record_of(cli("hurried", *local(server), *QUICK, "--prompts", "mine.py"))
+    (tmp_path / "mine.py").unlink()
+    assert record_of(cli("again", *local(server), *QUICK, "--prompts", "hurried"))["pass_num_2"] == 0
+    assert settings_of("again").prompts == settings_of("hurried").prompts
+
+
+@pytest.fixture
+def noisy(cli, tiny_set, tmp_path):
+    """A dollar a call. Half of the baseline's tries pass, and a fifth of those in a hurry."""
+    tiny_set(*(f"task{number}" for number in range(12)))
+    (tmp_path / "harmful.py").write_text(HARMFUL)
+    asked = Counter()
+
+    def respond(request):
+        asked[key := (asked_about(request), "Hurry" in text_of(request))] += 1
+        passes = random.Random(f"{key} {asked[key]}").random() < (0.2 if key[1] else 0.5)
+        return Answer(answering(42 if passes else 0), completion_tokens=1)
+
+    with LoopbackModel(respond) as server:
+        prices = ("--input-price", 0, "--output-price", 1_000_000)
+        assert cli("base", *local(server), *QUICK, *prices, "--tries", 1, "--max-cost", 4).exit_code == 1
+        server.requests.clear()
+        yield server
+
+
+GATE = ("change", "--against", "base", "--prompts", "harmful.py", "--fail-on-regression", "--json")
+
+
+def test_without_a_budget_a_baseline_that_was_cut_short_decides_nothing(cli, noisy):
+    outcome = cli(*GATE)
+    assert (outcome.exit_code, json.loads(outcome.stdout)[0]["verdict"], len(noisy.requests)) == (4, "undecided", 12)
+    assert [len(run.results) for run in catalog.load_runs(["base", "change"])] == [4, 12]
+
+
+def test_a_budget_completes_the_baseline_and_adds_repeats_until_the_answer_is_clear(cli, noisy):
+    assert (cli(*GATE, "--max-cost", 30).exit_code, len(noisy.requests)) == (4, 30)
+    assert (cli("change", "--cont", "--fail-on-regression").exit_code, len(noisy.requests)) == (4, 30)
+    outcome = cli("change", "--cont", "--max-cost", 500, "--fail-on-regression", "--json")
+    assert (outcome.exit_code, json.loads(outcome.stdout)[0]["verdict"]) == (3, "worse")
+    base, change = (catalog.load_experiment(name) for name in ("base", "change"))
+    assert len(base) == len(change) > 2
+    assert sum(run.paid for run in base + change) == len(noisy.requests) + 4 < 500
+    assert cli("--diffs", "base", "change", "--fail-on-regression").exit_code == 3
+    assert record_of(cli("again", "--rejudge", "base"))["test_cases"] == 12
+
+
+def test_an_agent_that_may_have_changed_is_not_run_as_its_own_baseline(cli, tiny_set):
+    tiny_set("one", "two")
+    record_of(cli("base", "--agent", "true", *QUICK, "--tries", 1, "-k", "one"))
+    cli("base", "--cont", "-k", "one,two", "--max-cost", 0)
+    outcome = cli("change", "--against", "base", "--max-cost", 5)
+    assert "The baseline cannot be completed" in outcome.stderr
+    assert list(catalog.load_experiment("base")[0].results) == ["python/one"]
