@@ -46,15 +46,16 @@ class Work:
     def opened(self) -> Iterator[None]:
         options, plans, against = self._options, self._asked, self._asked[0].manifest.against
         require_open_files(self.control.limits, len(plans), agents=any(plan.manifest.settings.agent for plan in plans))
+        runs = [*(plan.path for plan in plans), *map(catalog.find_again, against.baseline if against else ())]
+        hidden = [benchmark_dir(), plans[0].exercise_set.path, *runs, Path(".env").absolute()]
         with self._stack, self._pass:
             if options.ray:
                 from polyglot_harness.runs.cluster import connect
 
-                cluster = connect(options.ray, self.control, options.test_slots, get_ready, self._run_exercise)
+                cluster = connect(options.ray, self.control, options.test_slots, hidden, self._run_exercise)
                 self._cluster = self._stack.enter_context(cluster)
             else:
-                runs = [*(plan.path for plan in plans), *map(catalog.find_again, against.baseline if against else ())]
-                self._sandbox = detect([benchmark_dir(), plans[0].exercise_set.path, *runs, Path(".env")])
+                self._sandbox = detect(hidden)
             self._open(plans)
             self.control.charge(self._paid())
             self.control.start_clock()
@@ -112,7 +113,7 @@ class Work:
     def _open(self, plans: Sequence[Plan]) -> None:
         """Find every fault that can be found for free, then create or open the runs and hold their locks."""
         if self._options.ray:
-            toolchains, isolation = self._cluster.get_ready(planning.unfinished(plans))
+            toolchains, isolation = self._cluster.get_ready(get_ready, planning.unfinished(plans))
         else:
             toolchains, isolation = (
                 get_ready(planning.unfinished(plans), self.control, self._sandbox),
