@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from polyglot_harness.sandbox.launch import START
+from polyglot_harness.sandbox.command import START
 
 _PR_SET_CHILD_SUBREAPER = 36
 

@@ -84,12 +84,16 @@ class Node:
         self._stack.close()
 
     def _local(self, assignment: Assignment, packs: dict[Path, Any]) -> Assignment:
-        moved = self._root / assignment.exercise.path.absolute().relative_to("/")
-        with self._lock:
-            if not moved.exists():
-                _unpack(ray.get(packs[assignment.exercise.path]), moved)
-        run_dir = self._root / ".runs" / assignment.run_dir.absolute().relative_to("/")
-        return replace(assignment, exercise=replace(assignment.exercise, path=moved), run_dir=run_dir)
+        def moved(path: Path) -> Path:
+            local = self._root / os.path.abspath(path).lstrip("/")  # noqa: PTH100 (links here are not the driver's)
+            with self._lock:
+                if path in packs and not local.exists():
+                    _unpack(ray.get(packs[path]), local)
+            return local
+
+        exercise, source = assignment.exercise, assignment.exercise.repository
+        exercise = replace(exercise, path=moved(exercise.path), repository=source and moved(source))
+        return replace(assignment, exercise=exercise, run_dir=moved(assignment.run_dir))
 
 
 class Cluster:
@@ -165,7 +169,9 @@ class Cluster:
         if exercise.path not in self._packs:
             listed = (*exercise.editable, *exercise.tests, *exercise.read_only, *exercise.examples)
             self._packs[exercise.path] = ray.put(_pack(exercise.path, entries(exercise.path, listed=listed)))
-        return {exercise.path: self._packs[exercise.path]}
+        if exercise.repository and exercise.repository not in self._packs:
+            self._packs[exercise.repository] = ray.put(_pack(exercise.repository))
+        return {path: self._packs[path] for path in (exercise.path, exercise.repository) if path}
 
 
 @contextmanager

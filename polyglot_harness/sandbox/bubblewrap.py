@@ -11,8 +11,8 @@ from typing import IO
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, last_line
-from polyglot_harness.sandbox import launch, relay, scratch, seccomp
-from polyglot_harness.sandbox.command import Caps, Command, Completed
+from polyglot_harness.sandbox import relay, scratch, seccomp
+from polyglot_harness.sandbox.command import Caps, Command, Completed, launch
 from polyglot_harness.sandbox.view import View
 
 OPTIONS = """
@@ -48,22 +48,17 @@ def run(command: Command, view: View, port: int | None, caps: Caps, control: Con
         if port and command.port:
             inherited.append(stack.enter_context(relay.from_namespace(command.port, program)))
             inner = [*relay.OPEN_PORT, str(inherited[-1]), str(port), *inner]
-        if seccomp.supported():
+        if seccomp.SUPPORTED:
             call_filter, writer = _pipe(stack)
             # On the host's network, a Unix socket would reach the desktop's abstract sockets.
             writer.write(seccomp.program([*seccomp.INTERNET, *([] if command.network else [socket.AF_UNIX])]))
             writer.close()
             inherited.append(call_filter.fileno())
             argv += ["--seccomp", str(inherited[-1])]
-        argv += [
-            *_mounts(command, view, stack.enter_context(scratch.temporary())),
-            "--chdir",
-            seen(str(command.cwd)),
-            "--",
-            *inner,
-        ]
+        argv += _mounts(command, view, private=stack.enter_context(scratch.temporary()))
+        argv += ["--chdir", seen(str(command.cwd)), "--", *inner]
         env = {name: seen(value) for name, value in command.env.items()}
-        completed = launch.run(replace(command, argv=argv, cwd=Path("/"), env=env), caps, control, inherited)
+        completed = launch(replace(command, argv=argv, cwd=Path("/"), env=env), caps, control, inherited)
         status_writer.close()
         started = b'"exit-code"' in status.read()  # bwrap's own failures give status 1, as a failing test does
     if not (started or completed.timed_out or completed.exceeded):

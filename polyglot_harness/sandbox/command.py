@@ -1,9 +1,27 @@
-"""One command to run in isolation, and how it ended."""
+"""One command: what it is given, how it is handed to a supervisor process, and how it ended."""
 
+import marshal
+import math
+import os
+import select
+import signal
+import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from polyglot_harness.control import Control
+from polyglot_harness.errors import ExerciseError, last_line
+from polyglot_harness.sandbox import limits, supervisor
+from polyglot_harness.sandbox.supervisor import Confinement
+
+# Imported rather than run, so that its bytecode is cached; and by its bare name, so that nothing else is imported.
+START = "import sys; sys.path.append(sys.argv[1]); import supervisor; supervisor.main()"
+INTERRUPT_CHECK = 0.2  # seconds
+LOW_DISK = 100 * 10**6  # bytes; the free space is only sampled, so this little counts as none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,3 +61,80 @@ class Caps:
     file_size: int = 512 * 2**20
     lost: float = 900.0  # seconds by which a busy or paused machine can put off the deadline
     output: int = 2**20  # bytes kept; the command may print more
+
+
+def keep_ends(kept: bytearray, chunk: bytes, size: int) -> None:
+    """Add to the start and the end of a stream, in bounded memory."""
+    kept += chunk
+    if len(kept) > size:
+        # No count: it differs between runs of an endless loop, and a model reads this.
+        kept[size // 2 : -size // 2] = b"\n[... output left out ...]\n"
+
+
+def launch(
+    command: Command,
+    caps: Caps,
+    control: Control,
+    inherited: Sequence[int] = (),
+    confinement: Confinement | None = None,
+) -> Completed:
+    what = (list(command.argv), str(command.cwd), str(command.scratch), dict(command.env), caps.file_size, confinement)
+    order = marshal.dumps((what, (command.timeout, caps.lost, caps.memory, caps.tasks)))
+    argv, pipe = [sys.executable, "-I", "-S", "-c", START, str(Path(__file__).parent)], subprocess.PIPE
+    memory_kills = limits.memory_kills()
+    try:
+        # In a session of its own, the terminal's Ctrl-C does not reach it.
+        # Leaving this block closes its stdin, which tells it to end everything, and waits for it.
+        with subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=inherited, start_new_session=True
+        ) as process:
+            output, report, free_disk = _converse(process, order, command, caps, control)
+    except OSError as error:
+        raise ExerciseError(f"Could not run {command.argv[0]}: {error}") from error
+    if process.returncode:
+        control.raise_if_interrupted()
+        raise ExerciseError(f"Could not run {command.argv[0]}: {report or 'its supervisor was killed'}")
+    status, seconds, lost, ending = report.split()
+    stalled, killed = float(lost) > caps.lost, ending == "exit" and int(status) == supervisor.KILLED
+    faults = {
+        f"The disk of {command.scratch.parent} was full.": free_disk < LOW_DISK,
+        "The machine ran out of memory.": killed and limits.memory_kills() > memory_kills,
+        "The machine was too busy, or paused for too long.": ending == "time" and stalled,
+    }
+    exceeded = "file size" if int(status) == 128 + signal.SIGXFSZ else None
+    return Completed(
+        status=int(status),
+        output=output,
+        seconds=float(seconds),
+        lost=float(lost),
+        timed_out=ending == "time",
+        stalled=stalled,
+        free_disk=free_disk,
+        exceeded=ending if ending in ("memory", "processes") else exceeded,
+        machine_fault=next((fault for fault, seen in faults.items() if seen), None),
+    )
+
+
+def _converse(
+    process: subprocess.Popen[bytes], order: bytes, command: Command, caps: Caps, control: Control
+) -> tuple[str, str, int]:
+    """The command's output, the supervisor's report, and the least free space on the disk."""
+    assert process.stdin and process.stdout and process.stderr
+    process.stdin.write(order)  # not an argument, because the environment may hold keys
+    process.stdin.flush()
+    os.set_blocking(process.stdin.fileno(), False)
+    next_word, free_disk, output, poll = 0.0, sys.maxsize, bytearray(), select.poll()
+    poll.register(process.stdout, select.POLLIN)
+    # If the supervisor was killed, a stray process may hold the output open.
+    while (ready := poll.poll(1000 * INTERRUPT_CHECK)) or process.poll() is None:
+        control.raise_if_interrupted()
+        free_disk = min(free_disk, limits.free_disk(command.scratch.parent))
+        if ready:
+            if not (chunk := os.read(process.stdout.fileno(), 2**16)):
+                break
+            keep_ends(output, chunk, caps.output)
+        if time.monotonic() >= next_word:
+            next_word = time.monotonic() + INTERRUPT_CHECK
+            with suppress(BrokenPipeError, BlockingIOError):  # the supervisor has just ended, or is paused
+                os.write(process.stdin.fileno(), b"%f\n" % (-math.inf if command.abandon() else command.excused()))
+    return output.decode(errors="replace"), last_line(process.stderr.read().decode(errors="replace")), free_disk

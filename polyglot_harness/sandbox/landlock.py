@@ -12,8 +12,8 @@ from pathlib import Path
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, RunStopped
-from polyglot_harness.sandbox import launch, relay, seccomp
-from polyglot_harness.sandbox.command import Caps, Command, Completed
+from polyglot_harness.sandbox import relay, seccomp
+from polyglot_harness.sandbox.command import Caps, Command, Completed, launch
 from polyglot_harness.sandbox.scratch import SPARE_UIDS
 from polyglot_harness.sandbox.supervisor import CAP_DAC_READ_SEARCH, libc
 from polyglot_harness.sandbox.view import View
@@ -54,7 +54,7 @@ def spare_uid(name: str, stack: ExitStack) -> int:
 
 
 def run(command: Command, view: View, port: int | None, caps: Caps, control: Control) -> Completed:
-    if not seccomp.supported():
+    if not seccomp.SUPPORTED:
         raise RunStopped("there is no system-call filter for this processor")
     uid = command.scratch.stat().st_uid
     if uid not in SPARE_UIDS:
@@ -71,8 +71,8 @@ def run(command: Command, view: View, port: int | None, caps: Caps, control: Con
             listener = socket.create_server((relay.LOOPBACK, port)).detach()
             stack.enter_context(relay.forwarding(lambda: [listener], command.port))
         ruleset = _ruleset(command, view, port, stack)
-        confinement = (uid, ruleset, _needs_search_right(command), seccomp.SECCOMP[seccomp.column()], call_filter)
-        return launch.run(command, caps, control, [ruleset], confinement)
+        confinement = (uid, ruleset, _needs_search_right(command), seccomp.SECCOMP[seccomp.COLUMN], call_filter)
+        return launch(command, caps, control, [ruleset], confinement)
 
 
 def _hand_over(pending: list[str], uid: int) -> None:

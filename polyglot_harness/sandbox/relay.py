@@ -1,11 +1,11 @@
 """Let a command reach one loopback port of the host, by a number that is the same on every run."""
 
-import selectors
+import select
 import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from polyglot_harness.errors import ExerciseError
@@ -49,25 +49,25 @@ def forwarding(listeners: Callable[[], list[int]], port: int) -> Iterator[None]:
     """Until the block ends, pass on to the port whatever connects to the listening descriptor."""
     done, finish = socket.socketpair()
     thread = threading.Thread(target=_serve, args=(listeners, done, port), daemon=True)
-    with done, ExitStack() as stack:
-        thread.start()
-        stack.callback(thread.join)
-        stack.enter_context(finish)
+    thread.start()
+    try:
         yield
+    finally:
+        finish.close()
+        thread.join()
 
 
 def _serve(listeners: Callable[[], list[int]], done: socket.socket, port: int) -> None:
-    places = threading.Semaphore(MOST_CONNECTIONS)
-    for descriptor in listeners():
-        with socket.socket(fileno=descriptor) as listener, selectors.PollSelector() as selector:
-            selector.register(listener, selectors.EVENT_READ)
-            selector.register(done, selectors.EVENT_READ)
-            while all(key.fileobj is listener for key, _ in selector.select()):
-                inside = listener.accept()[0]
-                if places.acquire(blocking=False):
-                    threading.Thread(target=_forward, args=(inside, port, places), daemon=True).start()
-                else:
-                    inside.close()
+    places, poll = threading.Semaphore(MOST_CONNECTIONS), select.poll()
+    with done, suppress(IndexError), socket.socket(fileno=listeners()[0]) as listener:  # none if the command failed
+        poll.register(listener, select.POLLIN)
+        poll.register(done, select.POLLIN)
+        while done.fileno() not in dict(poll.poll()):
+            inside = listener.accept()[0]
+            if places.acquire(blocking=False):
+                threading.Thread(target=_forward, args=(inside, port, places), daemon=True).start()
+            else:
+                inside.close()
 
 
 def _forward(inside: socket.socket, port: int, places: threading.Semaphore) -> None:

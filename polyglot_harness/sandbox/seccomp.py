@@ -7,6 +7,8 @@ import struct
 from collections.abc import Sequence
 
 MACHINES = ("x86_64", "aarch64")  # each pair of numbers below is in this order
+SUPPORTED = platform.machine() in MACHINES
+COLUMN = MACHINES.index(platform.machine()) if SUPPORTED else 0
 AUDIT_ARCH = (0xC000003E, 0xC00000B7)
 SOCKET, SOCKETPAIR, OPENAT, SECCOMP = (41, 198), (53, 199), (257, 56), (317, 277)
 SENDS = (((44, 206), 3), ((46, 211), 2), ((307, 269), 3))  # sendto, sendmsg and sendmmsg, and where their flags are
@@ -35,31 +37,23 @@ NAMELESS = 0o20000200  # O_TMPFILE with O_EXCL, as tmpfile(3) opens its file in 
 X32_CALLS = 0x40000000
 
 
-def supported() -> bool:
-    return platform.machine() in MACHINES
-
-
-def column() -> int:
-    return MACHINES.index(platform.machine())
-
-
 def program(families: Sequence[int], only_tcp: bool = False, notify_tmpfile: bool = False) -> bytes:
     """A filter under which only sockets of these address families can be opened."""
     absent = _step(RETURN, FAIL | errno.ENOSYS)
-    steps = [_step(LOAD, ARCH), _step(IF_EQUAL, AUDIT_ARCH[column()], skip_if_true=1), absent]
+    steps = [_step(LOAD, ARCH), _step(IF_EQUAL, AUDIT_ARCH[COLUMN], skip_if_true=1), absent]
     steps += [_step(LOAD, NUMBER), _step(IF_AT_LEAST, X32_CALLS, skip_if_false=1), absent]
     for numbers in ABSENT.values():
-        steps += _when(numbers[column()], [absent])
+        steps += _when(numbers[COLUMN], [absent])
     if notify_tmpfile:
         nameless = [_step(LOAD, ARGUMENTS[2]), _step(AND, NAMELESS), *_when(NAMELESS, [_step(RETURN, NOTIFY)])]
-        steps += _when(OPENAT[column()], [*nameless, _step(RETURN, ALLOW)])
+        steps += _when(OPENAT[COLUMN], [*nameless, _step(RETURN, ALLOW)])
     if only_tcp:
         steps += _only_tcp()
-    steps += _when(SOCKET[column()], [_step(LOAD, ARGUMENTS[0]), *_allow_only(families)])
+    steps += _when(SOCKET[COLUMN], [_step(LOAD, ARGUMENTS[0]), *_allow_only(families)])
     if socket.AF_UNIX not in families:
         # One of a pair of datagram sockets could still send to any socket that has a name.
         connected = _allow_only([socket.SOCK_STREAM, socket.SOCK_SEQPACKET])
-        steps += _when(SOCKETPAIR[column()], [_step(LOAD, ARGUMENTS[1]), _step(AND, 0xF), *connected])
+        steps += _when(SOCKETPAIR[COLUMN], [_step(LOAD, ARGUMENTS[1]), _step(AND, 0xF), *connected])
     return b"".join([*steps, _step(RETURN, ALLOW)])
 
 
@@ -68,9 +62,9 @@ def _only_tcp() -> list[bytes]:
     stream = [_step(LOAD, ARGUMENTS[2]), *_allow_only([0, socket.IPPROTO_TCP])]
     internet = [_step(LOAD, ARGUMENTS[1]), _step(AND, 0xF), *_when(socket.SOCK_STREAM, stream), *_allow_only([])]
     families = [*_when(socket.AF_INET, internet), *_when(socket.AF_INET6, internet), _step(LOAD, NUMBER)]
-    steps = _when(SOCKET[column()], [_step(LOAD, ARGUMENTS[0]), *families])
+    steps = _when(SOCKET[COLUMN], [_step(LOAD, ARGUMENTS[0]), *families])
     for numbers, flags in SENDS:
-        steps += _when(numbers[column()], [_step(LOAD, ARGUMENTS[flags]), _step(AND, MSG_FASTOPEN), *_allow_only([0])])
+        steps += _when(numbers[COLUMN], [_step(LOAD, ARGUMENTS[flags]), _step(AND, MSG_FASTOPEN), *_allow_only([0])])
     return steps
 
 

@@ -18,7 +18,8 @@ from sandbox_support import ISOLATING, KINDS, MB, decoys, is_napping, sandbox_of
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, Interrupted, RunStopped
-from polyglot_harness.sandbox import Command, Sandbox, bubblewrap, detect, landlock, launch, scratch, supervisor
+from polyglot_harness.sandbox import Command, Sandbox, bubblewrap, detect, landlock, scratch, supervisor
+from polyglot_harness.sandbox.command import keep_ends
 from support import ROOT
 
 PYTHON = [Path(sys.prefix), Path(sys.base_prefix)]
@@ -229,7 +230,7 @@ def test_long_output_keeps_its_start_and_end(kind):
 def test_an_excerpt_does_not_depend_on_how_the_stream_arrives(chunks):
     kept, whole = bytearray(), "".join(chunks)
     for chunk in chunks:
-        launch.keep_ends(kept, chunk.encode(), 20)
+        keep_ends(kept, chunk.encode(), 20)
     assert kept.decode() == (whole if len(whole) <= 20 else f"{whole[:10]}\n[... output left out ...]\n{whole[-10:]}")
 
 
