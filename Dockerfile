@@ -9,8 +9,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && git config --system safe.directory '*'
 
-# conda-forge builds the other four for amd64 and arm64. Only their own programs go on the PATH.
-ARG TOOLCHAINS="go-nocgo==1.21.5 openjdk==21.0.10 maven==3.9.16 nodejs==20.20.2 rust==1.95.0"
+# conda-forge builds the other four, and uv, for amd64 and arm64. Only their own programs go on the PATH.
+ARG TOOLCHAINS="go-nocgo==1.21.5 openjdk==21.0.10 maven==3.9.16 nodejs==20.20.2 rust==1.95.0 uv==0.12.21"
 RUN python3 -m venv /tmp/installer \
     && /tmp/installer/bin/pip install --no-cache-dir py-rattler==0.30.0 \
     && XDG_CACHE_HOME=/tmp/installer/cache /tmp/installer/bin/python -c "import asyncio, rattler, sys; \
@@ -18,7 +18,7 @@ machine = rattler.VirtualPackage.detect(); \
 packages = asyncio.run(rattler.solve(['conda-forge'], sys.argv[1:], virtual_packages=machine)); \
 asyncio.run(rattler.install(packages, '/usr/local/toolchains', show_progress=False))" ${TOOLCHAINS} \
     && rm -rf /tmp/installer \
-    && for program in go gofmt java javac jar mvn node npm npx cargo rustc rustdoc; do \
+    && for program in go gofmt java javac jar mvn node npm npx cargo rustc rustdoc uv uvx; do \
         test -x "/usr/local/toolchains/bin/$program" \
         && ln -s "/usr/local/toolchains/bin/$program" /usr/local/bin/ || exit 1; \
     done
@@ -27,7 +27,12 @@ COPY constraints.txt /usr/local/venv/constraints.txt
 RUN python3 -m venv /usr/local/venv \
     && /usr/local/venv/bin/pip install --no-cache-dir --requirement /usr/local/venv/constraints.txt
 
-ENV PATH=/usr/local/venv/bin:$PATH \
+# Agents that are installed with npm or uv stay in the volume.
+ENV PATH=/usr/local/venv/bin:$PATH:/cache/agents/bin \
+    NPM_CONFIG_PREFIX=/cache/agents \
+    UV_TOOL_BIN_DIR=/cache/agents/bin \
+    UV_TOOL_DIR=/cache/agents/tools \
+    UV_PYTHON_INSTALL_DIR=/cache/agents/python \
     LANG=C.UTF-8 \
     POLYGLOT_CACHE_DIR=/cache/prepared \
     HISTFILE=/cache/bash_history \

@@ -53,6 +53,27 @@ for name in $(compgen -e); do
     esac
 done
 
+# The folders that these options name may be anywhere. Each is mounted read-only, and given by its full path.
+command=()
+previous=''
+for word in "${@:-bash}"; do
+    case $word in
+    --from-git=* | --agent-files=* | --agent-home=*)
+        command+=("${previous:=${word%%=*}}")
+        word=${word#*=}
+        ;;
+    esac
+    if [[ $previous && $word != none && -d $word ]]; then
+        word=$(cd "$word" && pwd -P)
+        [[ " ${options[*]} " == *" $word:$word:ro "* ]] || options+=(--volume "$word:$word:ro")
+    fi
+    command+=("$word")
+    case $word in
+    --from-git | --agent-files | --agent-home) previous=$word ;;
+    *) previous='' ;;
+    esac
+done
+
 # The harness is root in the container, so that it can give each test a uid of its own.
 # Afterwards, what it wrote goes to the owner of the mounted directory.
 # shellcheck disable=SC2016 # expanded in the container
@@ -65,4 +86,4 @@ run_then_hand_back='
     done
     exit "$status"'
 
-exec "$engine" run "${options[@]}" "$image" bash -c "$run_then_hand_back" docker.sh "${@:-bash}"
+exec "$engine" run "${options[@]}" "$image" bash -c "$run_then_hand_back" docker.sh "${command[@]}"

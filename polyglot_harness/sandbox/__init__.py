@@ -13,9 +13,8 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, HarnessError, RunStopped, did_you_mean
 from polyglot_harness.sandbox import bubblewrap, landlock, relay, scratch, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed, launch
-from polyglot_harness.sandbox.installation import installation
 from polyglot_harness.sandbox.limits import available_cpus
-from polyglot_harness.sandbox.view import View
+from polyglot_harness.sandbox.view import View, installation
 
 __all__ = ["Caps", "Command", "Completed", "Sandbox", "available_cpus", "detect", "installation"]
 

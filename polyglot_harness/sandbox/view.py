@@ -1,7 +1,7 @@
 """Which files a command may read. Both kinds of isolation enforce this one answer."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,17 @@ NETWORK = """
     etc/resolv.conf etc/host.conf etc/gai.conf etc/services etc/protocols etc/mime.types
     etc/ssl/certs etc/ssl/cert.pem etc/ca-certificates etc/pki/ca-trust etc/pki/tls/certs etc/pki/tls/cert.pem
 """
+# The parts of an installation that its programs need. The rest may be private, as ~/.cargo/credentials.toml is.
+_INSTALLED = "bin conf include lib lib64 libexec pyvenv.cfg share shims ssl/openssl.cnf version versions"
+
+
+def installation(folder: Path) -> Iterator[Path]:
+    """What the programs in a directory need beside them."""
+    home = Path.home()
+    if not home.is_relative_to(folder):
+        yield folder
+    if folder.name in ("bin", "shims") and not (home / ".local").is_relative_to(folder.parent):
+        yield from (folder.parent / name for name in _INSTALLED.split())
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,20 @@ def test_keys_go_by_name_and_arguments_stay_whole(benchmark_dir, tmp_path, monke
     assert words[-2:] == ["echo", "two words"]
 
 
+def test_folders_that_options_name_are_mounted_once_and_read_only(benchmark_dir, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONTAINER_ENGINE", write_script(tmp_path / "engine", r'printf "%s\0" "$@"'))
+    for name in ("my repo", "notes", "tasks"):
+        (tmp_path / name).mkdir()
+    given = ["--from-git", "my repo", "--agent-files=notes", "--agent-home", "notes", "--exercises-dir", "tasks"]
+    words = subprocess.check_output([ROOT / "docker.sh", *given, "--from-git", "https://a.test/b"], text=True).split(
+        "\0"
+    )
+    repo, notes = f"{tmp_path}/my repo", f"{tmp_path}/notes"
+    assert [word for word in words if word.endswith(":ro")] == [f"{repo}:{repo}:ro", f"{notes}:{notes}:ro"]
+    passed = ["--from-git", repo, "--agent-files", notes, "--agent-home", notes, "--exercises-dir", "tasks"]
+    assert words[-11:-1] == [*passed, "--from-git", "https://a.test/b"]
+
+
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     """A copy of the project with a space in its path, from which the image has been built."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from polyglot_harness.credentials import remember
 from polyglot_harness.errors import BadInput
-from polyglot_harness.sandbox.installation import installation
+from polyglot_harness.sandbox import installation
 from polyglot_harness.settings import Agent
 from polyglot_harness.solving.agents.presets import PRESETS, preset_name
 from polyglot_harness.userfiles import cache_dir, user_path
