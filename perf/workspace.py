@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from polyglot_harness.exercises import git_trees
 from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.repository_task import tree_of
 from polyglot_harness.exercises.workspace import BUILD, Workspace, put, write_files
 from whole_runs import measure
 
@@ -59,7 +59,7 @@ def kilobytes(directory: Path) -> float:
 def timed(label: str, work: Callable[[Path], object], root: Path, baseline: float | None = None) -> float:
     times = []
     for _ in range(3):
-        git_trees.tree_of.cache_clear()
+        tree_of.cache_clear()
         with tempfile.TemporaryDirectory(dir=root) as directory:
             started, before = time.perf_counter(), sum(os.times()[:4])
             work(Path(directory, "work"))

@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
 
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercises import exercism, folder, roles, task_file
+from polyglot_harness.exercises import folder, roles, task_file
 from polyglot_harness.exercises.folder import write_files as write_files
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.records import Change, Files
 from polyglot_harness.settings import DeclaredToolchain
 from polyglot_harness.userfiles import read_text
+
+_NEVER_EDITED = {"CMakeLists.txt", "Cargo.toml"}  # as in aider's harness, although tracks list them as solution files
 
 
 def relative_path(exercise_id: str) -> str:
@@ -50,7 +55,7 @@ class Exercise:
         from polyglot_harness.exercises.repository_task import RepositoryTask
 
         is_task = (path / task_file.TASK_FILE).exists() or not (path / ".meta").exists()
-        fields = task_file.read_roles(path) if is_task else exercism.read_roles(path)
+        fields = task_file.read_roles(path) if is_task else _exercism_fields(path)
         exercise = (RepositoryTask if "repository" in fields else Exercise)(language, path.name, path, **fields)
         # An unreadable file must show now, not midway through a paid run.
         exercise.stub()
@@ -106,7 +111,9 @@ class Exercise:
         is_matched = "/." not in f"/{name}" and any(roles.matcher(pattern)(name) for pattern in self.creatable)
         if not ((is_matched or name in self.creatable) and roles.is_plain_path(name)):
             return False
-        return not (roles.is_build_file(name) or roles.is_named_like_a_test(name) or self._is_taken(name))
+        parents = roles.parents_of([name])
+        is_taken = (self.path / name).exists() or any(self.has(p) or p in self.answers for p in parents)
+        return not (is_taken or roles.is_build_file(name) or roles.is_named_like_a_test(name))
 
     def file_names(self) -> list[str]:
         """Every file, but for answers, credentials and what tools have left behind."""
@@ -161,7 +168,7 @@ class Exercise:
             digest.update(os.fsencode(name) + b"\0" + content + b"\0")
         return digest.hexdigest()[:12]
 
-    @property
+    @cached_property
     def _listed(self) -> set[str]:
         return {*self.editable, *self.tests, *self.read_only}
 
@@ -172,9 +179,6 @@ class Exercise:
     @cached_property
     def _editable_folders(self) -> frozenset[str]:
         return frozenset(name.rpartition("/")[0] for name in self.editable)
-
-    def _is_taken(self, name: str) -> bool:
-        return (self.path / name).exists() or any(p in self.answers or self.has(p) for p in roles.parents_of([name]))
 
     def _mirrored_by(self, example: str) -> str | None:
         name = example.removeprefix(f"{self.reference_folder}/")
@@ -204,3 +208,37 @@ class Exercise:
             beside = str(PurePosixPath(max(self.editable, key=shared_folders)).with_name(file.name))
             return beside if self.may_write(beside) else None
         return max((name for name in self.editable if name.endswith(file.suffix)), key=shared_folders, default=None)
+
+
+class _ExercismFiles(msgspec.Struct):
+    solution: tuple[str, ...]
+    test: tuple[str, ...]
+    example: tuple[str, ...] = ()
+    editor: tuple[str, ...] = ()
+
+
+def _exercism_fields(path: Path) -> dict[str, Any]:
+    config = path / ".meta/config.json"
+    files: _ExercismFiles = exercism_setting(config, "files", _ExercismFiles)
+    for name in filter(roles.is_outside, (*files.solution, *files.test, *files.example)):
+        raise BadInput(f"{config} lists {name}, which is outside the exercise.")
+    for name in (*files.solution, *files.test):
+        if not (path / name).is_file():
+            raise BadInput(f"{config} lists {name}, which does not exist.")
+    not_editable = {*_NEVER_EDITED, *files.test}
+    editable = tuple(name for name in files.solution if name not in not_editable)
+    if not editable:
+        raise BadInput(f"{config} lists no solution file that a model may edit.")
+    taken = {*files.solution, *files.test, *files.example}
+    helpers = tuple(name for name in files.editor if not roles.is_outside(name) and name not in taken)
+    helpers = tuple(name for name in helpers if (path / name).is_file())
+    # People delete the examples from their copy, and the exercise then has no reference.
+    examples = files.example if any((path / name).is_file() for name in files.example) else ()
+    return {"editable": editable, "tests": files.test, "examples": examples, "helpers": helpers}
+
+
+def exercism_setting(config: Path, key: str, kind: type) -> Any:
+    try:
+        return getattr(msgspec.json.decode(read_text(config), type=msgspec.defstruct("Config", [(key, kind)])), key)
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{config} is not a valid config: {error}.") from None

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercises import exercism, repositories
-from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises import repositories
+from polyglot_harness.exercises.exercise import Exercise, exercism_setting
 from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.exercises.task_file import TASK_FILE, TOOLCHAIN_FILE, read_language, read_toolchains
 from polyglot_harness.settings import JudgeSettings
@@ -97,7 +97,9 @@ def _search(folder: Path, depth: int, notify: Callable[[str], None]) -> Iterator
     elif (folder / TASK_FILE).is_file():
         yield None, folder
     elif depth < 2 and (folder / _PRACTICE).is_dir():
-        language = folder.name if depth else exercism.language_of_track(folder)
+        language = folder.name if depth else folder.name.lower()
+        if not depth and (folder / "config.json").is_file():
+            language = exercism_setting(folder / "config.json", "slug", str)
         yield from ((language, exercise) for exercise in _folders_in(folder / _PRACTICE))
     else:
         yield None, None
@@ -111,9 +113,7 @@ def _search(folder: Path, depth: int, notify: Callable[[str], None]) -> Iterator
 
 def _folders_in(folder: Path) -> list[Path]:
     names = sorted(entry.name for entry in os.scandir(folder) if entry.is_dir())
-    return [
-        folder / name for name in names if not name.startswith(".") and name not in ("node_modules", "repository.git")
-    ]
+    return [folder / name for name in names if name[0] != "." and name not in ("node_modules", "repository.git")]
 
 
 def _locate(address: str, notify: Callable[[str], None]) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from polyglot_harness.credentials import hide, holds_credentials
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.roles import MAX_DEPTH, is_named_like_a_test, parents_of
+from polyglot_harness.exercises.roles import MAX_DEPTH, is_protected, parents_of
 
 MAX_FILES = 5_000
 MAX_BYTES = 200_000_000
@@ -109,7 +109,7 @@ def _belongs(root: Path, name: str) -> bool:
         return False
     if not (path := root / name).is_file():
         return name.endswith("/")
-    if is_named_like_a_test(name) and "/." not in name:
+    if "/" in name and "/." not in name and is_protected(name):
         return True  # even a private key, which was made for the tests
     # Whoever runs from the task's folder may keep a key there, in a file of any name.
     text = path.read_bytes().decode("latin-1") if "/" not in name and path.stat().st_size < 100_000 else ""

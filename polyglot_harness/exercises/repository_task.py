@@ -1,19 +1,35 @@
 """A task whose files are those of a commit's parent, and whose tests and reference are the commit's."""
 
 import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
-from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises import folder, git_trees, roles
+from polyglot_harness.errors import BadInput, RunStopped, last_line
+from polyglot_harness.exercises import folder, roles
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.inline_tests import split_tests, with_tests_of
 from polyglot_harness.records import Change, Files
 from polyglot_harness.userfiles import MAX_FILE_BYTES
 
+Tree = Mapping[str, str]  # by path, the file's line in `git ls-tree`: its mode, "blob" and its id
 _HIDDEN = "hidden"  # whole files in this folder, and in the reference's, take the place of the commit's
+DATE = 1_704_110_400  # of all that an agent starts with, so that `ls -l` and `git log` print the same on every run
+_GIT_FILES = {
+    "HEAD": "ref: refs/heads/main\n",
+    # A sandbox may give the files to another user, which must not make git read them all again.
+    "config": "[core]\n\tcheckStat = minimal\n\ttrustCtime = false\n[user]\n\tname = Dev\n\temail = dev@localhost\n",
+    "info/attributes": "* -text -ident -filter -working-tree-encoding\n",  # files are as they were committed
+    "info/exclude": "node_modules\n__pycache__/\n*.egg-info/\n",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,26 +45,33 @@ class RepositoryTask(Exercise):
             raise BadInput(f"{self.path}/task.toml names no file under edit or create.")
         for name in (name for name in (*self._hidden, *self.read_only) if name in self.examples):
             raise BadInput(f"{self.path}/task.toml lets a model write {name}, which has another role.")
-        absent = git_trees.absent(self.repository, self.commit, [*self.tests, *self.examples])
-        absent -= {*self._hidden, *self._in_folder(self.reference_folder)}
+        # No tree is listed here, so that a large set opens quickly.
+        names = sorted({*self.tests, *self.examples} - {*self._hidden, *self._in_folder(self.reference_folder)})
+        with _git(self.repository) as (git, _):
+            asked = [self.parent, self.commit, *(f"{self.commit}:{name}" for name in names)]
+            found = git("cat-file", "--batch-check", lines=asked)
+        missing = [line.endswith(b" missing") for line in found.splitlines()]
+        if any(missing[:2]):
+            raise BadInput(f"{self.repository} lacks a commit of {self.name}. Copy the whole set, or make it again.")
+        absent = {name for name, is_missing in zip(names, missing[2:], strict=True) if is_missing}
         for name in sorted(absent - {*self.editable}):
             self._required(name, None)
         object.__setattr__(self, "deletable", tuple(name for name in self.editable if name in absent))
 
     def has(self, name: str) -> bool:
-        return name in self._hidden or name in git_trees.tree_of(self.repository, self._commit_of(name))
+        return name in self._hidden or name in tree_of(self.repository, self._commit_of(name))
 
     def content(self, name: str) -> bytes:
         if name in self._hidden:
             return (self.path / _HIDDEN / name).read_bytes()
-        return self._required(name, git_trees.content_of(self.repository, self._commit_of(name), name))
+        return self._required(name, _content_of(self.repository, self._commit_of(name), name))
 
     def text(self, name: str) -> str:
         return self._decoded(name, self.content(name))
 
     def context(self) -> Files:
         """The parent's, even of a test that the commit changes."""
-        return {n: self._decoded(n, git_trees.content_of(self.repository, self.parent, n)) for n in self.read_only}
+        return {n: self._decoded(n, _content_of(self.repository, self.parent, n)) for n in self.read_only}
 
     def reference(self) -> Change:
         for name in (name for name in self._in_folder(self.reference_folder) if not self.may_write(name)):
@@ -71,7 +94,7 @@ class RepositoryTask(Exercise):
 
     def test_files(self) -> list[str]:
         """Those that a try runs, and any other that the commit touched."""
-        before, after = self.parent_tree(), git_trees.tree_of(self.repository, self.commit)
+        before, after = self.parent_tree(), tree_of(self.repository, self.commit)
         touched = (n for n, entry in after.items() if before.get(n) != entry and roles.is_named_like_a_test(n))
         return [name for name in sorted({*self.tests, *touched, *self._hidden}) if self._is_protected(name)]
 
@@ -81,7 +104,7 @@ class RepositoryTask(Exercise):
         return {name: tests for name in names if (tests := split_tests(name, self._fixed_text(name))[1])}
 
     def copy_to(self, destination: Path) -> None:
-        git_trees.check_out(self.repository, self._judged_tree(), destination)
+        self.check_out(self._judged_tree(), destination)
         folder.write_files(destination, {name: self.content(name) for name in self._hidden})
 
     def as_judged(self, change: Change) -> Change:
@@ -116,14 +139,35 @@ class RepositoryTask(Exercise):
     def is_unchanged_since(self, digest: str) -> bool:
         return digest == self.digest()
 
-    def parent_tree(self) -> git_trees.Tree:
-        return git_trees.tree_of(self.repository, self.parent)
+    def parent_tree(self) -> Tree:
+        return tree_of(self.repository, self.parent)
 
     def parent_mentions(self, word: str) -> bool:
-        return git_trees.mentions(self.repository, self.parent, word)
+        with _git(self.repository) as (git, _):
+            return bool(git("grep", "-lwIF", "-e", word, self.parent))
 
-    def _judged_tree(self) -> git_trees.Tree:
-        before, after = self.parent_tree(), git_trees.tree_of(self.repository, self.commit)
+    def check_out(self, tree: Tree, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        with _git(self.repository, directory) as (git, _):
+            git("update-index", "-z", "--index-info", lines=(f"{entry}\t{name}" for name, entry in tree.items()))
+            git("-c", "checkout.workers=2", "checkout-index", "--all", "--force")
+
+    def make_repository(self, directory: Path, changed: Iterable[str]) -> None:
+        """Give the checked-out parent a .git with one commit of its own, and no object but those of its files."""
+        with _git(self.repository, directory) as (git, git_dir):
+            git("read-tree", self.parent)
+            git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", lines=changed)
+            start = git("commit-tree", "-m", "Start", git("write-tree").decode().strip()).decode().strip()
+            with ThreadPoolExecutor() as pool:
+                refreshed = pool.submit(git, "update-index", "-q", "--refresh")  # it reads every file
+                git("pack-objects", "--revs", "--window=0", f"{git_dir}/objects/pack/pack", lines=[start])
+                refreshed.result()
+            (git_dir / "refs/heads/main").write_text(f"{start}\n")
+            shutil.rmtree(directory / ".git", ignore_errors=True)
+            os.utime(shutil.move(git_dir, directory / ".git"), (DATE, DATE))
+
+    def _judged_tree(self) -> Tree:
+        before, after = self.parent_tree(), tree_of(self.repository, self.commit)
         taken = {name for name, _ in before.items() ^ after.items() if self._is_protected(name)}
         return {n: e for n, e in before.items() if n not in taken} | {n: after[n] for n in taken if n in after}
 
@@ -136,7 +180,7 @@ class RepositoryTask(Exercise):
 
     def _fixed(self, name: str) -> bytes | None:
         own = self.path / f"{self.reference_folder}/{name}"
-        return own.read_bytes() if own.is_file() else git_trees.content_of(self.repository, self.commit, name)
+        return own.read_bytes() if own.is_file() else _content_of(self.repository, self.commit, name)
 
     def _fixed_text(self, name: str) -> str:
         return (self._fixed(name) or b"").decode(errors="replace")
@@ -164,3 +208,49 @@ class RepositoryTask(Exercise):
     @cached_property
     def _folders(self) -> set[str]:
         return roles.parents_of(self.entries())
+
+
+@lru_cache(maxsize=16)
+def tree_of(repository: Path, commit: str) -> Tree:
+    """Without submodules."""
+    with _git(repository) as (git, _):
+        lines = (line.partition("\t") for line in os.fsdecode(git("ls-tree", "-rz", commit)).split("\0"))
+    return {name: entry for entry, _tab, name in lines if " blob " in entry}
+
+
+@lru_cache(maxsize=1024)
+def _content_of(repository: Path, commit: str, name: str) -> bytes | None:
+    with _git(repository) as (git, _):
+        header, _end, content = git("cat-file", "--batch", lines=[f"{commit}:{name}"]).partition(b"\n")
+    return content[:-1] if header[40:].startswith(b" blob ") else None
+
+
+@contextmanager
+def _git(repository: Path, work_tree: Path | None = None) -> Iterator[tuple[Callable[..., bytes], Path]]:
+    """A function that runs git in a new, empty repository which borrows the objects; and that repository.
+
+    The stored configuration could run a stranger's commands, and the user's could change the files, so neither is read.
+    """
+
+    def git(*arguments: str, lines: Iterable[str] = ()) -> bytes:
+        given = os.fsencode("".join(line + ("\0" if "-z" in arguments else "\n") for line in lines))
+        try:
+            done = subprocess.run(["git", *arguments], input=given, capture_output=True, env=env, cwd=cwd)
+        except FileNotFoundError:
+            raise BadInput("Tasks from a repository need git. Install it.") from None
+        if done.returncode and (done.stderr or arguments[0] != "grep"):
+            raise RunStopped(f"git cannot use {repository}: {last_line(done.stderr.decode(errors='replace'))}")
+        return done.stdout
+
+    with tempfile.TemporaryDirectory(prefix="polyglot-git-") as aside:
+        git_dir, objects = Path(aside, "git"), Path(aside, "objects")
+        objects.symlink_to(repository / "objects")  # git would split that path at a colon
+        for name in ("refs/heads", "objects/pack", "info"):
+            (git_dir / name).mkdir(parents=True)
+        for name, text in _GIT_FILES.items():
+            (git_dir / name).write_text(text)
+        env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": str(git_dir)}
+        env |= dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{DATE} +0000")
+        env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(objects)
+        cwd = work_tree or aside
+        yield git, git_dir

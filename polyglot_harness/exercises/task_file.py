@@ -3,13 +3,14 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import msgspec
+
 from polyglot_harness.errors import BadInput, did_you_mean
-from polyglot_harness.exercises import dependencies
 from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.exercises.languages import LANGUAGES, language_named, language_of
 from polyglot_harness.exercises.roles import ANSWERS, is_build_file, is_outside, matcher
@@ -58,15 +59,10 @@ class _Table:
             raise self.mistake(key, 'must be text in quotes, or a list such as ["one", "two"].')
         return tuple(item.strip() for item in items)
 
-    def table(self, key: str) -> "_Table":
-        if not isinstance(self.values[key], dict):
-            raise self.mistake(key, f"must be a heading: [{key}]")
-        return _Table(f"{self.where} [{key}]", self.values[key])
-
-    def variables(self, key: str) -> dict[str, str]:
+    def table(self, key: str, of: type = object) -> dict[str, Any]:
         value = self.values[key]
-        if not (isinstance(value, dict) and all(isinstance(each, str) for each in value.values())):
-            raise self.mistake(key, 'must look like this: { NAME = "text" }')
+        if not (isinstance(value, dict) and all(isinstance(each, of) for each in value.values())):
+            raise self.mistake(key, 'must be a heading, or a table such as { NAME = "text" }.')
         return value
 
     def mistake(self, key: str, what: str) -> BadInput:
@@ -104,7 +100,7 @@ def _toolchain(table: _Table) -> DeclaredToolchain:
         raise table.mistake("report", f"must be a path or a pattern inside the task's folder, not {report}.")
     if table.texts("prepare_with") and not table.text("prepare"):
         raise table.mistake("prepare_with", "has no effect without prepare.")
-    readers: dict[type, Any] = {str: table.text, tuple: table.texts, dict: table.variables}
+    readers: dict[type, Any] = {str: table.text, tuple: table.texts, dict: lambda key: table.table(key, str)}
     return DeclaredToolchain(**{key: readers[kinds[key]](key) for key in table.values})
 
 
@@ -130,27 +126,22 @@ def read_roles(folder: Path) -> dict[str, Any]:
     table = _read(folder)
     reference = _one_path(table, "reference", folder, "reference")
     instructions = _one_path(table, "instructions", folder, "instructions.md")
+    common: dict[str, Any] = {"instruction_files": (instructions,), "reference_folder": reference}
     if "repository" in table.values:
-        return {
-            **_repository_fields(table, folder),
-            "instruction_files": (instructions,),
-            "reference_folder": reference,
-        }
+        return common | _repository_fields(table, folder)
     answers = (*ANSWERS, reference, TASK_FILE)
     entries = {key: _paths(table, key) for key in _LISTS}
     names = file_names(folder, answers, [entry for paths in entries.values() for entry in paths])
     lists = _assigned(table, entries, {name for name in names if name != instructions})
     has_reference = (folder / reference).is_dir()
-    return {
+    return common | {
         "editable": lists["edit"],
         "tests": lists["tests"],
         "read_only": lists["context"],
         "examples": tuple(f"{reference}/{name}" for name in file_names(folder / reference)) if has_reference else (),
         "creatable": _patterns(table, "create", _paths(table, "create")),
-        "dependencies": table.texts("libraries") if "libraries" in table.values else dependencies.named_in(folder),
-        "instruction_files": (instructions,),
+        "dependencies": table.texts("libraries") if "libraries" in table.values else libraries_in(folder),
         "answers": answers,
-        "reference_folder": reference,
     }
 
 
@@ -179,7 +170,7 @@ def _repository_fields(table: _Table, folder: Path) -> dict[str, Any]:
         "read_only": _paths(table, "context"),
         "examples": _paths(table, "edit") + _paths(table, "create"),
         "dependencies": table.texts("libraries"),
-        "toolchain": _toolchain(table.table("toolchain")) if "toolchain" in table.values else None,
+        "toolchain": _toolchain(_Table(table.where, table.table("toolchain"))) if "toolchain" in table.values else None,
     }
 
 
@@ -241,3 +232,39 @@ def _matching(table: _Table, key: str, pattern: str, names: Collection[str]) -> 
         nearest = did_you_mean(pattern, names) or did_you_mean(pattern.lower(), names)
         raise table.mistake(key, f"names {pattern}, which matches no file of the task.{nearest}")
     return found
+
+
+def libraries_in(folder: Path) -> tuple[str, ...]:
+    """Those that a solution may use, for the prompt. Those for tests and tools are left out."""
+    names: list[str] = []
+    for file_name, read in _LIBRARY_FILES.items():
+        if (folder / file_name).is_file():
+            try:
+                names += read(read_text(folder / file_name))
+            except (msgspec.DecodeError, tomllib.TOMLDecodeError) as error:
+                raise BadInput(f"{folder / file_name} is not valid: {error}.") from None
+    return tuple(dict.fromkeys(names))
+
+
+class _Dependencies(msgspec.Struct):
+    dependencies: dict[str, object] = {}
+
+
+def _requirements(text: str) -> Iterable[str]:
+    names = re.findall(r"(?m)^[ \t]*([A-Za-z0-9][\w.-]*)(?=[\s\[<>=!~;@(]|$)", text)
+    return [name for name in names if not name.lower().startswith("pytest")]
+
+
+def _modules(text: str) -> Iterable[str]:
+    blocks = re.findall(r"(?m)^[ \t]*require[ \t]*(\([^)]*|.*)", text)
+    lines = [line.strip("( \t") for block in blocks for line in block.splitlines() if "// indirect" not in line]
+    return [line.split()[0].strip('"') for line in lines if line and not line.startswith("//")]
+
+
+_LIBRARY_FILES: dict[str, Callable[[str], Iterable[str]]] = {
+    "requirements.txt": _requirements,
+    "package.json": lambda text: msgspec.json.decode(text, type=_Dependencies).dependencies,
+    "Cargo.toml": lambda text: msgspec.convert(tomllib.loads(text), _Dependencies).dependencies,
+    "go.mod": _modules,
+    "build.gradle": re.compile(r"""(?m)^(?:.*\{)?[ \t]*(?:api|implementation)[ \t(]*["']([\w.-]+:[\w.-]+)""").findall,
+}

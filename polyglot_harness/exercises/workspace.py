@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.exercises import folder, git_trees
+from polyglot_harness.exercises import folder
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.folder import write_files as write_files
-from polyglot_harness.exercises.repository_task import RepositoryTask
+from polyglot_harness.exercises.repository_task import DATE, RepositoryTask
 from polyglot_harness.exercises.roles import is_named_like_a_test, parents_of
 from polyglot_harness.records import Change
 from polyglot_harness.sandbox import scratch
@@ -48,7 +48,7 @@ class Workspace:
         self._seen: dict[str, tuple[int, ...]] = {}
         if isinstance(exercise, RepositoryTask):
             self._names = set(tree := exercise.parent_tree())
-            git_trees.check_out(exercise.repository, tree, self.directory)
+            exercise.check_out(tree, self.directory)
         else:
             self._names = {*self._change, *SHOWN[shown](exercise)}
             empty = [name for name in exercise.entries() if name.endswith("/") and shown == TESTS]
@@ -65,12 +65,11 @@ class Workspace:
     def start(self, set_up: Mapping[str, str | bytes | None] | None = None) -> None:
         """Lay the user's set-up over the task. Nothing that is there now, or gone now, counts as the agent's change."""
         write_files(self.directory, set_up or {})
-        dates = (git_trees.DATE, git_trees.DATE)
         for name in (*folder.walk(self.directory, self._folders), *os.listdir(self.directory)):  # noqa: PTH208
-            os.utime(f"{self.directory}/{name}", dates, follow_symlinks=False)
+            os.utime(f"{self.directory}/{name}", (DATE, DATE), follow_symlinks=False)
         if isinstance(self.exercise, RepositoryTask):
-            git_trees.make_repository(self.exercise.repository, self.exercise.parent, self.directory, set_up or ())
-        os.utime(self.directory, dates)
+            self.exercise.make_repository(self.directory, set_up or ())
+        os.utime(self.directory, (DATE, DATE))
         self._seen = self._survey()
 
     def read(self) -> tuple[Change, list[str]]:

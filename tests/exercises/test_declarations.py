@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from importlib import import_module
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +10,8 @@ from hypothesis import strategies as st
 from loopback import LoopbackModel, text_of
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import open_set
-from polyglot_harness.exercises.fair import made_fair, unshown_names
-from polyglot_harness.exercises.fair.syntax import parse, text, uses
+from polyglot_harness.exercises.fair import made_fair, python, unshown_names
+from polyglot_harness.exercises.fair.syntax import OUTLINES, parse, text, uses
 from support import SAMPLE, local, need
 
 # By language: the file, its stub, the reference, the tests' file, the tests, and what is shown.
@@ -154,10 +153,9 @@ def test_a_complete_stub_gains_nothing():
 @given(cut=st.tuples(st.integers(0, 600), st.integers(0, 60)))
 def test_a_source_with_a_piece_missing_is_read_without_a_crash(language, cut):
     name, _, source, _, tests, _ = CASES[language]
-    reader = import_module(f"polyglot_harness.exercises.fair.{language}")
-    used = set(reader.uses(tests) if language == "python" else uses(language, tests))
+    used = set(python.uses(tests) if language == "python" else uses(language, tests))
     broken = source[: cut[0]] + source[sum(cut) :]
-    assert all(isinstance(each.text, str) for each in reader.outline(broken, name, used))
+    assert all(isinstance(each.text, str) for each in OUTLINES.get(language, python.outline)(broken, name, used))
 
 
 def exercises_of(real_set):

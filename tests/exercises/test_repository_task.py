@@ -158,6 +158,7 @@ def test_a_task_survives_pickling_a_move_and_the_loss_of_all_but_the_objects(tas
     [
         ("../repository.git", "../lost.git", "Copy the whole set"),
         ('parent = "', 'parent = "0', "parent must be the 40 digits"),
+        ('commit = "', f'commit = "{"0" * 40}" # ', "lacks a commit"),
         ("shop/old.py", "shop/odl.py", "names shop/odl.py, which is not a file"),
         ("tests/test_price.py", "tests/test_prize.py", "names tests/test_prize.py, which is not a file"),
         ("shop/old.py", "logo.bin", "not UTF-8 text"),

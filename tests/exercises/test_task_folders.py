@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises import dependencies, exercise_set, folder
+from polyglot_harness.exercises import exercise_set, folder, task_file
 from polyglot_harness.exercises.exercise import Exercise, write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.roles import is_outside
@@ -137,7 +137,7 @@ def test_no_new_file_leaves_the_task(open_task, name):
 )
 def test_the_libraries_for_the_solution_are_named(tmp_path, name, text, expected):
     (tmp_path / name).write_text(text)
-    assert dependencies.named_in(tmp_path) == tuple(expected.split())
+    assert task_file.libraries_in(tmp_path) == tuple(expected.split())
 
 
 def test_a_set_is_a_folder_of_tasks_and_warns_of_one_that_it_leaves_out(cli, tmp_path):

@@ -119,6 +119,11 @@ def test_a_file_that_the_task_names_is_there_whatever_it_looks_like(tmp_path):
     assert "data/.env" in read_task(tmp_path, {"task.toml": description, "data/.env": "A=1"}).file_names()
 
 
+def test_the_tests_data_is_not_taken_for_credentials(tmp_path):
+    description = 'edit = "answer.py"\ntests = ["answer_test.py", "fixtures/*.env"]'
+    assert "fixtures/a.env" in read_task(tmp_path, {"task.toml": description, "fixtures/a.env": "A=1"}).tests
+
+
 def test_a_digest_of_format_2_still_stands_for_the_same_files(tmp_path):
     task = make_task(tmp_path / "one", {".env": "A=1", ".vscode/settings.json": "{}"})
     (task / "out").mkdir()

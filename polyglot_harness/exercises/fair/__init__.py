@@ -1,26 +1,24 @@
 """Under fair rules, show a solver what the tests take for granted, so that it need not guess a name or a type.
 
-Each language that has a module here gives `outline`, the declarations of a source. Names are matched, and types are
-not resolved, so a declaration may be shown that the tests do not need.
+Names are matched, and types are not resolved, so a declaration may be shown that the tests do not need.
 """
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import PurePosixPath
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.fair import python, syntax
 from polyglot_harness.exercises.fair.syntax import Declaration
-from polyglot_harness.exercises.languages import LANGUAGES, language_named
+from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.exercises.repository_task import RepositoryTask
 from polyglot_harness.exercises.roles import is_build_file
 from polyglot_harness.records import Change
 
+_OUTLINES = {**syntax.OUTLINES, "python": python.outline}
 _WORD = re.compile(r"[\w$]+")
 _TEST_FOLDER = "test"  # where Exercism keeps a test framework's own sources
 
@@ -54,14 +52,13 @@ class _Sources:
     """An exercise's files in its own language, and the names that its tests use."""
 
     def __init__(self, exercise: Exercise) -> None:
-        language, module = exercise.language, f"{__package__}.{exercise.language}"
-        self.exercise, self.suffixes = exercise, language_named(language).suffixes
-        self.reader = import_module(module) if language in LANGUAGES and find_spec(module) else None
+        self.exercise, language = exercise, exercise.language
+        self.suffixes, self.outline = language_named(language).suffixes, _OUTLINES.get(language)
         self.tests = self.read(exercise.test_files())
         if isinstance(exercise, RepositoryTask):
             self.tests |= exercise.inline_tests()
         self.used: set[str] = set()
-        for text in self.tests.values() if self.reader else ():
+        for text in self.tests.values() if self.outline else ():
             self.used.update(python.uses(text) if language == "python" else syntax.uses(language, text))
 
     def read(self, names: Iterable[str]) -> dict[str, str]:
@@ -74,7 +71,7 @@ class _Sources:
 
     def outlines(self, files: Change) -> dict[str, list[Declaration]]:
         sources = {name: text for name, text in files.items() if text and name.endswith(self.suffixes)}
-        return {n: list(self.reader.outline(text, n, self.used)) for n, text in sources.items()} if self.reader else {}
+        return {n: list(self.outline(text, n, self.used)) for n, text in sources.items()} if self.outline else {}
 
     def helper_files(self) -> list[str]:
         """Those that the exercise lists, and other sources that the stub or the tests refer to by name or by a type."""

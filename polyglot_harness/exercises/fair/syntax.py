@@ -1,10 +1,11 @@
-"""A declaration without its body, and what the languages' readers share."""
+"""Outline a source with tree-sitter: its declarations, without their bodies. What all languages share comes first."""
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import pairwise
+from pathlib import PurePosixPath
 
 from tree_sitter import Language, Node, Parser
 
@@ -91,3 +92,340 @@ def is_field(node: Node, name: str, parents: Collection[str] | None = None) -> b
     """Whether the node is its parent's field of this name."""
     parent = node.parent
     return bool(parent and (parents is None or parent.type in parents) and node in parent.children_by_field_name(name))
+
+
+# C++: the public part of the headers.
+
+_CPP_CLASSES = ("class_specifier", "struct_specifier", "union_specifier")
+_CPP_BODIES = ("compound_statement", "try_statement", "field_initializer_list", "field_declaration_list")
+_CPP_DECLARATIONS = ("declaration", "field_declaration", "function_definition", "alias_declaration", "type_definition")
+_CPP_NAMES = ("identifier", "field_identifier", "type_identifier", "operator_name", "operator_cast", "destructor_name")
+
+
+def _cpp(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
+    file = PurePosixPath(file_name)
+    if file.suffix.startswith(".h") or file.name in used:
+        # The grammar rejects `= {}` as a default argument.
+        yield from _cpp_inside(parse("tree_sitter_cpp", re.sub(r"=\s*\{\}(?=\s*[,)])", "= _EMPTY_", source) + "\n"))
+
+
+def _cpp_inside(block: Node, owner: str = "", public: bool = True) -> Iterator[Declaration]:
+    for node in block.named_children:
+        if node.type == "access_specifier":
+            public = text(node) == "public"
+        elif node.type in ("preproc_if", "preproc_ifdef"):
+            yield from _cpp_inside(node, owner, public)
+        elif node.type in ("preproc_include", "using_declaration") and public:
+            yield Declaration("", tokens(node, _cpp_is_body), head(node, _cpp_is_body).strip(), incidental=True)
+        elif node.type == "namespace_definition" and (name := field(node, "name")):
+            members = tuple(_cpp_inside(node.children[-1]))
+            yield Declaration("", name, f"namespace {name} {{", members, "}", is_group=True)
+        elif public:
+            yield from _cpp_declaration(node, owner)
+
+
+def _cpp_declaration(node: Node, owner: str) -> Iterator[Declaration]:
+    inner = node
+    while inner.type in ("template_declaration", "friend_declaration") and inner.named_children:
+        inner = inner.named_children[-1]
+    if inner.type == "field_declaration" and not inner.child_by_field_name("declarator"):
+        inner = inner.child_by_field_name("type") or inner  # a nested type
+    line = head(node, _cpp_is_body).replace("= _EMPTY_", "= {}").rstrip("; ")
+    name = field(inner, "name")
+    if inner.type in _CPP_CLASSES and (body := inner.child_by_field_name("body")):
+        members = tuple(_cpp_inside(body, name, public=inner.type != "class_specifier"))
+        label = "\npublic:" * (inner.type == "class_specifier")
+        yield Declaration(name, name, f"{line} {{{label}", members, "};", is_type=True)
+    elif inner.type in (*_CPP_CLASSES, "enum_specifier", "alias_declaration", "type_definition"):
+        yield Declaration(name or _cpp_name(inner), tokens(node, _cpp_is_detail), f"{line};", is_type=True)
+    elif inner.type in _CPP_DECLARATIONS and (name := _cpp_name(inner)):
+        is_function = "(" in line
+        # Tests fill an aggregate's fields by position, and a range-based for calls begin and end.
+        unnamed = re.match(r"operator\b|~", name) or (owner and (name in (owner, "begin", "end") or not is_function))
+        if not (owner or is_function or line.startswith("extern")):
+            line = "extern " + line.removeprefix("static ")
+        # Both words would ask for a definition.
+        line = re.sub(r"\bconstexpr ", "" if is_function else "const ", re.sub(r"\binline ", "", line))
+        yield Declaration("" if unnamed else name, tokens(node, _cpp_is_detail), f"{line};")
+
+
+def _cpp_name(node: Node) -> str:
+    """Empty for the definition of a member outside its class."""
+    while node.type not in _CPP_NAMES:
+        inner = node.child_by_field_name("declarator")
+        if inner is None and node.type != "reference_declarator":
+            return ""
+        node = inner or node.children[-1]
+    return text(node)
+
+
+def _cpp_is_body(node: Node) -> bool:
+    valued = ("init_declarator", "field_declaration")
+    is_value = is_field(node, "value", valued) or is_field(node, "default_value", valued)
+    return (
+        node.type in _CPP_BODIES or is_value or (node.type == "=" and bool(node.parent and node.parent.type in valued))
+    )
+
+
+def _cpp_is_detail(node: Node) -> bool:
+    is_parameter = node.type == "identifier" and bool(node.parent and node.parent.type != "function_declarator")
+    return _cpp_is_body(node) or is_parameter or text(node) == "inline"
+
+
+# Go: functions, methods, types with their exported fields, and the names of constants and variables.
+
+
+def _go(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
+    for node in parse("tree_sitter_go", source).named_children:
+        if node.type in ("function_declaration", "method_declaration"):
+            yield from _go_function(node)
+        elif node.type == "type_declaration":
+            yield from (_go_type(spec) for spec in node.named_children if spec.type != "comment")
+        elif node.type in ("const_declaration", "var_declaration"):
+            yield from _go_values(node)
+
+
+def _go_function(node: Node) -> Iterator[Declaration]:
+    name, receiver = field(node, "name"), node.child_by_field_name("receiver")
+    owner = next((text(leaf) for leaf in leaves(receiver) if leaf.type == "type_identifier"), "") if receiver else ""
+    types = [_go_types(node.child_by_field_name(part)) for part in ("parameters", "result")]
+    line = head(node, lambda part: is_field(part, "body"))
+    if name[0].isupper() or not owner:
+        use = f".{name}" if owner else _go_use(name)
+        yield Declaration(use, f"{owner}.{name}{types}", line, owner=owner and _go_use(owner))
+
+
+def _go_use(name: str) -> str:
+    """A test's own variable may have the name of something unexported, but is seldom called."""
+    return name + "(" * name[0].islower()
+
+
+def _go_types(node: Node | None) -> list[str]:
+    """`a, b int` and `x int, y int` are alike."""
+    if node is None or node.type != "parameter_list":
+        return ["".join(text(node).split())] if node else []
+    return [
+        "..." * part.type.startswith("variadic") + "".join(field(part, "type").split())
+        for part in node.named_children
+        if part.type != "comment"
+        for _ in part.children_by_field_name("name") or [part]
+    ]
+
+
+def _go_type(spec: Node) -> Declaration:
+    name, kind = field(spec, "name"), spec.child_by_field_name("type")
+    if kind is None or kind.type not in ("struct_type", "interface_type"):
+        return Declaration(_go_use(name), name, f"type {head(spec, lambda _: False)}", is_type=True)
+    members = []
+    for part in (kind.named_children[-1] if kind.type == "struct_type" else kind).named_children:
+        if part.type == "field_declaration" and (names := part.children_by_field_name("name")):
+            exported = (text(each) for each in names if text(each)[0].isupper())
+            members += [Declaration("", each, f"{each} {' '.join(field(part, 'type').split())}") for each in exported]
+        elif part.type != "comment" and (kind.type == "interface_type" or text(part).lstrip("*")[0].isupper()):
+            members.append(Declaration("", field(part, "name") or text(part), head(part, lambda _: False)))
+    line = f"type {head(spec, lambda part: part == kind)} {kind.type.removesuffix('_type')} {{"
+    return Declaration(_go_use(name), name, line, tuple(members), "}", is_type=True)
+
+
+def _go_values(node: Node) -> Iterator[Declaration]:
+    keyword, kind = text(node.children[0]), ""
+    block = node.children[-1] if node.children[-1].type == "var_spec_list" else node
+    for spec in block.named_children:
+        # A constant with no value of its own is like the one before it.
+        kind = field(spec, "type") or ("" if spec.child_by_field_name("value") else kind)
+        for name in map(text, spec.children_by_field_name("name")):
+            if name[0].isupper():
+                yield Declaration(name, name, " ".join(filter(None, [keyword, name, kind, "= ..."])))
+
+
+# Java: classes and their members, but for the private ones.
+
+_JAVA_TYPES = ("class_declaration", "interface_declaration", "enum_declaration", "record_declaration")
+_JAVA_IMMATERIAL = ("public", "protected", "final", "synchronized", "marker_annotation", "annotation")
+
+
+def _java(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
+    return _java_inside(parse("tree_sitter_java", source), used)
+
+
+def _java_inside(block: Node, used: set[str]) -> Iterator[Declaration]:
+    for node in block.named_children:
+        modifiers = text(node.children[0]).split() if node.children and node.children[0].type == "modifiers" else []
+        name = field(node, "name")
+        if "private" in modifiers:
+            continue
+        if node.type in _JAVA_TYPES:
+            members = tuple(_java_inside(node.children[-1], used))
+            yield Declaration(name, name, f"{head(node, _java_is_body)} {{", members, "}", is_type=True)
+        elif node.type == "enum_body_declarations":
+            yield from _java_inside(node, used)
+        elif node.type == "enum_constant":
+            is_last = not node.next_named_sibling or node.next_named_sibling.type == "enum_body_declarations"
+            yield Declaration("", name, name + (";" if is_last else ","))
+        elif node.type in ("method_declaration", "constructor_declaration") and _java_is_called(node, used):
+            # Assertions call equals without naming it.
+            unnamed = node.type == "constructor_declaration" or name == "equals" or block.type == "interface_body"
+            line = head(node, _java_is_body).rstrip(";")
+            yield Declaration("" if unnamed else f".{name}", tokens(node, _java_is_detail), f"{line};")
+        elif node.type in ("field_declaration", "constant_declaration"):
+            for name in (field(each, "name") for each in node.children_by_field_name("declarator")):
+                yield Declaration(f".{name}", name, " ".join([*modifiers, field(node, "type"), f"{name};"]))
+
+
+def _java_is_called(method: Node, used: set[str]) -> bool:
+    """Whether it may be the overload that the tests mean."""
+    name, parameters = field(method, "name"), method.child_by_field_name("parameters")
+    if most_arguments(name, used) is None:  # a method may yet be passed by reference
+        return method.type == "method_declaration"
+    return "..." in text(parameters) or f"{name}/{parameters.named_child_count if parameters else 0}" in used
+
+
+def _java_is_body(node: Node) -> bool:
+    return is_field(node, "body") or node.type in ("marker_annotation", "annotation", "synchronized")
+
+
+def _java_is_detail(node: Node) -> bool:
+    return (
+        _java_is_body(node)
+        or node.type in _JAVA_IMMATERIAL
+        or is_field(node, "name", ("formal_parameter", "variable_declarator"))
+    )
+
+
+# JavaScript: what a module exports. Two functions are alike if they take the same number of arguments.
+
+_JS_FUNCTIONS = ("arrow_function", "function_expression", "generator_function")
+_JS_CALLED_IMPLICITLY = ("constructor", "[Symbol.iterator]", "[Symbol.asyncIterator]")
+
+
+def _js(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
+    statements = parse("tree_sitter_javascript", source).named_children
+    lists = [each for each in statements if text(each).startswith(("export", "module.exports"))]
+    listed = {text(leaf) for each in lists if not each.child_by_field_name("declaration") for leaf in leaves(each)}
+    for statement in statements:
+        node = statement.child_by_field_name("declaration") or statement
+        is_default = "default" in (child.type for child in statement.children)
+        prefix = "export default " if is_default else "export "
+        for part in node.named_children if node.type in ("lexical_declaration", "variable_declaration") else [node]:
+            if (name := field(part, "name")) and (node != statement or name in listed):
+                yield _js_exported(part, "" if is_default else name, prefix, used)
+
+
+def _js_exported(node: Node, use: str, prefix: str, used: set[str]) -> Declaration:
+    name = field(node, "name")
+    if node.type == "class_declaration":
+        line = f"{prefix}{head(node, _js_is_body)} {{"
+        return Declaration(use, name, line, tuple(_js_members(node, used)), "}", is_type=True)
+    if node.type != "variable_declarator":
+        count, line = _js_function(node, most_arguments(name, used))
+        return Declaration(use, f"{name}/{count}", f"{prefix}{line}")
+    value = node.child_by_field_name("value")
+    if value and value.type in _JS_FUNCTIONS:
+        count, line = _js_function(value, most_arguments(name, used))
+        return Declaration(use, f"{name}/{count}", f"{prefix}const {name} = {line};")
+    return Declaration(use, name, f"{prefix}const {name} = ...;")
+
+
+def _js_members(node: Node, used: set[str]) -> Iterator[Declaration]:
+    methods = [each for each in node.children[-1].named_children if each.type == "method_definition"]
+    for method in methods:
+        name, kinds = field(method, "name"), [child.type for child in method.children]
+        use = "" if name in _JS_CALLED_IMPLICITLY else f".{name}"
+        most = most_arguments(field(node, "name") if name == "constructor" else name, used)
+        count, line = _js_function(method, most)
+        if most or name != "constructor":
+            yield Declaration(use, f".{name}" if "get" in kinds else f"{'static' in kinds} {name}/{count}", line)
+    words = [text(leaf) for leaf in leaves(node)]
+    assigned = [words[at + 2] for at in range(len(words) - 3) if words[at : at + 4 : 3] == ["this", "="]]
+    declared = [field(each, "property") for each in node.children[-1].named_children if each.type == "field_definition"]
+    for name in dict.fromkeys([*declared, *assigned]):
+        if all(name != field(method, "name") for method in methods):
+            yield Declaration(f".{name}", f".{name}", f"{name};")
+
+
+def _js_function(node: Node, most: int | None) -> tuple[int, str]:
+    """How many parameters it has, and its text. Those that no test passes are the reference's own affair."""
+    listed = node.child_by_field_name("parameters")
+    parameters = [each for each in listed.named_children if each.type != "comment"] if listed else [node]
+    unused = parameters[most:] if listed and most is not None else []
+    line = head(node, lambda part: _js_is_body(part) or part in unused)
+    return len(parameters) - len(unused), re.sub(r"[, ]+\)", ")", line) + " { ... }"
+
+
+def _js_is_body(node: Node) -> bool:
+    return is_field(node, "body")
+
+
+# Rust: the public items of a crate.
+
+_RUST_WITH_MEMBERS = ("struct_item", "enum_item", "trait_item")
+_RUST_VALUES = ("const_item", "static_item")
+
+
+def _rust(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
+    return _rust_inside(parse("tree_sitter_rust", source))
+
+
+def _rust_inside(block: Node, all_public: bool = False) -> Iterator[Declaration]:
+    attributes = ""
+    for node in block.named_children:
+        if node.type == "attribute_item" or "comment" in node.type:
+            attributes += f"{head(node, _rust_is_body)}\n" * text(node).startswith(("#[derive", "#[macro_export"))
+            continue
+        name = field(node, "name")
+        if node.type == "impl_item":
+            yield _rust_implementation(node)
+        elif node.type == "macro_definition" and attributes:
+            yield Declaration(name, name, f"{attributes}macro_rules! {name} {{ ... }}")
+        elif all_public or text(node).startswith(("pub ", "type ")):
+            yield from _rust_item(node, name, attributes, unnamed=all_public)
+        attributes = ""
+
+
+def _rust_item(node: Node, name: str, attributes: str, unnamed: bool) -> Iterator[Declaration]:
+    body, line = node.child_by_field_name("body"), head(node, _rust_is_body).rstrip(";")
+    if node.type == "mod_item" and body:
+        yield Declaration("", name, f"{line} {{", tuple(_rust_inside(body)), "}", is_group=True)
+    elif node.type in _RUST_WITH_MEMBERS:
+        members = tuple(_rust_inside(body, all_public=node.type != "struct_item")) if body else ()
+        if body and body.type == "ordered_field_declaration_list":
+            members, line = (), line + (head(body, _rust_is_body) if text(body).startswith("(pub ") else "(...)")
+        opening, end = (" {", "}") if body and text(body).startswith("{") else (";", "")
+        yield Declaration(name, name, attributes + line + opening, members, end, is_type=True)
+        # Never shown, but a derived trait is as good as one that is implemented.
+        for trait in re.findall(r"\w+", attributes):
+            yield Declaration("#", f"{trait} for {name}", "")
+    elif node.type in ("enum_variant", "field_declaration"):
+        yield Declaration(name, name, f"{head(node, lambda _: False)},")
+    elif name:
+        line = f"{line} ..." if node.type in _RUST_VALUES else line
+        yield Declaration(
+            "" if unnamed else name, tokens(node, _rust_is_detail), f"{line};", is_type="type" in node.type
+        )
+
+
+def _rust_implementation(node: Node) -> Declaration:
+    owner, trait = (re.sub(r"<.*|^&\S* |&|\w+::", "", field(node, part), flags=re.DOTALL) for part in ("type", "trait"))
+    members = tuple(_rust_inside(node.children[-1], all_public=bool(trait)))
+    members = tuple(replace(each, signature=each.signature.replace("Self", owner)) for each in members)
+    line = f"{head(node, _rust_is_body)} {{"
+    if not trait:
+        return Declaration("", f"impl {owner}", line, members, "}", is_group=True, owner=owner)
+    # The trait fixes its methods. Drop is a matter of how the type is built.
+    types = tuple(each for each in members if each.text.startswith("type "))
+    return Declaration(
+        {"Drop": "#", "Default": "default"}.get(trait, ""), f"{trait} for {owner}", line, types, "}", owner=owner
+    )
+
+
+def _rust_is_body(node: Node) -> bool:
+    """Or the `mut` of a parameter, which concerns the body alone."""
+    is_own_mut = node.type == "mutable_specifier" and not node.prev_sibling
+    return is_field(node, "body") or is_field(node, "value", _RUST_VALUES) or is_own_mut
+
+
+def _rust_is_detail(node: Node) -> bool:
+    return _rust_is_body(node) or is_field(node, "pattern", ["parameter"])
+
+
+OUTLINES = {"cpp": _cpp, "go": _go, "java": _java, "javascript": _js, "rust": _rust}
