@@ -146,10 +146,6 @@ class Exercise:
         """Whether a solver started from this content."""
         return content == self.content(name)
 
-    def ignores(self, name: str) -> bool:
-        """Whether the task declares a new file to be its tools' output."""
-        return False
-
     def digest(self) -> str:
         """Changes when the task, the tests or any file that they may read changes."""
         return self._digest_of(self.entries())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
@@ -121,16 +121,13 @@ class RepositoryTask(Exercise):
         blob = hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False)
         return self.parent_tree()[name].endswith(blob.hexdigest())
 
-    def ignores(self, name: str) -> bool:
-        """By the parent's .gitignore files, of which the nearest counts most."""
-        from pathspec import GitIgnoreSpec
-
-        for prefix in (*(f"{each}/" for each in sorted(roles.parents_of([name]), reverse=True)), ""):
-            if f"{prefix}.gitignore" in self.parent_tree() and name not in self.creatable:
-                lines = self.content(f"{prefix}.gitignore").decode(errors="replace").splitlines()
-                if (said := GitIgnoreSpec.from_lines(lines).check_file(name.removeprefix(prefix)).include) is not None:
-                    return said
-        return ".egg-info/" in name
+    def ignored(self, names: Iterable[str]) -> set[str]:
+        """By the parent's .gitignore files, and not by whatever an agent has made of them."""
+        rules = {name: entry for name, entry in self.parent_tree().items() if name.endswith(".gitignore")}
+        with tempfile.TemporaryDirectory(prefix="polyglot-") as aside, _git(self.repository, Path(aside)) as (git, _):
+            self.check_out(rules, Path(aside))
+            found = git("check-ignore", "--no-index", "-z", "--stdin", lines=(f"./{name}" for name in names))
+        return {name[2:] for name in os.fsdecode(found).split("\0")} - {*self.creatable}
 
     def digest(self) -> str:
         facts = (self._digest_of(self._hidden), self.parent, self.commit, self.toolchain)
@@ -163,6 +160,7 @@ class RepositoryTask(Exercise):
                 git("pack-objects", "--revs", "--window=0", f"{git_dir}/objects/pack/pack", lines=[start])
                 refreshed.result()
             (git_dir / "refs/heads/main").write_text(f"{start}\n")
+            folder.write_files(directory, {".git": None})  # installing the project may have left anything there
             shutil.rmtree(directory / ".git", ignore_errors=True)
             os.utime(shutil.move(git_dir, directory / ".git"), (DATE, DATE))
 
@@ -235,10 +233,10 @@ def _git(repository: Path, work_tree: Path | None = None) -> Iterator[tuple[Call
     def git(*arguments: str, lines: Iterable[str] = ()) -> bytes:
         given = os.fsencode("".join(line + ("\0" if "-z" in arguments else "\n") for line in lines))
         try:
-            done = subprocess.run(["git", *arguments], input=given, capture_output=True, env=env, cwd=cwd)
+            done = run(["git", *arguments], input=given)
         except FileNotFoundError:
             raise BadInput("Tasks from a repository need git. Install it.") from None
-        if done.returncode and (done.stderr or arguments[0] != "grep"):
+        if done.returncode and (done.stderr or done.returncode != 1):  # a search that finds nothing exits with 1
             raise RunStopped(f"git cannot use {repository}: {last_line(done.stderr.decode(errors='replace'))}")
         return done.stdout
 
@@ -252,5 +250,6 @@ def _git(repository: Path, work_tree: Path | None = None) -> Iterator[tuple[Call
         env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": str(git_dir)}
         env |= dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{DATE} +0000")
         env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(objects)
-        cwd = work_tree or aside
+        # In a session of its own, Ctrl-C does not make it fail.
+        run = partial(subprocess.run, capture_output=True, env=env, cwd=work_tree or aside, start_new_session=True)
         yield git, git_dir

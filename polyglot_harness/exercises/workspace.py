@@ -77,8 +77,10 @@ class Workspace:
         before, self._seen = self._seen, self._survey()
         proposed: dict[str, str | None] = dict.fromkeys(sorted(before.keys() - self._seen.keys()))
         renamed, unread, room = {before[name] for name in proposed}, [], folder.MAX_BYTES
-        written = sorted(name for name, signature in self._seen.items() if before.get(name) != signature)
-        for name in (name for name in written if self._is_known(name) or not self.exercise.ignores(name)):
+        written = {name for name, signature in self._seen.items() if before.get(name) != signature}
+        if isinstance(self.exercise, RepositoryTask):
+            written -= self.exercise.ignored(name for name in written if not self._is_known(name))
+        for name in sorted(written):
             content = scratch.read_bytes(Path("/"), self.directory / name) if room > 0 else None
             if content is None:  # a link, a pipe, or too much
                 unread.append(name)

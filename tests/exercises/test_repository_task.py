@@ -28,7 +28,7 @@ PARENT = {
     "tests/test_price.py": OLD_TEST,
     "tests/test_gone.py": "",
     "conftest.py": "",
-    ".gitignore": "dist/\n*.tmp\n",
+    ".gitignore": "dist/\n*.tmp\n!\nodd\\\n[z-a]\n[open\n",
     "shop/.gitignore": "!kept.tmp\n",
     ".gitattributes": "*.txt text eol=crlf ident\nlogo.bin export-ignore\n",
     "notes.txt": "$Id$\n",
@@ -106,7 +106,7 @@ def test_the_whole_change_is_judged_apart_from_tests_and_their_controls(task, tm
     work = workspace.directory
     git(work, "mv", "shop/old.py", "shop/new.py")
     mine = {"Dockerfile": "FROM a\n", "logo.bin": b"\0\xfe", "shop/kept.tmp": "", ".github/ci.yml": "", "run": None}
-    write_files(work, {**mine, "dist/a.py": "", "a.tmp": "", "shop.egg-info/PKG-INFO": "", "tests/test_mine.py": ""})
+    write_files(work, {**mine, "dist/a.py": "", ":a.tmp": "", "shop.egg-info/PKG-INFO": "", "tests/test_mine.py": ""})
     write_files(work, {"tests/test_price.py": "", "conftest.py": None, "pytest.ini": "", "notes.txt": "$Id$\n"})
     git(work, "commit", "-qam", "An agent may commit")
     change, refused = workspace.read()

@@ -199,7 +199,7 @@ def test_a_node_is_sent_the_task_and_nothing_that_an_inner_link_leads_to(tmp_pat
     write_files(tmp_path, {"private/key": "a key"})
     exercise = read_task(tmp_path / "one", {"data/a.txt": "", "node_modules/b.js": ""})
     (tmp_path / "one/data/link").symlink_to(tmp_path / "private")
-    cluster._unpack(cluster._pack_exercise(exercise), tmp_path / "node")
+    cluster._unpack(cluster._pack(exercise.path, folder.entries(exercise.path)), tmp_path / "node")
     sent = replace(exercise, path=tmp_path / "node")
     assert (sent.digest(), sent.reference()) == (exercise.digest(), exercise.reference())
     assert not (sent.path / "node_modules").exists()
