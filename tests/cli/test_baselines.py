@@ -29,8 +29,12 @@ def settings_of(name):
 @pytest.mark.parametrize(
     ("switch", "opposite", "is_back"),
     [
-        (("--agent", "true"), ("--no-agent",), lambda settings: not settings.agent),
-        (("--agent", "true"), ("--model", "reference", "-e", "diff"), lambda settings: settings.is_reference),
+        (("--agent", "true", "--no-gateway"), ("--no-agent",), lambda settings: not settings.agent),
+        (
+            ("--agent", "true", "--no-gateway"),
+            ("--model", "reference", "-e", "diff"),
+            lambda settings: settings.is_reference,
+        ),
         (("--no-lint",), ("--lint",), lambda settings: settings.editing.lint),
         (("--no-fair",), ("--fair",), lambda settings: settings.fair and settings.judge.all_tests),
         (("--fair",), ("--no-fair",), lambda settings: not (settings.fair or settings.judge.all_tests)),
