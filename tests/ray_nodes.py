@@ -19,6 +19,7 @@ def private_environment(home):
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
         "POLYGLOT_CACHE_DIR": str(cache_dir()),
+        "PYTHONPATH": str(Path(__file__).parents[1]),  # the nodes run this checkout
         "HOME": str(home),
         "RAY_TMPDIR": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
