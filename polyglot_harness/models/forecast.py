@@ -8,8 +8,7 @@ from itertools import chain
 from statistics import fmean
 
 from polyglot_harness.models.borrowing import baseline_source
-from polyglot_harness.models.litellm.cost import CHARACTERS_PER_TOKEN
-from polyglot_harness.models.litellm.route import plan_route
+from polyglot_harness.models.litellm.route import CHARACTERS_PER_TOKEN, plan_route
 from polyglot_harness.models.store import Call
 from polyglot_harness.records import Message, Result, Usage
 from polyglot_harness.runs import catalog

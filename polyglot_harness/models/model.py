@@ -1,26 +1,34 @@
 """A model as one exercise sees it: live, which never pays twice for a saved reply, or replayed from another run."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+import math
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
-from polyglot_harness.errors import LastingError, RunStopped
-from polyglot_harness.models.faults import Outcome
+from polyglot_harness.errors import ExerciseError, LastingError, RunStopped
+from polyglot_harness.models.faults import ABANDONED, Fault, Outcome, Refused, Remedy
 from polyglot_harness.models.litellm import call as chat
-from polyglot_harness.models.litellm import cost
-from polyglot_harness.models.retries import Retries, Send, provider_of
-from polyglot_harness.models.store import Call, Request, Store, pack, read_attempts
+from polyglot_harness.models.store import Call, Store, chat_key, pack, read_attempts
 from polyglot_harness.records import RAN_OUT, Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.runs.rundir import RESULTS
 from polyglot_harness.settings import ModelSettings
 
+Send = Callable[[], Outcome]
+
+FIRST_WAIT = 0.5  # seconds; each further wait is twice as long
+LONGEST_WAIT = 8.0
+LONGEST_WAIT_IN_OUTAGE = 60.0
+NOTICE_SECONDS = 30.0  # between two lines about waiting
+ROUND = 4  # failures, after which we look whether the provider answers other requests
+MOST_ROUNDS = 3  # that a request may fail while the provider answers others
 PROBE = "Reply with the word OK."
 _USED_AGAIN = (
     "Exercises without a result use their saved replies again, at no cost. To buy an exercise's replies anew, "
@@ -32,54 +40,125 @@ class LiveModel:
     """Several threads may ask at once."""
 
     def __init__(self, model: ModelSettings, log: Logbook, control: Control, role: str = "main") -> None:
-        self._log, self._control, self._provider = log, control, provider_of(model, control)
-        self.route = self._provider.route
-        self.usage_of = partial(cost.usage_of, self.route)
-        self.estimated_usage = partial(cost.estimated_usage, self.route)
+        self._log, self._control, self._provider = log, control, chat.provider_of(model, control)
+        self.route, self._name = self._provider.route, model.name
         self._store = Store(log, role, self.route.address)
         self._carried: dict[str, dict[str, Any]] = {}  # by the id of a reply's first tool call
 
     def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:
-        return self.answer(messages, **parameters)[0]
-
-    def answer(self, messages: Sequence[Message], /, **parameters: Any) -> tuple[Reply, Usage]:
         def send() -> Outcome:
             outcome = self.send_chat([chat.worded(message, self._carried) for message in messages], parameters)
             return outcome if getattr(outcome.result, "tool_calls", ()) else replace(outcome, carried={})
 
-        call = self.ask(Request.chat(messages, parameters), send)
+        call = self.ask(chat_key(messages, parameters), send, messages)
         assert call.reply
         if call.reply.tool_calls:  # so that no caller need know what a provider wants back
             self._carried[call.reply.tool_calls[0].id] = call.carried
-        return call.reply, call.usage
-
-    def ask(self, request: Request, send: Send, probe: Send | None = None) -> Call:
-        """A saved reply to the request, or else the one that `send` gets, within the budget and with retries."""
-        if call := self._store.take(request):
-            if not (call.usage.reused_calls or (self._log.folder / RESULTS).exists()):
-                self._provider.server.tell_once(self._control, _USED_AGAIN)
-            return call
-        probe = probe or partial(self.send_chat, [{"role": "user", "content": PROBE}], {})
-        return Retries(self._provider, self._log, self._control, send, probe, partial(self._keep, request)).answer()
+        return call.reply
 
     def send_chat(self, messages: Sequence[dict[str, Any]], parameters: Mapping[str, Any]) -> Outcome:
         """One call through litellm. Both arguments are worded as in OpenAI's chat API."""
         return chat.send(self._provider, messages, parameters, self._control, self._log.activity)
 
-    def _keep(self, request: Request, outcome: Outcome, reply: Reply | None) -> Call:
+    def ask(self, key: str, send: Send, messages: Sequence[Message] = ()) -> Call:
+        """A saved reply to the request with this key, or else the one that `send` gets, within the budget."""
+        if not (call := self._store.take(key, messages)):
+            return self._until_answered(lambda: self._call(send, key, messages))
+        if not (call.usage.reused_calls or (self._log.folder / RESULTS).exists()):
+            self._provider.server.tell_once(self._control, _USED_AGAIN)
+        return call
+
+    def _until_answered(self, attempt: Callable[[], Call | Fault]) -> Call:
+        """Tell a request that always fails from an outage, which is waited out."""
+        provider, limit = self._provider, self._control.limits.outage_limit
+        since, wait, deadline = time.monotonic(), FIRST_WAIT, math.inf
+        failures, in_round, lost_rounds, in_outage = 0, 0, 0, False
+        while isinstance(fault := attempt(), Fault):
+            if fault.remedy not in (Remedy.RETRY, Remedy.SLOW_DOWN):
+                raise Refused(self._name, fault)
+            failures, deadline = failures + 1, min(deadline, time.monotonic() + limit)
+            # A time-out is slow and may be charged, so it counts as a whole round.
+            in_round += ROUND if fault.timed_out else fault.remedy is Remedy.RETRY
+            if (overdue := time.monotonic() >= deadline) or in_round >= ROUND:
+                in_outage = provider.last_answer < since and isinstance(self._call(self._probe), Fault)
+                in_round, lost_rounds = 0, lost_rounds + (not in_outage)
+                if not in_outage and (overdue or lost_rounds == MOST_ROUNDS):
+                    how = f"failed {f'{failures} times' if failures > 1 else 'once'}: {fault.message}"
+                    raise ExerciseError(f"{self._name} answers others, but this request {how}.")
+                if not provider.ever_heard:
+                    self._stop(f"no model server answers at {self.route.address or 'its address'}: {fault.message}")
+                if overdue:
+                    self._stop(f"the outage has outlasted --outage-limit {limit:g}: {fault.message}")
+            since, patient = time.monotonic(), in_outage or fault.remedy is Remedy.SLOW_DOWN
+            wait = min(wait, LONGEST_WAIT_IN_OUTAGE if patient else LONGEST_WAIT)
+            # The jitter comes on top of a Retry-After, so that the threads do not all return at once.
+            seconds = max(0, provider.resume_at - since) + max(0, min(wait * random.uniform(0.5, 1), deadline - since))
+            if since >= provider.last_notice + NOTICE_SECONDS:
+                provider.last_notice = since
+                self._control.notify(f"{self._name}: {fault.message}. Trying again in {seconds:.1f} s.")
+            self._sleep(seconds)
+            wait *= 2
+        return fault
+
+    def _probe(self) -> Outcome:
+        return self.send_chat([{"role": "user", "content": PROBE}], {})
+
+    def _call(self, send: Send, key: str = "", messages: Sequence[Message] = ()) -> Call | Fault:
+        """One call. A probe has no key."""
+        log, provider, queued = self._log, self._provider, time.monotonic()
+        log.activity.wait_for("a thread")
+        # All of it is inside the slot, so that the next call sees this one's cost and Retry-After.
+        with self._control.model_slot():
+            log.count(Usage(queue_seconds=time.monotonic() - queued))
+            while (pause := provider.resume_at - time.monotonic()) > 0:
+                self._sleep(pause)
+                self._control.permit_call()
+            started = time.monotonic()
+            outcome = send()
+            result, seconds = outcome.result, time.monotonic() - started
+            if isinstance(result, Reply):
+                provider.ever_heard, provider.last_answer = True, time.monotonic()
+                if outcome.note:
+                    log.add(Kind.NOTE, f"The reply was ended: {outcome.note}.")
+                spent = Usage(model_seconds=seconds) if key else Usage(retry_seconds=seconds)
+                return self._keep(replace(outcome, usage=outcome.usage + spent), key, messages, result if key else None)
+            if outcome.usage != Usage():
+                self._keep(outcome)
+            if result is ABANDONED:
+                self._control.raise_if_interrupted()
+            provider.ever_heard |= result.from_server
+            provider.resume_at = max(provider.resume_at, time.monotonic() + result.retry_after)
+            log.count(Usage(provider_errors=1, retry_seconds=seconds))
+            log.add(Kind.NOTE, f"The {'call' if key else 'probe'} failed: {result.message}.")
+            if result.remedy is Remedy.STOP_RUN:
+                self._stop(result.message)
+            if (wait := result.retry_after) > self._control.limits.outage_limit:
+                self._stop(f"the provider asks to wait {wait:.0f} s, beyond --outage-limit: {result.message}")
+            return result
+
+    def _sleep(self, seconds: float) -> None:
+        self._log.activity.wait_for("a retry")
+        self._control.sleep(seconds)
+        self._log.count(Usage(retry_seconds=seconds))
+
+    def _stop(self, cause: str) -> NoReturn:
+        self._control.stop(reason := RunStopped(f"{self._name}: {cause}."))
+        raise reason
+
+    def _keep(self, outcome: Outcome, key: str = "", asked: Sequence[Message] = (), reply: Reply | None = None) -> Call:
         control, route, usage = self._control, self.route, outcome.usage
         control.charge(usage.cost)  # first, so that a reply that cannot be saved is still known to be paid for
         if usage.unpriced_calls and not usage.estimated_calls and control.limits.max_cost is not None:
-            control.stop(RunStopped(f"{route.model.name} reported no token counts, so --max-cost cannot be kept."))
+            control.stop(RunStopped(f"{self._name} reported no token counts, so --max-cost cannot be kept."))
         # How the model was asked, where that can differ from its settings.
-        asked = {"api_base": route.server, "prices": route.prices, "reasoning_effort_sent": route.other_effort}
-        known = outcome.served | asked | {"max_tokens": route.arguments.get("max_tokens")}
+        sent = {"api_base": route.server, "prices": route.prices, "reasoning_effort_sent": route.other_effort}
+        known = outcome.served | sent | {"max_tokens": route.arguments.get("max_tokens")}
         facts = {key: value for key, value in known.items() if value}
         call = Call(
-            key=request.key,
-            messages=tuple(request.messages) if reply else (),
+            key=key,
+            messages=tuple(asked),
             reply=reply,
-            packed=pack(outcome.raw) if reply else b"",
+            packed=pack(outcome.raw),
             usage=usage,
             parameters=outcome.parameters,
             address=route.address,
@@ -96,15 +175,14 @@ class ReplayModel:
     def __init__(self, folder: Path, log: Logbook, role: str = "main") -> None:
         self._calls = iter((read_attempts(folder, role) or [[]])[-1])
         self._log, self._store, self._role, self._run_name = log, Store(log, role), role, folder.parents[3].name
-        self._number = 0
+        self._numbers = count(1)
 
     def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:
-        self._number += 1
-        label = f"call {self._number} to the {self._role} model"
+        label = f"call {next(self._numbers)} to the {self._role} model"
         for call in self._calls:
             # It keeps its own key, so that it is never taken for the reply to today's request.
             self._store.add(call.borrowed())
-            if call.reply and call.key != Request.chat(messages, parameters).key:
+            if call.reply and call.key != chat_key(messages, parameters):
                 self._log.count(Usage(replay_mismatches=1))
                 self._log.add(Kind.NOTE, f"Replay: {label} differs {_difference(call.messages, messages)}")
             if reply := call.revealed().reply:

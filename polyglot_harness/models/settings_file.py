@@ -69,9 +69,8 @@ def new_model(name: str) -> ModelSettings:
 def resolve_model(base: ModelSettings, settings_file: Path | None, **flags: Any) -> ModelSettings:
     """`base`, then what the file says about it, then the flags that are not None."""
     changes = _from_file(settings_file, base.name) if settings_file else {}
-    for name, value in flags.items():
-        if value is not None:
-            changes[name] = _parsed(name, value, f"--{name.replace('_', '-')}")
+    given = {name: value for name, value in flags.items() if value is not None}
+    changes |= {name: _parsed(name, value, f"--{name.replace('_', '-')}") for name, value in given.items()}
     if url := changes.get("api_base"):
         changes["api_base"] = public_url(url)
         if flags.get("api_base") and changes["api_base"] != url:
@@ -119,7 +118,10 @@ def _parsed(name: str, value: object, source: str) -> Any:
         case "streaming":
             return value
         case "api_base":
-            return _url(text, source)
+            with suppress(ValueError):
+                if (url := urlsplit(text)).scheme in ("http", "https") and url.hostname and url.port != 0:
+                    return text
+            raise BadInput(f"{source} must be a URL, such as http://localhost:8080/v1.")
         case "reasoning_effort":
             if text.lower() in _EFFORTS:
                 return text.lower()
@@ -128,16 +130,7 @@ def _parsed(name: str, value: object, source: str) -> Any:
             return _token_count(text, source, least=int(name != "thinking_tokens"))
         case "request_timeout":
             return _number(text, source, least=0.001, most=86_400)
-        case _:
-            return _number(text, source, least=0, most=1e6)
-
-
-def _url(text: str, source: str) -> str:
-    with suppress(ValueError):
-        parts = urlsplit(text)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return text
-    raise BadInput(f"{source} must be a URL, such as http://localhost:8080/v1.")
+    return _number(text, source, least=0, most=1e6)
 
 
 def _token_count(text: str, source: str, least: int) -> int:
@@ -201,16 +194,13 @@ def read_entries(path: Path) -> dict[str, dict[str, Any]]:
         raise BadInput(f"{path} must be a YAML list, with each entry starting '- name: MODEL'.")
     entries = {}
     for number, item in enumerate(document, 1):
-        entry = {_spelling(key): value for key, value in item.items()} if isinstance(item, dict) else {}
+        spelt = {str(k).strip().lower().replace("-", "_"): item[k] for k in item} if isinstance(item, dict) else {}
+        entry = {key.replace("remove_reasoning", "reasoning_tag"): value for key, value in spelt.items()}
         if not isinstance(entry.get("name"), str):
             raise BadInput(f"{path}: entry {number} has no name.")
         entry["name"] = entry["name"].strip()
         entries[entry["name"].casefold()] = entry
     return entries
-
-
-def _spelling(key: object) -> str:
-    return str(key).strip().lower().replace("-", "_").replace("remove_reasoning", "reasoning_tag")
 
 
 def _checked(path: Path, entry: dict[str, Any] | None) -> dict[str, Any]:
@@ -222,8 +212,10 @@ def _checked(path: Path, entry: dict[str, Any] | None) -> dict[str, Any]:
         if key not in known:
             hint = " It belongs under extra_params." if key in _MISPLACED else did_you_mean(key, known)
             raise BadInput(f"{where}: unknown key {key!r}.{hint}")
-    if _is_too_large(entry):
-        raise BadInput(f"{where} holds more than the limit of {MAX_VALUES:,} values.")
+    for value in (values := list[object]([entry])):
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        if len(values) > MAX_VALUES:
+            raise BadInput(f"{where} holds more than the limit of {MAX_VALUES:,} values.")
     given = {key: value for key, value in entry.items() if value is not None and key not in _IGNORED}
     given |= {key: given[key].strip().lower() for key in _KEYWORDS if isinstance(given.get(key), str)}
     try:
@@ -232,16 +224,6 @@ def _checked(path: Path, entry: dict[str, Any] | None) -> dict[str, Any]:
     except (msgspec.MsgspecError, TypeError, UnicodeError) as error:
         raise BadInput(f"{where}: {str(error).replace('`$.', '`')}.") from None
     return {key: getattr(typed, key, given[key]) for key in given if key != "name"}
-
-
-def _is_too_large(entry: object) -> bool:
-    values = [entry]
-    for value in values:
-        if isinstance(value, dict | list | tuple):
-            values.extend(value.values() if isinstance(value, dict) else value)
-        if len(values) > MAX_VALUES:
-            return True
-    return False
 
 
 def split_secrets(parameters: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

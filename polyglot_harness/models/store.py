@@ -8,7 +8,7 @@ import uuid
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,19 +22,15 @@ from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.runs.rundir import CALLS, LENT
 
 
-@dataclass(frozen=True)
-class Request:
-    key: str  # requests with one key take the same reply
-    messages: Sequence[Message] = ()  # of a chat, which are saved so that a replay can show what differs
+def key_of(request: object) -> str:
+    """Requests with one key take the same reply. `request` is any JSON. Stored runs depend on how this is made."""
+    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
 
-    @classmethod
-    def of(cls, content: object) -> Self:
-        """`content` is any JSON, and only its digest is saved. Stored runs depend on how that is made."""
-        return cls(hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest())
 
-    @classmethod
-    def chat(cls, messages: Sequence[Message], parameters: Mapping[str, Any]) -> Self:
-        return cls(_chat_key(messages, cls.of(parameters).key[:16] if parameters else ""), messages)
+def chat_key(messages: Sequence[Message], parameters: Mapping[str, Any] | str) -> str:
+    """`parameters` may be the digest that format 2 has in place of them."""
+    parts = [(m.role, encodable(m.content), [*map(astuple, m.tool_calls)], m.tool_call_id) for m in messages]
+    return key_of([parts, parameters if isinstance(parameters, str) else key_of(parameters)[:16] if parameters else ""])
 
 
 class Start(msgspec.Struct, tag="start"):
@@ -47,7 +43,8 @@ class Call(msgspec.Struct, tag="call", kw_only=True, omit_defaults=True):
     role: str = ""
     key: str = ""
     id: str = ""  # of the purchase, which its copies share
-    messages: tuple[Message | int, ...] = ()  # in the file, one that this role has saved since its Start is a number
+    # A chat's, so that a replay can show what differs. In the file, one that was saved since the Start is its number.
+    messages: tuple[Message | int, ...] = ()
     reply: Reply | None = None  # None for a call that was charged but gave nothing to use
     packed: bytes = b""  # a response that was passed through to an agent
     usage: Usage
@@ -71,6 +68,9 @@ class Call(msgspec.Struct, tag="call", kw_only=True, omit_defaults=True):
         """As another run counts it."""
         usage = replace(self.usage, reused_calls=int(bool(self.reply)), reused_cost=self.usage.cost)
         return structs.replace(self, copied=True, usage=usage)
+
+
+_LINE = msgspec.json.Decoder(Start | Call)
 
 
 def pack(raw: bytes) -> bytes:
@@ -102,7 +102,7 @@ def read_attempts(folder: Path, role: str) -> list[list[Call]]:
                 saved += (each for each in entry.messages if isinstance(each, Message))
                 entry.messages = messages = tuple(saved[m] if isinstance(m, int) else m for m in entry.messages)
                 if not entry.id:  # older releases masked keys in replies for good, and such code is not the model's
-                    entry.key = "" if MASK in repr(entry.reply) else _chat_key(messages, entry.parameters_digest)
+                    entry.key = "" if MASK in repr(entry.reply) else chat_key(messages, entry.parameters_digest)
                     entry.id = f"{entry.key} {entry.usage.model_seconds}"
                 entry.packed = packed.setdefault(entry.id, entry.packed)
                 attempts[-1].append(entry)
@@ -132,14 +132,14 @@ class Store:
             line_end = b"" if file.read(1) in (b"", b"\n") else b"\n"  # of a torn line
             file.write(line_end + msgspec.json.encode(Start(role)) + b"\n")
 
-    def take(self, request: Request) -> Call | None:
+    def take(self, key: str, messages: Sequence[Message]) -> Call | None:
         """A saved reply to the request. Each is given once, so a request that is repeated gets the next."""
         with self._lock:
-            if not (calls := self._unused.get(request.key)):
+            if not (calls := self._unused.get(key)):
                 return None
             call = calls.pop(next(iter(calls))).revealed()
             self._discard(-call.usage.paid)
-        return self.add(structs.replace(call, messages=tuple(request.messages), copied=True))
+        return self.add(structs.replace(call, messages=tuple(messages), copied=True))
 
     def add(self, call: Call) -> Call:
         call = structs.replace(call, role=self._role, id=call.id or uuid.uuid4().hex)
@@ -182,11 +182,3 @@ class Store:
 def encodable(text: str) -> str:
     """JSON can carry half of a surrogate pair, which UTF-8 cannot."""
     return text.encode(errors="replace").decode()
-
-
-def _chat_key(messages: Sequence[Message], parameters_digest: str) -> str:
-    parts = [(m.role, encodable(m.content), [*map(astuple, m.tool_calls)], m.tool_call_id) for m in messages]
-    return Request.of([parts, parameters_digest]).key
-
-
-_LINE = msgspec.json.Decoder(Start | Call)

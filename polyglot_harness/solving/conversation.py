@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from polyglot_harness.exercises.languages import language_named
-from polyglot_harness.models.reasoning import split_reasoning
+from polyglot_harness.models.replies import split_reasoning
 from polyglot_harness.records import Files, Message, Model, Reply, ToolCall, Usage
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.settings import ModelSettings

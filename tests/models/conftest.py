@@ -2,15 +2,15 @@ import socket
 
 import pytest
 
-from polyglot_harness.models import retries
+from polyglot_harness.models import model as live
 from polyglot_harness.models.litellm import route
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
-    monkeypatch.setattr(retries, "LONGEST_WAIT", 0.004)
-    monkeypatch.setattr(retries, "LONGEST_WAIT_IN_OUTAGE", 0.02)
+    monkeypatch.setattr(live, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(live, "LONGEST_WAIT", 0.004)
+    monkeypatch.setattr(live, "LONGEST_WAIT_IN_OUTAGE", 0.02)
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from loopback import Answer, LoopbackModel, in_turn
 # Each round lets the collector find a dropped stream at another point while a new thread's context changes.
 COLLECTS_A_STREAM = """
 import contextvars, gc, sys
-from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.litellm import load_litellm
 
 variable = contextvars.ContextVar("any")
 

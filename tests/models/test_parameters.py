@@ -10,7 +10,7 @@ from loopback import Answer, LoopbackModel, in_turn
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.models import check_model
-from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.litellm import load_litellm
 from polyglot_harness.records import Reply
 
 ABSENT = None
@@ -356,6 +356,6 @@ def test_the_price_is_that_of_the_tier_that_served(tmp_path, hosted, extra, serv
 def test_a_passed_through_call_is_priced_from_the_providers_own_words(tmp_path, monkeypatch, protocol, reported, cost):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "unused")
     model = Invocation(tmp_path, configured("anthropic/claude-sonnet-4-6")).open().model
-    usage = model.usage_of(protocol, reported)
+    usage = model.route.usage_of(protocol, reported)
     assert (usage.prompt_tokens, usage.cached_tokens, usage.cost) == (1000, 400, pytest.approx(cost / 1e6))
-    assert model.usage_of(protocol, {}).unpriced_calls == 1
+    assert model.route.usage_of(protocol, {}).unpriced_calls == 1

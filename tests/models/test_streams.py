@@ -15,8 +15,8 @@ from model_rig import ANTHROPIC, BEDROCK, GEMINI, OLLAMA, OPENAI, RESPONSES, ROU
 
 from loopback import Answer, Drip, LoopbackModel, Raw, Refusal, in_turn
 from polyglot_harness.errors import Interrupted, RunStopped
-from polyglot_harness.models import symptoms
-from polyglot_harness.models.litellm import events
+from polyglot_harness.models import replies
+from polyglot_harness.models.litellm import wire
 from polyglot_harness.records import Reply
 from polyglot_harness.runs.rundir import paid_for
 from support import need
@@ -62,8 +62,8 @@ def test_a_streamed_call_equals_an_unstreamed_one(tmp_path, hosted, name, answer
 @pytest.mark.parametrize("name", [OPENAI, OLLAMA])
 def test_a_leading_thought_is_split_off_whether_or_not_it_is_streamed(tmp_path, name):
     with LoopbackModel(in_turn(Answer("<think>Hmm.</think>Hi", chunk_size=7))) as server:
-        replies = [opened(tmp_path / str(on), server, name, streaming=on)() for on in (True, False)]
-    assert replies == [Reply("Hi", "Hmm.")] * 2
+        got = [opened(tmp_path / str(on), server, name, streaming=on)() for on in (True, False)]
+    assert got == [Reply("Hi", "Hmm.")] * 2
 
 
 @pytest.mark.parametrize("streaming", [True, False])
@@ -205,9 +205,9 @@ def test_equal_tokens_in_a_row_are_no_error(tmp_path, hosted):
 @given(st.text(), st.text(min_size=1, max_size=20), st.integers(0, 99))
 def test_only_exact_repetition_is_endless(start, passage, at):
     text = start + passage * 100
-    assert symptoms.repeats_itself(text, 100)
+    assert replies.repeats_itself(text, 100)
     if "§" not in text:
-        assert not symptoms.repeats_itself(text[: len(text) - at - 1] + "§" + text[len(text) - at :], 100)
+        assert not replies.repeats_itself(text[: len(text) - at - 1] + "§" + text[len(text) - at :], 100)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["content", "reasoning"]), st.text())), st.integers(1, 50), st.booleans())
@@ -215,7 +215,7 @@ def test_joining_events_keeps_the_text_and_its_order(deltas, size, ascii_only):
     lines = [json.dumps({"created": n, key: text}, ensure_ascii=ascii_only) for n, (key, text) in enumerate(deltas)]
     data = "".join(f"data: {line}\r\n\r\n" for line in lines).encode()
     body = (data[at : at + size] for at in range(0, len(data), size))
-    joined = [json.loads(event[6:]) for event in events.joined(events.split_events(body, b"\n\n"))]
+    joined = [json.loads(event[6:]) for event in wire.joined(wire.split_events(body, b"\n\n"))]
     got = [(key, char) for event in joined for key, text in event.items() if key != "created" for char in text]
     assert got == [(key, char) for key, text in deltas for char in text]
 

@@ -6,7 +6,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polyglot_harness.models.reasoning import split_reasoning
+from polyglot_harness.models.replies import split_reasoning
 from polyglot_harness.solving.formats import FORMATS, MAX_REPLY_CHARACTERS
 from polyglot_harness.solving.formats.draft import MAX_EDITS, Mistake
 from support import ROOT

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polyglot_harness.models.reasoning import MARKERS, split_reasoning
+from polyglot_harness.models.replies import MARKERS, split_reasoning
 
 DRAFT, ANSWER = "calc.py\n```\nwrong\n```", "calc.py\n```\nright\n```"
 SHAPES = {

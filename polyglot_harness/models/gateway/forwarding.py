@@ -10,15 +10,15 @@ from dataclasses import replace
 import httpx
 
 from polyglot_harness.control import Activity, Control
-from polyglot_harness.models import LiveModel, Outcome, faults
-from polyglot_harness.models.faults import Fault, Remedy
+from polyglot_harness.models import LiveModel, faults
+from polyglot_harness.models.faults import Fault, Outcome, Remedy
 from polyglot_harness.models.gateway.protocols import CHAT, Json, ResponseReader
 from polyglot_harness.models.gateway.repeats import without_labels
 from polyglot_harness.models.litellm.call import recorded_parameters
 from polyglot_harness.models.litellm.endpoints import Endpoint
-from polyglot_harness.models.litellm.events import json_object
+from polyglot_harness.models.litellm.wire import json_object
+from polyglot_harness.models.replies import symptoms_of
 from polyglot_harness.models.settings_file import merged
-from polyglot_harness.models.symptoms import symptoms_of
 from polyglot_harness.records import Reply, Usage
 
 LARGEST_RESPONSE = 128 * 2**20  # bytes; a stream spends about 200 on a token
@@ -147,9 +147,9 @@ class Forwarding:
     def _outcome(self, result: Reply | Fault) -> Outcome:
         reader, usage = self._reader, Usage()
         if reader.usage and (reader.finish or not self._written):
-            usage = self._model.usage_of(self._endpoint.protocol, reader.usage, reader.service_tier)
+            usage = self._model.route.usage_of(self._endpoint.protocol, reader.usage, reader.service_tier)
         elif self._written or reader.finish:  # a reply that broke off is charged too
-            usage = self._model.estimated_usage(len(self._body), self._written or len("".join(reader.text)))
+            usage = self._model.route.estimated_usage(len(self._body), self._written or len("".join(reader.text)))
         if isinstance(result, Reply):
             symptoms = tuple(symptoms_of(result, usage, self._model.route.model, "", has_tools=True, may_be_empty=True))
             raw = f"{self.status}\n".encode() + self.received

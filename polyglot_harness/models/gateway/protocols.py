@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from polyglot_harness.models.litellm.events import json_object
+from polyglot_harness.models.litellm.wire import json_object
 from polyglot_harness.records import Reply, ToolCall
 from polyglot_harness.runs.logbook import Kind
 

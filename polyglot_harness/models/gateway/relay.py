@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, HarnessError
-from polyglot_harness.models import LiveModel, Outcome, Refused, Request
-from polyglot_harness.models.faults import one_line
+from polyglot_harness.models import LiveModel
+from polyglot_harness.models.faults import Outcome, Refused, one_line
 from polyglot_harness.models.gateway.forwarding import Forwarding, NotSpoken
 from polyglot_harness.models.gateway.protocols import Json, conversation, sealed
 from polyglot_harness.models.gateway.repeats import essence
 from polyglot_harness.models.gateway.transcript import Transcript, WaitingTime
 from polyglot_harness.models.litellm.endpoints import Endpoint, find_endpoint
 from polyglot_harness.models.litellm.translation import Conversation, translated
-from polyglot_harness.models.retries import Send
-from polyglot_harness.models.store import Call
+from polyglot_harness.models.model import Send
+from polyglot_harness.models.store import Call, key_of
 from polyglot_harness.records import Failure, Reply
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.settings import Agent, ModelSettings
@@ -149,7 +149,7 @@ class Relay:
 
     def _ask(self, call: AgentCall, send: Send, is_translated: bool) -> Call:
         features = [call.headers.get(name) for name in ("anthropic-beta", "openai-beta")]
-        key, started = Request.of([call.protocol, is_translated, features, essence(call.request)]), time.monotonic()
+        key, started = key_of([call.protocol, is_translated, features, essence(call.request)]), time.monotonic()
         saved = self._models[call.role].ask(key, send)
         assert saved.reply
         # A saved reply brings the seconds that it once took, but is there at once.

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from polyglot_harness.models.gateway.protocols import PATHS, error_event
 from polyglot_harness.models.gateway.relay import AgentCall, Relay, refusal
-from polyglot_harness.models.litellm.events import json_object
+from polyglot_harness.models.litellm.wire import json_object
 
 HEARTBEAT_SECONDS = 10.0  # a client takes a long silence for a dead connection
 LARGEST_REQUEST = 32 * 2**20  # bytes

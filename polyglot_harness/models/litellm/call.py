@@ -2,28 +2,28 @@
 
 import copy
 import json
+import math
 import re
 import threading
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.models import faults
 from polyglot_harness.models.faults import Fault, Outcome, Remedy
-from polyglot_harness.models.litellm.cost import estimated_usage, priced
-from polyglot_harness.models.litellm.events import HIDDEN_TAG, LARGEST_BODY, LONGEST_REPLY, TooLong, json_object
-from polyglot_harness.models.litellm.library import load_litellm
-from polyglot_harness.models.retries import Provider
+from polyglot_harness.models.litellm import load_litellm
+from polyglot_harness.models.litellm.route import Json, Route, plan_route
+from polyglot_harness.models.litellm.wire import HIDDEN_TAG, LARGEST_BODY, LONGEST_REPLY, TooLong, Wire, json_object
+from polyglot_harness.models.replies import ENDLESS, ENDLESS_WHEN_SLOW, repeats_itself, symptoms_of
 from polyglot_harness.models.settings_file import split_secrets
 from polyglot_harness.models.store import encodable
-from polyglot_harness.models.symptoms import ENDLESS, ENDLESS_WHEN_SLOW, repeats_itself, symptoms_of
 from polyglot_harness.records import Message, Reply, ToolCall, Usage
-
-Json = dict[str, Any]
+from polyglot_harness.settings import ModelSettings
 
 _POLL_SECONDS = 0.2
 _LONGEST_POLL = 1.0  # a longer one means that the process was suspended, as by Ctrl-Z
@@ -37,13 +37,54 @@ _LONG_QUEUE = (
     "Warning: a call to {} has waited longer than --request-timeout while others were answered. If the server works "
     "on fewer calls at once, lower --threads."
 )
+_providers: WeakKeyDictionary[Control, dict[str, "Provider"]] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+@dataclass
+class Server:
+    """The cells of a grid, and an architect and its editor, all wait in one server's queue."""
+
+    ended: list[float] = field(default_factory=list)  # when each call on which a model has worked ended
+    last_token: float = -math.inf
+    said: set[str] = field(default_factory=set)
+
+    def tell_once(self, control: Control, line: str, topic: str = "") -> None:
+        with _lock:
+            if (topic or line) not in self.said:
+                self.said.add(topic or line)
+                control.notify(line)
+
+
+@dataclass
+class Provider:
+    """What the threads of one invocation know together about a model. Times are on the monotonic clock."""
+
+    route: Route
+    server: Server
+    streams: bool
+    streams_work: bool = False  # whether one has come whole, with its token counts
+    ever_heard: bool = False  # whether anything has shown that a model server is there
+    last_answer: float = -math.inf
+    resume_at: float = -math.inf  # a Retry-After holds back every thread
+    last_notice: float = -math.inf
+
+
+def provider_of(model: ModelSettings, control: Control) -> Provider:
+    with _lock:
+        known = _providers.setdefault(control, {})
+        if repr(model) not in known:
+            route = plan_route(model)
+            shared = (other.server for other in known.values() if other.route.server == route.server)
+            known[repr(model)] = Provider(route, next(shared, Server()), model.streaming)
+        return known[repr(model)]
 
 
 def send(
     provider: Provider, messages: Sequence[Json], parameters: Mapping[str, Any], control: Control, activity: Activity
 ) -> Outcome:
     """Streaming and a temperature of 0 are only our defaults, so a server that refuses them is asked without."""
-    route, name = provider.route, provider.model.name
+    route, name = provider.route, provider.route.model.name
     exchange = _Exchange(provider, messages, parameters, activity)
     outcome = exchange.outcome(exchange.watch(control))
     fault = outcome.result if isinstance(outcome.result, Fault) else None
@@ -84,12 +125,11 @@ class _Exchange:
     def __init__(
         self, provider: Provider, messages: Sequence[Json], parameters: Mapping[str, Any], activity: Activity
     ) -> None:
-        from polyglot_harness.models.litellm.wire import Wire
-
-        self._provider, self._activity, self._may_stream = provider, activity, provider.streams
+        self._provider, self._route, self._activity = provider, provider.route, activity
+        self._may_stream = provider.streams
         # Copied, since litellm edits what it is given.
         self.arguments = copy.deepcopy(provider.route.with_parameters(parameters) | {"messages": list(messages)})
-        self.arguments |= {"timeout": provider.model.request_timeout, "max_retries": 0}
+        self.arguments |= {"timeout": provider.route.model.request_timeout, "max_retries": 0}
         self._messages, self._after_tool = messages, messages[-1]["role"] == "tool"
         self.wire = Wire(self.arguments.get("ssl_verify"))
         self._response: Any = None  # litellm's, once the reply is whole
@@ -105,7 +145,7 @@ class _Exchange:
         # A daemon, unlike an executor's thread, so that an abandoned call does not keep the process alive.
         thread = threading.Thread(target=self._run, name="model-call", daemon=True)
         thread.start()
-        limit, threads, server = self._provider.model.request_timeout, control.limits.threads, self._provider.server
+        limit, threads, server = self._route.model.request_timeout, control.limits.threads, self._provider.server
         silent = waited = 0.0
         ended_before, written, then = len(server.ended), 0, time.monotonic()
         while silent <= limit and not (control.interrupted.is_set() or self._endless):
@@ -118,7 +158,7 @@ class _Exchange:
             silent, waited = 0.0 if in_queue or self._written > written else silent + step, waited + step
             written = self._written
             if waited > limit >= silent and not written and threads > 1:
-                server.tell_once(control, _LONG_QUEUE.format(self._provider.model.name), topic="queue")
+                server.tell_once(control, _LONG_QUEUE.format(self._route.model.name), topic="queue")
             self._endless |= waited > limit and repeats_itself(self._tail, ENDLESS_WHEN_SLOW)
         self.wire.hang_up()
         thread.join(1)  # for the text that was held back
@@ -193,7 +233,7 @@ class _Exchange:
             self._provider.server.ended.append(time.monotonic())
         if isinstance(reply := outcome.result, Reply):
             prompt = "\n".join(each["content"] for each in self._messages if isinstance(each.get("content"), str))
-            asked = (self._provider.model, prompt, "tools" in self.arguments, self._after_tool)
+            asked = (self._route.model, prompt, "tools" in self.arguments, self._after_tool)
             symptoms = outcome.symptoms or tuple(symptoms_of(reply, outcome.usage, *asked))
             outcome = replace(outcome, usage=outcome.usage + self._timing, symptoms=symptoms)
         served = {name: faults.one_line(value) for name, value in self.wire.served.items() if value}
@@ -201,8 +241,7 @@ class _Exchange:
 
     def _answered(self, response: Any) -> Outcome:
         wire, counts, listed = self.wire, getattr(response, "usage", None), response._hidden_params.get("response_cost")
-        route = self._provider.route
-        usage = priced(route, counts, wire.usage, wire.service_tier, listed) if counts else self._estimate()
+        usage = self._route.priced(counts, wire.usage, wire.service_tier, listed) if counts else self._estimate()
         charged = usage if usage.prompt_tokens or usage.completion_tokens else Usage()
         if not response.choices:
             return Outcome(faults.NO_REPLY, charged)
@@ -238,7 +277,7 @@ class _Exchange:
         return Outcome(fault, usage)
 
     def _fault(self) -> Fault:
-        wire, error, provider = self.wire, self._error, self._provider.route.provider
+        wire, error, provider = self.wire, self._error, self._route.provider
         doubts_streams = self._may_stream and not self._provider.streams_work
         if doubts_streams and wire.said_done and self._written and not wire.error:
             return Fault(Remedy.OMIT_STREAM, "its streams give no finish reason")
@@ -253,7 +292,7 @@ class _Exchange:
 
     def _estimate(self, unread: int = 0) -> Usage:
         sent = len(json.dumps([self._messages, self.arguments.get("tools")]))
-        return estimated_usage(self._provider.route, sent, self._written + unread, self._counts)
+        return self._route.estimated_usage(sent, self._written + unread, self._counts)
 
 
 def recorded_parameters(body: Json) -> Json:

@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from polyglot_harness.credentials import remember
-from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.litellm import load_litellm
 from polyglot_harness.models.litellm.route import Route, is_local
 from polyglot_harness.models.litellm.wire import http_client
 

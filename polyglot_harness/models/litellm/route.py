@@ -1,13 +1,14 @@
-"""Turn a model's settings into litellm's arguments, and refuse those that would not reach the provider."""
+"""Turn a model's settings into litellm's arguments, refuse those that would not arrive, and price its responses."""
 
 import importlib.metadata
 import ipaddress
 import json
+import operator
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from importlib.util import find_spec
@@ -17,10 +18,14 @@ from urllib.parse import urlsplit
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.models.faults import one_line
-from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.litellm import load_litellm
 from polyglot_harness.models.settings_file import credentials_of, file_warnings, merged, public_url
+from polyglot_harness.records import Usage
 from polyglot_harness.settings import ModelSettings
 
+Json = dict[str, Any]
+
+CHARACTERS_PER_TOKEN = 4
 _OLLAMA = ("ollama", "ollama_chat")
 _SELF_HOSTED = (*_OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
 # These have many ways to sign in, and litellm's check knows only some.
@@ -41,8 +46,8 @@ class Route:
     name: str  # as the provider knows the model
     provider: str
     address: str | None  # of a server that the user chose, less any credential
-    arguments: dict[str, Any]  # for litellm.completion; may hold credentials
-    listing: dict[str, Any] = field(default_factory=dict)  # litellm's facts about the model, if it has any that apply
+    arguments: Json  # for litellm.completion; may hold credentials
+    listing: Json = field(default_factory=dict)  # litellm's facts about the model, if it has any that apply
     other_effort: str | None = None  # the effort that is sent, if it is not the one that was asked for
 
     @property
@@ -50,7 +55,7 @@ class Route:
         return self.address or self.provider
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Json:
         """The parameters that the user chose, which a server may refuse."""
         chosen = self.arguments | self.arguments.get("extra_body", {})
         return {name: value for name, value in chosen.items() if name not in ("model", "api_base", "api_key")}
@@ -65,12 +70,12 @@ class Route:
     def rates(self) -> list[float]:
         """Dollars for a token, if they are known: that of the prompt first, and that of the reply last."""
         listed = [self.listing.get(f"{side}_cost_per_token", 0) for side in ("input", "output")]
-        return self.given_rates() or (listed if listed[-1] else [])
+        return self._given_rates() or (listed if listed[-1] else [])
 
     @cached_property
     def prices(self) -> str | None:
         """The prices in force and their source, for the record."""
-        source = "given" if self.given_rates() else f"the list in litellm {importlib.metadata.version('litellm')}"
+        source = "given" if self._given_rates() else f"the list in litellm {importlib.metadata.version('litellm')}"
         if source != "given" and self.provider == "openrouter":
             return "as OpenRouter reports for each call"
         rates, tier = self.rates, self.settings.get("service_tier")
@@ -78,7 +83,7 @@ class Route:
             return f"{tier or 'tiered'} ({source})"
         return f"${1e6 * rates[0]:g} in, ${1e6 * rates[-1]:g} out per million tokens ({source})" if rates else None
 
-    def given_rates(self, tier: str | None = None) -> list[float]:
+    def _given_rates(self, tier: str | None = None) -> list[float]:
         """Dollars for a token that is sent, read from the cache, written to it, and replied, if the user gave any."""
         model, given = self.model, self.model.extra_params
         keys = ("input_cost_per_token", *_CACHE_RATES, "output_cost_per_token")
@@ -88,7 +93,7 @@ class Route:
             given = self.listing | given
         return [given.get(f"{key}_{tier}", given.get(key, given[keys[0]])) for key in keys if keys[0] in given]
 
-    def with_parameters(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    def with_parameters(self, parameters: Mapping[str, Any]) -> Json:
         """The user's settings win over a caller's parameters, and those that the model cannot take are left out."""
         allowed = self.arguments.get("allowed_openai_params", [])
         takes = {*self.takes, *allowed, "tools"} - (_LIMITS if self.arguments.keys() & _LIMITS else set())
@@ -97,7 +102,7 @@ class Route:
             return arguments | self.arguments | {"allowed_openai_params": ["tools", *allowed]}
         return arguments | self.arguments
 
-    def translate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def translate(self, arguments: Mapping[str, Any]) -> Json:
         """The parameters as litellm would word them for the provider."""
         litellm = load_litellm()
         names = {*litellm.OPENAI_CHAT_COMPLETION_PARAMS, "thinking", "extra_body", "allowed_openai_params"}
@@ -107,6 +112,58 @@ class Route:
         except Exception as error:  # its classes differ by provider
             cause = one_line(str(error).split("To drop")[0].split("If you want to drop")[0])
             raise BadInput(f"{self.model.name} cannot take these settings: {cause}") from None
+
+    def usage_of(self, protocol: str, reported: Json, service_tier: str | None = None) -> Usage:
+        """`reported` is the usage as a server words it in the protocol: "chat", "responses" or "messages"."""
+        litellm = load_litellm()
+        from litellm.responses.utils import ResponseAPILoggingUtils
+
+        if protocol == "messages":
+            counts = litellm.AnthropicConfig().calculate_usage(reported, None)
+        elif protocol == "responses" and reported:
+            counts = ResponseAPILoggingUtils.transform_response_api_usage_to_chat_usage({"total_tokens": 0} | reported)
+        else:
+            counts = litellm.Usage(**reported)
+        return self.priced(counts, reported, service_tier)
+
+    def estimated_usage(self, sent: int, written: int, counts: Any = None) -> Usage:
+        """For a stream that ended without its final `counts`. `sent` and `written` are numbers of characters."""
+        counts = counts.model_copy() if counts else load_litellm().Usage()
+        counts.prompt_tokens = counts.prompt_tokens or sent // CHARACTERS_PER_TOKEN
+        counts.completion_tokens = max(counts.completion_tokens or 0, -(-written // CHARACTERS_PER_TOKEN))
+        counts.total_tokens, counts.completion_tokens_details = 0, None
+        return replace(self.priced(counts, {}), estimated_calls=1)
+
+    def priced(self, counts: Any, reported: Json, tier: str | None = None, listed: float = 0) -> Usage:
+        """`counts` is litellm's, and `listed` the cost that it found, which knows of regions and of proxies' prices."""
+        prompt, completion = counts.prompt_tokens or 0, counts.completion_tokens or 0
+        reasoning = getattr(counts.completion_tokens_details, "reasoning_tokens", None) or 0
+        # Some providers leave reasoning out of the completion, although they charge for it.
+        completion = max(completion + (reasoning if reasoning > completion else 0), (counts.total_tokens or 0) - prompt)
+        cached = getattr(counts.prompt_tokens_details, "cached_tokens", None) or 0
+        tier, cost = tier or self.settings.get("service_tier"), None
+        if rates := self._given_rates(tier):
+            written = getattr(counts.prompt_tokens_details, "cache_creation_tokens", None) or 0
+            tokens = (prompt - cached - written, cached, written, completion)
+            cost = sum(map(operator.mul, tokens, rates)) if any(tokens) or not any(rates) else None
+        elif self.provider == "openrouter" and isinstance(reported.get("cost"), int | float):
+            # With the user's own key for the host, OpenRouter's cost is only its fee, and lacks the host's.
+            upstream = (reported.get("cost_details") or {}).get("upstream_inference_cost") or 0
+            cost = reported["cost"] + (upstream if reported.get("is_byok", upstream > reported["cost"]) else 0)
+        elif self.listing and listed and completion == counts.completion_tokens and tier in (None, "default"):
+            cost = listed
+        elif self.listing:
+            whole = counts.model_copy(update={"completion_tokens": completion, "completion_tokens_details": None})
+            asked = {"custom_llm_provider": self.provider, "usage_object": whole, "service_tier": tier}
+            cost = sum(load_litellm().cost_per_token(self.listing["key"], **asked)) or None
+        return Usage(
+            cost=float(cost or 0),
+            unpriced_calls=int(cost is None),
+            prompt_tokens=prompt,
+            cached_tokens=cached,
+            completion_tokens=completion,
+            reasoning_tokens=reasoning,
+        )
 
 
 def plan_route(model: ModelSettings) -> Route:
@@ -171,7 +228,7 @@ def is_local(url: str) -> bool:
         return "." not in host or host.endswith((".local", ".localhost", ".internal", ".lan"))
 
 
-def _find_provider(arguments: dict[str, Any]) -> tuple[str, str]:
+def _find_provider(arguments: Json) -> tuple[str, str]:
     litellm, full_name = load_litellm(), str(arguments["model"])
     try:
         found = litellm.get_llm_provider(full_name, arguments.get("custom_llm_provider"), arguments.get("api_base"))
@@ -212,10 +269,10 @@ def _look_up(route: Route) -> None:
     route.listing = {} if route.address and is_local(route.address) else listing
 
 
-def _options(route: Route) -> dict[str, Any]:
+def _options(route: Route) -> Json:
     model, provider, tokens = route.model, route.provider, route.model.thinking_tokens
     names = ("max_tokens", "reasoning_effort", *["num_ctx"] * (provider in _OLLAMA))
-    options: dict[str, Any] = {name: value for name in names if (value := getattr(model, name))}
+    options: Json = {name: value for name in names if (value := getattr(model, name))}
     own_server = provider in ("azure", "lm_studio", "llamafile") or (route.address and provider == "openai")
     if model.reasoning_effort and own_server:
         options["allowed_openai_params"] = ["reasoning_effort"]  # only that server knows what it takes

@@ -9,9 +9,9 @@ from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any
 
+from polyglot_harness.models.litellm import load_litellm
 from polyglot_harness.models.litellm.call import worded
-from polyglot_harness.models.litellm.events import json_object
-from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.litellm.wire import json_object
 from polyglot_harness.records import Message, Reply, ToolCall, Usage
 
 Json = dict[str, Any]

@@ -5,17 +5,29 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import httpx
 
 from polyglot_harness.credentials import is_secret_name, remember
-from polyglot_harness.models.litellm import events
-from polyglot_harness.models.litellm.events import json_object
 
+LONGEST_REPLY = 4_000_000  # characters
+LARGEST_BODY = 8_000_000  # bytes in one event, or in a response that is not streamed
+HIDDEN_TAG = "think\u2060>"
+
+_KEYS = rb"content|reasoning_content|reasoning|text|thinking|partial_json|arguments|delta|response"
+_STRING = rb'[^"\\]*(?:\\.[^"\\]*)*'
+_PIECE = re.compile(rb'("(?:%b)": ?")(%b)' % (_KEYS, _STRING))
+# These change with every event, and mean nothing to us.
+_STAMP = re.compile(rb'"(?:created|created_at|sequence_number|obfuscation)": ?(?:\d+|"%b")' % _STRING)
+_SHORTEST_HOLD, _LONGEST_HOLD = 0.5, 2.0  # seconds; the live view lags by this much
+_MOST_JOINED = 4000
+_READ_AT_ONCE = 100  # pieces of the body
+_A_WAIT, _GATHER = 0.001, 0.1  # seconds
 _CONNECT_SECONDS = 15
 _THIS_MACHINE = re.compile(r"127\.[\d.]+|0\.0\.0\.0|::1|(.+\.)?localhost|host\.(docker|containers)\.internal")
 _SERVED = {
@@ -25,6 +37,18 @@ _SERVED = {
     "system_fingerprint": "system_fingerprint",
 }
 _current = threading.local()
+
+
+class TooLong(Exception):
+    """The reply goes beyond LONGEST_REPLY or LARGEST_BODY."""
+
+
+def json_object(text: str | bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
 
 
 def http_client(url: httpx.URL | str, ssl_verify: Any = None) -> httpx.Client:
@@ -75,7 +99,7 @@ class Wire:
             return _rebuilt(response, b"".join(content))
         self.request, self.refusal = body, None
         if not response.is_success:
-            self.refusal = _rebuilt(response, events.read_whole(content, cut=True))
+            self.refusal = _rebuilt(response, _read_whole(content, cut=True))
             return self.refusal
         if "amazon.eventstream" in kind:
             return _rebuilt(response, content)
@@ -84,7 +108,7 @@ class Wire:
         # Some servers label a stream as JSON, and some that ignore a request to stream label their JSON as a stream.
         if "ndjson" in kind or (not is_json if "event-stream" in kind else first.lstrip().startswith(b"data:")):
             return _rebuilt(response, self._events(content, b"\n" if "ndjson" in kind else b"\n\n"))
-        data = events.read_whole(content, cut=not is_json)
+        data = _read_whole(content, cut=not is_json)
         if document := json_object(data):
             self.whole = _rebuilt(response, self._mended(data, document))
         return self.whole or _rebuilt(response, data)
@@ -104,7 +128,7 @@ class Wire:
                 self.hang_up()
 
     def _events(self, content: Iterator[bytes], separator: bytes) -> Iterator[bytes]:
-        for event in events.joined(events.split_events(events.gathered(content), separator)):
+        for event in joined(split_events(_gathered(content), separator)):
             self.began = True
             self.said_done |= event.rstrip().endswith(b"[DONE]")
             start = max(0, event.find(b"{"))
@@ -141,7 +165,7 @@ class Wire:
                 document["delta"], self._item = text if self._item in (None, index) else "\n" + text, index
             # In Ollama's streams, it takes <think> anywhere in the text for the start of reasoning, even in code.
             case {"message": {"content": str(text)} as message} if self.began:
-                message["content"] = text.replace("think>", events.HIDDEN_TAG)
+                message["content"] = text.replace("think>", HIDDEN_TAG)
             case _:
                 return data
         return json.dumps(document).encode()
@@ -174,3 +198,81 @@ def _rebuilt(response: httpx.Response, content: bytes | Iterator[bytes]) -> http
     outdated = (b"content-encoding", b"content-length", b"transfer-encoding")
     headers = [(name, value) for name, value in response.headers.raw if name.lower() not in outdated]
     return httpx.Response(response.status_code, headers=headers, content=content)
+
+
+def _read_whole(body: Iterable[bytes], cut: bool) -> bytes:
+    """`cut` says that it is no reply, so that its beginning will do."""
+    whole = bytearray()
+    for data in body:
+        whole += data
+        if len(whole) > LARGEST_BODY:
+            if cut:
+                break
+            raise TooLong
+    return bytes(whole)
+
+
+def _gathered(body: Iterator[bytes]) -> Iterator[bytes]:
+    """Once a long stream is caught up with, let it gather. Waking for a token costs more than reading it."""
+    yield from islice(body, _READ_AT_ONCE)
+    asked = time.monotonic()
+    for data in body:
+        had_to_wait = time.monotonic() - asked > _A_WAIT
+        yield data
+        if had_to_wait:
+            time.sleep(_GATHER)
+        asked = time.monotonic()
+
+
+def split_events(body: Iterable[bytes], separator: bytes) -> Iterator[bytes]:
+    """Ollama sends one event a line. Server-sent events end with an empty line."""
+    rest = bytearray()
+    for data in body:
+        searched = max(0, len(rest) - 1)
+        rest += data.replace(b"\r", b"")
+        if rest.find(separator, searched) >= 0:
+            *events, rest = rest.split(separator)
+            yield from map(bytes, events)
+        if len(rest) > LARGEST_BODY:
+            raise TooLong
+    if rest.strip():
+        yield bytes(rest)
+
+
+def joined(events: Iterable[bytes]) -> Iterator[bytes]:
+    """Join events that differ only in their text, since litellm spends 0.5 ms and some kilobytes on each.
+
+    The first text passes at once. If the stream breaks, what was held back passes before the error.
+    """
+    held: list[list[bytes]] = []
+    held_shape, started, due = None, time.monotonic(), 0.0
+    try:
+        for event in events:
+            parts = _PIECE.split(event)  # what comes before a key, the key, its text, and so on
+            pieces, parts[2::3] = parts[2::3], [b""] * (len(parts) // 3)
+            shape = _STAMP.sub(b"", b"".join(parts))
+            if held and shape != held_shape:
+                yield _join(held)
+            if not pieces or b'"name"' in shape:  # a name begins a tool call, or marks a whole one
+                yield event
+                continue
+            parts[2::3], held_shape = pieces, shape
+            held.append(parts)
+            if ((now := time.monotonic()) >= due and any(pieces)) or len(held) == _MOST_JOINED:
+                due = now + min(max(_SHORTEST_HOLD, (now - started) / 10), _LONGEST_HOLD)
+                yield _join(held)
+    except Exception:
+        if held:
+            yield _join(held)
+        raise
+    if held:
+        yield _join(held)
+
+
+def _join(held: list[list[bytes]]) -> bytes:
+    """Empties `held`."""
+    event = held[0]
+    for at in range(2, len(event), 3):
+        event[at] = b"".join([parts[at] for parts in held])
+    held.clear()
+    return b"".join(event)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from loopback import Answer, Drip, Raw, Refusal, in_turn
 from loopback_protocols import Chat, Messages, Responses
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.models import retries
+from polyglot_harness.models import model as live
 from polyglot_harness.models.gateway import forwarding
 from polyglot_harness.models.gateway.protocols import ResponseReader
 from polyglot_harness.records import Failure
@@ -57,7 +57,7 @@ every_protocol = pytest.mark.parametrize("path", PATHS)
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.01)
+    monkeypatch.setattr(live, "FIRST_WAIT", 0.01)
 
 
 @every_protocol

@@ -15,7 +15,7 @@ from loopback import Answer, LoopbackModel, Raw, Refusal, in_turn
 from polyglot_harness.control import Control
 from polyglot_harness.errors import Interrupted
 from polyglot_harness.models.gateway import server
-from polyglot_harness.models.litellm.library import load_litellm
+from polyglot_harness.models.litellm import load_litellm
 from polyglot_harness.models.litellm.translation import Conversation
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}

@@ -9,7 +9,7 @@ import pytest
 from agent_rig import GATEWAY, SOLVE, STAND_IN, need_sandbox, running, shell, tool_results
 
 from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
-from polyglot_harness.models import retries
+from polyglot_harness.models import model as live
 from polyglot_harness.runs.logbook import Kind, read_events
 from support import local, record_of
 
@@ -19,7 +19,7 @@ KEY = "sk-the-real-key-0123456789"
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.05)
+    monkeypatch.setattr(live, "FIRST_WAIT", 0.05)
 
 
 def events(benchmark_dir):
