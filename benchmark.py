@@ -106,7 +106,7 @@ def run_exercise(
 
     exercise, judge = as_shown(exercise, settings), judge_for(settings, control, sandbox)
     log = Logbook(rundir.fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
-    job = Job(exercise, settings, log, control, sandbox, equip=judge.equip)
+    job = Job(exercise, settings, log, control, judge.sandbox_for(exercise), equip=judge.equip)
     make = solver if solver and isinstance(settings.solver, Custom) else make_solver
     tries: list[tuple[Try, Verdict]] = []
     try:

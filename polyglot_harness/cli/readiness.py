@@ -36,7 +36,7 @@ def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sand
     }.values()
     versions: dict[str, str] = {}
     for one in {one.exercise.language: one for one in judged}.values():
-        versions |= judge_of(one).versions([one.exercise.language])
+        versions |= judge_of(one).versions([one.exercise])
     for one in assignments:
         if one.settings.is_reference:
             one.exercise.reference()

@@ -14,7 +14,7 @@ from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.programs import UnmetDependency
-from polyglot_harness.judging.reports import Report, read_report
+from polyglot_harness.judging.reports import Report, read_tap
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
 from polyglot_harness.sandbox import Command, Completed, Sandbox, installation
 from polyglot_harness.userfiles import user_path
@@ -77,7 +77,7 @@ def _test(command: str, trial: Trial, lent: Access) -> Report:
         write_files(trial.work, {name: re.sub(*rule, exercise.text(name)) for name in tests})
     path = os.pathsep.join(filter(None, [lent.env.get("PATH"), own.env["PATH"]]))
     done = run_script(trial, command, Access({**lent.env, "PATH": path}, [*lent.readable, *own.readable]), flags="-c")
-    report = read_report(done.output)  # if it prints none, its exit status is all that there is
+    report = read_tap(done.output)  # if it prints none, its exit status is all that there is
     return replace(report, output=done.output) if report.whole else Report(done.output, whole=True)
 
 
@@ -105,8 +105,12 @@ def access_to(words: list[str]) -> Access:
     # A program is often a link into its real installation.
     folders += [Path(program).resolve().parent for program in programs if program and Path(program).is_absolute()]
     paths = [path for folder in folders for path in installation(folder)]
+    # Go keeps its sources and tools beside its programs, and rustup keeps its compilers under the user's own HOME.
+    paths += [root.parent for root in folders if (root.parent / "src/runtime/proc.go").exists()]
+    paths.append(rustup := user_path(os.environ.get("RUSTUP_HOME") or "~/.rustup"))
     paths += [user_path(each).resolve() for each in os.environ.get("POLYGLOT_READABLE", "").split(os.pathsep) if each]
-    return Access({"PATH": os.environ["PATH"]}, sorted({path for path in paths if os.access(path, os.R_OK)}))
+    env = {"PATH": os.environ["PATH"], "RUSTUP_HOME": str(rustup)}
+    return Access(env, sorted({path for path in paths if os.access(path, os.R_OK)}))
 
 
 def why_missing(word: str, sandbox: Sandbox) -> str:

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped, did_you_mean
@@ -38,8 +38,11 @@ class Judge:
     fair: bool = False  # an exercise whose stub passes is left out
 
     @naming_obstacles()
-    def versions(self, languages: Iterable[str]) -> dict[str, str]:
-        return {language: self._toolchain(language).version() for language in sorted(set(languages))}
+    def versions(self, exercises: Iterable[Exercise | str]) -> dict[str, str]:
+        """A language's name stands for any exercise that has no toolchain of its own."""
+        given = [Exercise(each, "", Path(), (), (), ()) if isinstance(each, str) else each for each in exercises]
+        by_language = {exercise.language: exercise for exercise in given}
+        return {language: self._toolchain(by_language[language]).version() for language in sorted(by_language)}
 
     @naming_obstacles()
     def prepare(self, exercise: Exercise) -> None:
@@ -51,16 +54,19 @@ class Judge:
         if exercise.examples:
             exercise.reference()
         else:
-            self._require_working(exercise.language)
+            self._require_working(exercise)
 
     def dependencies(self, exercise: Exercise) -> dict[str, str]:
         """The version of each library that preparation fetched for the exercise."""
-        return dict(sorted(self._toolchain(exercise.language).dependencies(self._kit(exercise)).items()))
+        return dict(sorted(self._toolchain(exercise).dependencies(self._kit(exercise)).items()))
+
+    def sandbox_for(self, exercise: Exercise) -> Sandbox:
+        return self.sandbox.hiding(*declared.published_copies(exercise))
 
     def equip(self, exercise: Exercise, scratch: Path, workspace: Path) -> Access:
         """Let an agent build and test offline. Call it once, when the files are there and the agent has not yet run."""
         trial = Trial(self._needs(exercise), scratch, workspace, 600.0, for_agent=True)
-        return self._toolchain(exercise.language).equip(trial, self._kit(exercise))
+        return self._toolchain(exercise).equip(trial, self._kit(exercise))
 
     @naming_obstacles()
     def why_left_out(self, exercise: Exercise) -> str | None:
@@ -83,7 +89,7 @@ class Judge:
         if verdict.failure and verdict.rejudged and (fault := again(exercise.reference()).fault):
             raise ExerciseError(f"{complaint} {fault}")
         # The harness knows too little of a user's commands to see that they have stopped working since an earlier run.
-        if verdict.failure and not report.tests and reference.from_earlier_run and self._is_users(exercise.language):
+        if verdict.failure and not report.tests and reference.from_earlier_run and self._is_users(exercise):
             now = self._once(exercise.language, lambda: replace(again(exercise.reference()), lasting=False))
             if now.fault:
                 raise RunStopped(f"{complaint} {now.fault}")
@@ -95,16 +101,16 @@ class Judge:
             if checked.fault and checked.report.tests:  # one flaky test must not cost the exercise
                 checked = judge._check(exercise, change)
             # Exercism switches tests off to be switched on. In a user's task, one may be off because nothing passes it.
-            if checked.report.named("failed") and checked.lasting and checked.all_tests and exercise.reference_folder:
+            if checked.fault and checked.lasting and checked.all_tests and exercise.reference_folder and built_in:
                 checked = judge._under(False)._check(exercise, change)
             if checked.fault:
-                self._require_working(exercise.language)
+                self._require_working(exercise)
             # The user may mend what a reference lacks, and no key could tell, so a failure is never kept.
             return replace(checked, lasting=checked.lasting and not checked.fault)
 
         if not exercise.examples:
             return None
-        judge, change = replace(self, reference=True), exercise.reference()
+        judge, change, built_in = replace(self, reference=True), exercise.reference(), not self._is_users(exercise)
         return self._once(judge._key(exercise, change), check)
 
     def _stub(self, exercise: Exercise, reference: Checked | None) -> Checked:
@@ -112,10 +118,10 @@ class Judge:
         stub, expected = exercise.stub(), reference.report if reference else None
         return self._once((judge._key(exercise, stub), expected), partial(judge._check, exercise, stub, expected))
 
-    def _require_working(self, language: str) -> None:
+    def _require_working(self, exercise: Exercise) -> None:
         """Tell a broken exercise from a broken toolchain, by the bundled sample."""
-        folder = SAMPLE_SET / language / "exercises/practice/leap"
-        if folder.exists() and not self._is_users(language):
+        folder = SAMPLE_SET / (language := exercise.language) / "exercises/practice/leap"
+        if folder.exists() and not self._is_users(exercise):
             sample, judge = Exercise.read(language, folder), replace(self, settings=JudgeSettings())
             with suppress(BadInput):  # the sample's own libraries may be missing
                 checked = self._once(folder, lambda: replace(judge._check(sample, sample.reference()), lasting=False))
@@ -125,13 +131,17 @@ class Judge:
     def _check(self, exercise: Exercise, change: Change, reference: Report | None = None) -> Checked:
         verdict, report = self.run(exercise, change, reference)
         lasting = not verdict.rejudged and verdict.failure != Failure.TIMED_OUT
-        return Checked(replace(report, output=""), output.cause(verdict), self.settings.all_tests, lasting)
+        # A repository's tests seldom all pass on any one machine, so its reference is held only to passing some.
+        ended = lasting and report.built and report.whole and bool(report.named("passed"))
+        tolerated = ended and not verdict.passed and self.reference and not reference and bool(exercise.repository)
+        report = replace(report, output="", tolerated=tolerated)
+        return Checked(report, "" if tolerated else output.cause(verdict), self.settings.all_tests, lasting)
 
     def run(
         self, exercise: Exercise, change: Change, reference: Report | None = None, stub: Report | None = None
     ) -> tuple[Verdict, Report]:
         """Test the change, and compare its report with the reference's or the stub's, if one is given."""
-        toolchain, kit, reports = self._toolchain(exercise.language), self._kit(exercise), []
+        toolchain, kit, reports = self._toolchain(exercise), self._kit(exercise), []
 
         def once(evidence: machine.Evidence) -> Verdict:
             trial = evidence.leftovers.enter_context(self._needs(exercise).trial(self.settings.test_timeout))
@@ -139,6 +149,8 @@ class Judge:
             put(exercise, trial.work, change)
             reports.append(report := toolchain.test(trial, kit))
             evidence.text = report.output
+            excused = {(name, "failed") for name in reference.named("failed")} if reference else set()
+            report = replace(report, tests=[t for t in report.tests if (t.name, t.outcome) not in excused])
             return self._verdict(trial, report, reference, stub)
 
         return machine.despite_trouble(once, self.sandbox, self.control), reports[-1]
@@ -148,8 +160,8 @@ class Judge:
         exercise, commands = trial.needs.exercise, trial.commands
         words = partial(output.worded, self.prompts, exercise)
         passed, failed, skipped = report.named("passed"), report.named("failed"), report.named("skipped")
-        must_run = {test.name for test in (reference or stub or Report()).tests if test.outcome != "skipped"}
-        dodged = must_run.intersection(skipped) - set((reference or stub or Report()).named("skipped"))
+        earlier = reference or stub or Report()
+        dodged = {test.name for test in earlier.tests}.intersection(skipped) - set(earlier.named("skipped"))
         none_ran = skipped and not (passed or failed)
         killed = next((done for done in commands if done.timed_out or done.exceeded), None)
         failure: Failure | None = Failure.TESTS_FAILED if report.built else Failure.DID_NOT_COMPILE
@@ -161,11 +173,11 @@ class Judge:
         elif report.built and (not report.whole or dodged or none_ran or lacks_passes(report, reference or report)):
             note = words("tests_incomplete")
         elif report.built and not failed:
-            status = next((done.status for done in commands if done.status), 0)
+            status = next((done.status for done in commands if done.status and not earlier.tolerated), 0)
             failure, note = (failure, words("tests_exit_status", status=status)) if status else (None, "")
-        text = output.cleaned(report.output, trial.work, trial.scratch, self._toolchain(exercise.language).noise)
+        text = output.cleaned(report.output, trial.work, trial.scratch, self._toolchain(exercise).noise)
         # Where a command was killed, the end of its output is a matter of chance.
-        text = output.cut(text, words("tests_output_cut"), keep_end=not killed)
+        text = output.cut(output.without_hidden_tests(text, exercise), words("tests_output_cut"), keep_end=not killed)
         return Verdict(
             failure=failure,
             output=f"{text}\n\n{note}".strip(),
@@ -180,29 +192,29 @@ class Judge:
         return checked_once(key, self.sandbox, self.control, check)
 
     def _key(self, exercise: Exercise, change: Change) -> object:
-        tools = self._toolchain(exercise.language).version(), self._kit(exercise)
+        tools = self._toolchain(exercise).version(), self._kit(exercise)
         return exercise.id, exercise.digest(), change, tools, self.settings.all_tests, self.settings.test_timeout
 
     def _under(self, all_tests: bool) -> "Judge":
         return replace(self, settings=replace(self.settings, all_tests=all_tests))
 
     def _needs(self, exercise: Exercise) -> Needs:
-        return Needs(exercise, self.settings.all_tests, self.reference, self.sandbox, self.control)
+        return Needs(exercise, self.settings.all_tests, self.reference, self.sandbox_for(exercise), self.control)
 
     def _kit(self, exercise: Exercise) -> Any:
-        return _prepared(self._toolchain(exercise.language), self._needs(exercise), exercise.digest(), cache_dir())
+        return _prepared(self._toolchain(exercise), self._needs(exercise), exercise.digest(), cache_dir())
 
-    def _is_users(self, language: str) -> bool:
-        return language in self.settings.test_commands or language in self.settings.toolchains
+    def _is_users(self, exercise: Exercise) -> bool:
+        return bool(exercise.toolchain) or exercise.language in (self.settings.test_commands | self.settings.toolchains)
 
-    def _toolchain(self, language: str) -> Toolchain[Any]:
-        toolchain: Toolchain[Any] | None = None
+    def _toolchain(self, exercise: Exercise) -> Toolchain[Any]:
+        language, toolchain = exercise.language, None
         if language in LANGUAGES and find_spec(f"{__package__}.{language}"):  # a module here, which defines TOOLCHAIN
-            toolchain = import_module(f"{__package__}.{language}").TOOLCHAIN
+            toolchain = cast(Toolchain[Any], import_module(f"{__package__}.{language}").TOOLCHAIN)
         if language in self.settings.test_commands:
             return command.toolchain(language, self.settings.test_commands[language], toolchain, self.sandbox)
-        if language in self.settings.toolchains:
-            return declared.toolchain(language, self.settings.toolchains[language], self.sandbox)
+        if declaration := self.settings.toolchains.get(language) or exercise.toolchain:
+            return declared.toolchain(language, declaration, self.sandbox)
         if toolchain is None:
             raise BadInput(
                 f"There is no toolchain for {language}.{did_you_mean(language, LANGUAGES)} "

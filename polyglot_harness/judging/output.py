@@ -8,12 +8,14 @@ from pathlib import Path
 
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.languages import language_named
+from polyglot_harness.exercises.repository_task import RepositoryTask
 from polyglot_harness.records import Failure, Verdict
 from polyglot_harness.runs.excerpt import failing_lines
 from polyglot_harness.userfiles import cache_dir
 
 HEAD_CHARACTERS, TAIL_CHARACTERS = 18_000, 6_000
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+_MARGIN = re.compile(r"^(?:E |[\s>])*+(?:\d+ *[|:])?\s*")
 # Nine digits and more, so that 32-bit values in a test's data stay as they are.
 _ADDRESS = re.compile(r"\b0x(?:0000)?[0-9a-f]{9,12}\b")
 
@@ -37,6 +39,16 @@ def cleaned(text: str, work: Path, scratch: Path, noise: Iterable[tuple[str, str
     for pattern, replacement in noise:
         text = re.sub(pattern, replacement, text)
     return _ADDRESS.sub("0x...", _TERMINAL_CODE.sub("", text)).strip()
+
+
+def without_hidden_tests(text: str, exercise: Exercise) -> str:
+    """Runners quote the source of a failed test, behind a margin, and a repository's new tests must stay unseen."""
+    if not isinstance(exercise, RepositoryTask):
+        return text
+    sources = [exercise.content(name).decode(errors="replace") for name in exercise.test_files() if exercise.has(name)]
+    hidden = {line.strip() for each in (*sources, *exercise.inline_tests().values()) for line in each.splitlines()}
+    hidden.discard("")
+    return "\n".join(line for line in text.split("\n") if _MARGIN.sub("", line).rstrip() not in hidden)
 
 
 def one_line(text: str) -> str:

@@ -1,10 +1,12 @@
 """What a test runner said, and how two such reports compare. A solution may have written anything in one."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from itertools import chain
+from typing import Any, Literal
 from xml.etree import ElementTree
 
 import msgspec
@@ -14,6 +16,7 @@ Outcome = Literal["passed", "failed", "skipped"]
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # some runners copy colour codes into their reports
 _TAP_TEST = re.compile(r"(?:    )*(not )?ok(?= |$) *(\d{1,9}\b)? *(?:-(?: |$))?(.*)")
 _TAP_DIRECTIVE = re.compile(r"(?i)(?:^|\s)#\s*(?:skip|todo)")
+_WORDS: dict[str, Outcome] = {"pass": "passed", "ok": "passed", "fail": "failed", "FAIL": "failed"}
 _TAP_DURATION = re.compile(r" (?:# )?(?:in |time=|\()[\d.]+ ?(?:m?s|sec)\)?$")
 
 
@@ -32,6 +35,7 @@ class Report:
     tests: Sequence[Test] = ()  # in an order that is the same on every run
     built: bool = True
     whole: bool = False  # the runner reached its end
+    tolerated: bool = False  # this is a reference's, and its failed tests and its exit status count for no solution
 
     def named(self, outcome: Outcome) -> list[str]:
         return [test.name for test in self.tests if test.outcome == outcome]
@@ -54,9 +58,9 @@ def read_runner(text: str, output: str, editable: Collection[str]) -> Report:
 
 
 def read_report(text: str) -> Report:
-    """In any format that a declared toolchain may use. The output is what the report says of its failures."""
+    """In any format that a declared toolchain may use. The output is what it says of each failure, after a NUL."""
     text = text.lstrip("\ufeff \t\r\n")
-    return read_junit(text) if text.startswith("<") else read_tap(text)
+    return next((read for sign, read in _FORMATS if re.search(sign, text)), read_tap)(text)
 
 
 def read_junit(text: str) -> Report:
@@ -76,7 +80,7 @@ def read_junit(text: str) -> Report:
         faults = [(each.get("message", ""), each.text or "") for each in case if each.tag in ("failure", "error")]
         # Node writes a failed todo with both elements. GoogleTest and CTest use an attribute.
         skipped = case.findall("skipped") or case.get("status") in ("notrun", "disabled", "skipped")
-        tests.append(Test(name, "skipped" if skipped else "failed" if faults else "passed", name))
+        tests.append(Test(name, "skipped" if skipped else "failed" if faults else "passed", name.partition("[")[0]))
         if faults and not skipped:
             details = "\n".join(long if short in long else f"{short}\n{long}" for short, long in faults)
             said += f"\0FAILED {name}\n{details.strip()}"
@@ -111,3 +115,55 @@ def _tap_lines(text: str) -> Iterator[tuple[str, bool]]:
             block_end = line.replace("---", "...")
         yield line, bool(block_end)
         block_end, previous = None if line == block_end else block_end, line
+
+
+_GoEvent = msgspec.defstruct("_GoEvent", [(name, str, "") for name in ("Action", "Package", "Test", "Output")])
+
+
+def read_go(text: str) -> Report:
+    """What `go test -json` prints, which may have a compiler's errors among the events."""
+    tests, said = [], defaultdict[str, list[str]](list)
+    for line in text.split("\n"):
+        event: Any = _GoEvent(Output=f"{line}\n")
+        with suppress(msgspec.DecodeError):
+            event = msgspec.json.decode(line, type=_GoEvent)
+        name, function = (f"{event.Package} {each}" for each in (event.Test, event.Test.partition("/")[0]))
+        said[name] += [] if event.Output.startswith("=== ") else [event.Output]
+        if event.Test and event.Action in ("pass", "fail", "skip"):
+            tests.append(Test(name, _WORDS.get(event.Action, "skipped"), function))
+            said[name] *= event.Action == "fail"
+    output = "".join(chain(*said.values()))
+    return Report(f"\0\n{output}", tests, bool(tests) or " failed]" not in output, whole=True)
+
+
+def read_jest(text: str) -> Report:
+    """What `jest --json` and vitest's JSON reporter write."""
+    tests, said = [], ""
+    try:
+        for suite in msgspec.json.decode(text)["testResults"]:
+            file, cases = str(suite["name"]), suite["assertionResults"]
+            if suite["status"] == "failed" and all(case["status"] != "failed" for case in cases):  # it did not load
+                cases = [*cases, {"fullName": "", "status": "failed", "failureMessages": [suite.get("message", "")]}]
+            for case in cases:
+                tests.append(Test(f"{file} {case['fullName']}", _WORDS.get(case["status"][:4], "skipped"), file))
+                details = [each.partition("\n    at ")[0] for each in case["failureMessages"] or ()]
+                said += "".join(f"\0FAILED {tests[-1].name}\n{each}" for each in details)
+    except (msgspec.DecodeError, LookupError, TypeError):
+        return Report()
+    return Report(said, tests, whole=True)
+
+
+def read_cargo(text: str) -> Report:
+    """What `cargo test` prints. A doctest is the solution's own."""
+    lines = re.findall(r"(?m)^test (.+?)( \(line \d+\))?(?: - [\w ]+)? \.\.\. (ok|FAIL|ignored)", text)
+    tests = [Test(name, _WORDS.get(word, "skipped"), None if line else name) for name, line, word in lines]
+    whole = len(re.findall(r"(?m)^running \d+ tests?$", text)) == text.count("\ntest result: ")
+    return Report("", tests, bool(tests) or "error: could not compile" not in text, whole)
+
+
+_FORMATS = (
+    (r"\A<", read_junit),
+    (r'\A\{[^\0]{0,2000}?"numTotalTests"', read_jest),
+    (r'(?m)^\{.{0,200}"Action":', read_go),
+    (r"(?m)^running \d+ tests?$|^error: could not compile", read_cargo),
+)

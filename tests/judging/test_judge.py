@@ -27,14 +27,15 @@ def test_the_reference_passes_and_the_stub_fails_in_the_same_words_each_time(lan
 
 @pytest.mark.parametrize("language", ["cpp", "go", "rust"])
 def test_a_missing_compiler_names_its_installation(language, monkeypatch, tmp_path):
+    exercise = sample(language)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(RunStopped, match=r"is not installed\. Install it with"):
-        make_judge().versions([language])
+        make_judge().versions([exercise])
 
 
 def test_an_unknown_language_needs_a_command():
     with pytest.raises(BadInput, match="--test-command zig=COMMAND"):
-        make_judge().versions(["zig"])
+        make_judge().versions([replace(sample("python"), language="zig")])
 
 
 def test_only_editable_files_are_judged():

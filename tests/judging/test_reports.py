@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polyglot_harness.judging.reports import read_junit, read_tap
+from polyglot_harness.judging.reports import read_junit, read_report, read_tap
 
 
 @pytest.mark.parametrize(
@@ -68,10 +68,12 @@ PIECES = [
     "TAP version 1",
     "Bail out!",
 ]
+PIECES += ['{"numTotalTests":1,"testResults":[', '{"Action":"fail","Test":', '"a"', "{}", "]}", "}", "running 1 test"]
 PIECES += ["<testsuite>", "</testsuite>", "<testcase/>", "<error/>", "&", "\0", "<?xml version='1.0' encoding='x'?>"]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_any_text_is_read_as_no_more_tests_than_it_mentions(text):
     assert len(read_tap(text).tests) <= text.count("ok")
+    assert len(read_report(text).tests) <= len(text)
     assert len(read_junit(text).tests) <= text.count("<testcase") + text.count("<error")
