@@ -3,10 +3,11 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from polyglot_harness.errors import Interrupted, LimitReached, RunStopped
 
@@ -34,6 +35,7 @@ class Activity:
     pieces: list[str] = field(default_factory=list)  # of the reply that is streaming now
     first_piece_at: float = 0.0
     on_piece: Callable[["Activity", str], None] = lambda activity, piece: None
+    on_symptoms: Callable[[Path, str, Mapping[str, Any]], None] = lambda run_dir, exercise_id, details: None
 
     def wait_for(self, what: str) -> None:
         self.waiting_for, self.since, self.pieces = what, time.monotonic(), []
@@ -54,7 +56,8 @@ class Control:
         self.reason: RunStopped | None = None
         self.spent = 0.0
         self.activities: list[Activity] = []
-        self.on_piece: Callable[[Activity, str], None] = lambda activity, piece: None  # -v shows replies with this
+        self.on_piece = Activity.on_piece  # -v shows replies with this
+        self.on_symptoms = Activity.on_symptoms
         self.interrupted = threading.Event()
         self._deadline = math.inf
         self._stopped = threading.Event()
@@ -114,7 +117,7 @@ class Control:
 
     @contextmanager
     def watching(self, activity: Activity) -> Iterator[None]:
-        activity.on_piece = self.on_piece
+        activity.on_piece, activity.on_symptoms = self.on_piece, self.on_symptoms
         self.activities.append(activity)
         try:
             yield

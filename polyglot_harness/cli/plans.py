@@ -7,9 +7,8 @@ from itertools import product
 from pathlib import Path
 
 from polyglot_harness import __version__
-from polyglot_harness.cli import grid
 from polyglot_harness.cli.agents import agent_warnings
-from polyglot_harness.cli.configure import configure
+from polyglot_harness.cli.configure import configure, grid_cells
 from polyglot_harness.cli.options import Options
 from polyglot_harness.cli.sources import (
     Source,
@@ -235,7 +234,7 @@ class Planner:
 
     @cached_property
     def _cells(self) -> dict[str, Options]:
-        return grid.cells(self.options)
+        return grid_cells(self.options)
 
     @cached_property
     def _default_prompts(self) -> dict[str, str]:

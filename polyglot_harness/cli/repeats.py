@@ -83,7 +83,7 @@ def _another(plan: Plan, count: int) -> list[Plan]:
     """Further repeats, which the name of the plan's setting then stands for too."""
     manifest = read_manifest(plan.path) or plan.manifest
     manifest = replace(manifest, settings=plan.manifest.settings)
-    if plan.path.name not in catalog.first_names(manifest):  # it has been renamed
+    if plan.path.name not in manifest.names:  # it has been renamed
         manifest = replace(manifest, experiment=plan.path.name, cell="")
     paths = ((number, plan.path.with_name(f"{manifest.cell_name}-r{number}")) for number in itertools.count(2))
     free = itertools.islice(((number, path) for number, path in paths if not path.exists()), max(count, 0))

@@ -14,9 +14,10 @@ from polyglot_harness.errors import Answered, BadInput, RunStopped
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.models import borrowing
 from polyglot_harness.records import LeftOut, Result
-from polyglot_harness.runs import catalog, planning, rundir, symptoms
+from polyglot_harness.runs import catalog, planning, rundir
 from polyglot_harness.runs.planning import Assignment, Plan
 from polyglot_harness.runs.rundir import Run, load_run
+from polyglot_harness.runs.symptoms import EarlyWarnings
 from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.sandbox.limits import require_open_files
 from polyglot_harness.settings import Settings
@@ -38,6 +39,8 @@ class Work:
         buys = against and options.max_cost is not None and not against.completing
         self._repeats = Repeats(plans, against, prompts) if against and buys else None
         self.control = Control(options.limits, tell)
+        may_stop = not (options.cont or options.replay or options.rejudge)
+        self.control.on_symptoms = EarlyWarnings(self.control, may_stop, lambda run_dir: self._plans[run_dir].label)
         # The further threads keep the model busy while others wait for their tests.
         further = 0 if options.sleep or options.ray else self.control.limits.test_slots
         self.threads = self.control.limits.threads + further
@@ -99,7 +102,7 @@ class Work:
         if isinstance(outcome, LeftOut):
             self._progress.leave_out(outcome.id, outcome.cause)
         else:
-            self._watches[run_dir](outcome.id, outcome.details)
+            self.control.on_symptoms(run_dir, outcome.id, outcome.details)  # it may come from a Ray node
             self._progress.add(outcome, self._plans[run_dir].label)
         if self._stops.all_decided():
             raise Answered
@@ -142,9 +145,6 @@ class Work:
         finished = [result for run in runs for result in run.results.values() if not result.errored]
         self._stops, self._last = EarlyStops(runs), assignments[-1:]
         self._progress = Progress(finished, len(assignments), control, options.verbose, self._stops.remark)
-        may_stop = not (options.cont or options.replay or options.rejudge)
-        labels = {path: plan.label for path, plan in self._plans.items()}
-        self._watches = self._pass.enter_context(symptoms.watching(labels, control, may_stop))
         self._pass.enter_context(self._progress.shown())
         yield assignments
         self._pass.close()

@@ -70,18 +70,13 @@ def find_again(address: str) -> Path:
             return path
     for path in (*benchmark_dir().glob(f"*/{MANIFEST}"), *benchmark_dir().glob(f"*/*/{MANIFEST}")):
         with suppress(BadInput):
-            if (manifest := read_manifest(path.parent)) and name in first_names(manifest):
+            if (manifest := read_manifest(path.parent)) and name in manifest.names:
                 return path.parent
     raise BadInput(f"The run {address} is gone. Put it back in {benchmark_dir()}.")
 
 
 def load_baseline(against: Against) -> list[Run]:
     return [load_run(find_again(address)) for address in against.baseline]
-
-
-def first_names(manifest: Manifest) -> set[str]:
-    """What a run's directory may be called until somebody renames it."""
-    return {f"{manifest.cell_name}-r{manifest.repeat}", *[manifest.cell_name] * (manifest.repeat == 1)}
 
 
 def new_path(name: str) -> Path:
@@ -131,7 +126,7 @@ def _named(name: str, directory: Path) -> list[list[Path]]:
 
 def _names(path: Path, manifest: Manifest | None) -> list[str]:
     """Its experiment's, its setting's and its own. A copied or renamed run stands alone, whatever its manifest says."""
-    is_in_place = manifest and path.name in first_names(manifest)
+    is_in_place = manifest and path.name in manifest.names
     return [manifest.experiment, manifest.cell_name, path.name] if manifest and is_in_place else [path.name]
 
 

@@ -111,17 +111,12 @@ class Run:
             return 0.0  # older releases did not count a replay's replies as reused
         return sum(
             self.results[id_].usage.paid if self.is_finished(id_) else paid_for(self.folder(id_))
-            for id_ in self.selection
+            for id_ in (*self.selection, *self.left_out)
         )
 
     def unfinished_cost(self) -> float:
         """What was paid for unfinished exercises, beyond what an errored result holds."""
-        cost = 0.0
-        for exercise_id in self.selection:
-            if not self.is_finished(exercise_id):
-                usage = self.results[exercise_id].usage if exercise_id in self.results else Usage()
-                cost += max(0.0, paid_for(self.folder(exercise_id)) - usage.paid)
-        return cost
+        return max(0.0, round(self.paid - sum(result.usage.paid for result in self.results.values()), 9))
 
     def is_finished(self, exercise_id: str) -> bool:
         return exercise_id in self.results and not self.results[exercise_id].errored
@@ -265,16 +260,6 @@ def write_result(run_dir: Path, result: Result) -> None:
     (exercise_folder(run_dir, result.id) / LENT).unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader, or a run continued after a crash, finds the old file or the new one, never a part."""
-    draft = path.with_name(f"{path.name}.tmp")
-    with draft.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
 @contextmanager
 def locked(run_dir: Path) -> Iterator[None]:
     """The kernel drops the lock when its holder dies, so none is ever stale."""
@@ -291,4 +276,10 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _write_json(path: Path, data: Any) -> None:
-    write_atomically(path, (json.dumps(data, indent=4) + "\n").encode())
+    """A reader, or a run continued after a crash, finds the old file or the new one, never a part."""
+    draft = path.with_name(f"{path.name}.tmp")
+    with draft.open("w") as file:
+        file.write(json.dumps(data, indent=4) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

@@ -1,11 +1,11 @@
 """Signs that a run measures its set-up, and not the model. Each result holds its own counts of them."""
 
 import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import RunStopped
@@ -20,9 +20,6 @@ _STOPS = (
     "The run stops before it spends more. If you mend the set-up, start again with --clean, "
     "because a continued run keeps these failures."
 )
-
-Counts = Mapping[str, int]
-"""By the name of a symptom, and by the name of a unit for how many were examined."""
 
 
 @dataclass(frozen=True)
@@ -102,84 +99,66 @@ CHANGES = {
 def note(log: Logbook, unit: str, names: Iterable[str]) -> None:
     """Count one more of the unit, with the symptoms that it shows."""
     log.details["symptoms"] = dict(Counter(log.details.get("symptoms", {})) + Counter([unit, *names]))
-    if watch := _watches.get(log.activity.run_dir):
-        watch(log.activity.exercise_id, log.details)
+    log.activity.on_symptoms(log.activity.run_dir, log.activity.exercise_id, log.details)
 
 
 def findings(results: Iterable[Result]) -> list[str]:
     """A sentence for each symptom that is common, with its remedy."""
-    diagnosis = Diagnosis()
+    diagnosis = _Diagnosis()
     for result in results:
         diagnosis.update(result.id, result.details)
-    return [sentence for _, sentence in diagnosis.findings(fewest=1)]
+    return list(diagnosis.findings(fewest=1).values())
 
 
-class Diagnosis:
+class _Diagnosis:
     """The symptoms of one run so far."""
 
     def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self._by_exercise: dict[str, Counts] = {}
+        self._counts: Counter[str] = Counter()  # by symptom, and by unit for how many were examined
+        self._by_exercise: dict[str, Mapping[str, int]] = {}
         self._values: dict[str, set[str]] = {role + key: set() for key in CHANGES for role in ("", "editor_")}
 
-    def update(self, exercise_id: str, details: Mapping[str, object]) -> None:
+    def update(self, exercise_id: str, details: Mapping[str, Any]) -> None:
         """`details` replace the exercise's earlier ones."""
-        counts, calls = details.get("symptoms"), details.get("calls")
-        if isinstance(counts, dict):
-            self.counts.subtract(self._by_exercise.get(exercise_id, {}))
-            self.counts.update(counts)
-            self._by_exercise[exercise_id] = counts
-        if isinstance(calls, dict):
-            for key, values in self._values.items():
-                values.update(calls.get(key, ()))
-
-    def findings(self, fewest: int) -> Iterator[tuple[str, str]]:
-        for name, symptom in SYMPTOMS.items():
-            count, examined = self.counts[name], self.counts[symptom.unit]
-            if count >= fewest and count >= symptom.common * examined:
-                yield name, f"{count} of {examined} {symptom.unit} {symptom.seen}. {symptom.advice}"
+        self._counts.subtract(self._by_exercise.get(exercise_id, {}))
+        self._by_exercise[exercise_id] = details.get("symptoms", {})
+        self._counts.update(self._by_exercise[exercise_id])
         for key, values in self._values.items():
-            if len(values) > 1:
-                yield key, CHANGES[key.removeprefix("editor_")].format(", ".join(sorted(values)))
+            values.update(details.get("calls", {}).get(key, ()))
+
+    def findings(self, fewest: int) -> dict[str, str]:
+        found = {}
+        for name, symptom in SYMPTOMS.items():
+            count, examined = self._counts[name], self._counts[symptom.unit]
+            if count >= fewest and count >= symptom.common * examined:
+                found[name] = f"{count} of {examined} {symptom.unit} {symptom.seen}. {symptom.advice}"
+        changed = {key: ", ".join(sorted(values)) for key, values in self._values.items() if len(values) > 1}
+        return found | {key: CHANGES[key.removeprefix("editor_")].format(seen) for key, seen in changed.items()}
 
     def hopeless(self) -> str | None:
         for name, symptom in SYMPTOMS.items():
-            if symptom.useless and self.counts[name] == self.counts[symptom.unit] >= FIRST:
-                return f"The first {self.counts[name]} {symptom.unit} all {symptom.seen}. {symptom.advice}"
+            if symptom.useless and self._counts[name] == self._counts[symptom.unit] >= FIRST:
+                return f"The first {self._counts[name]} {symptom.unit} all {symptom.seen}. {symptom.advice}"
         return None
 
 
-class SymptomWatch:
+class EarlyWarnings:
     """Warns of each of a run's symptoms once, and stops a run that can only waste money."""
 
-    def __init__(self, control: Control, may_stop: bool, label: str) -> None:
-        self._control, self._may_stop, self._label = control, may_stop, f"{label}: " if label else ""
-        self._diagnosis = Diagnosis()
-        self._said: set[str] = set()
+    def __init__(self, control: Control, may_stop: bool, label_of: Callable[[Path], str]) -> None:
+        self._control, self._may_stop, self._label_of = control, may_stop, label_of
+        self._diagnoses: defaultdict[Path, _Diagnosis] = defaultdict(_Diagnosis)
+        self._said: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
 
-    def __call__(self, exercise_id: str, details: Mapping[str, object]) -> None:
+    def __call__(self, run_dir: Path, exercise_id: str, details: Mapping[str, Any]) -> None:
+        label = f"{self._label_of(run_dir)}: ".removeprefix(": ")
         with self._lock:
-            self._diagnosis.update(exercise_id, details)
-            if self._may_stop and (reason := self._diagnosis.hopeless()):
+            (diagnosis := self._diagnoses[run_dir]).update(exercise_id, details)
+            if self._may_stop and (reason := diagnosis.hopeless()):
                 said = f' The agent\'s last output was "{details[LAST_OUTPUT]}".' if LAST_OUTPUT in details else ""
-                self._control.stop(RunStopped(f"{self._label}{reason}{said} {_STOPS}"))
-            for name, sentence in self._diagnosis.findings(_FEWEST_FOR_A_WARNING):
-                if name not in self._said:
-                    self._said.add(name)
-                    self._control.notify(f"Warning: {self._label}{sentence}")
-
-
-_watches: dict[Path, SymptomWatch] = {}
-
-
-@contextmanager
-def watching(labels: Mapping[Path, str], control: Control, may_stop: bool) -> Iterator[Mapping[Path, SymptomWatch]]:
-    """A watch for each run. It sees each reply in this process at once, and must be told of results from others."""
-    watches = {run_dir: SymptomWatch(control, may_stop, label) for run_dir, label in labels.items()}
-    _watches.update(watches)
-    try:
-        yield watches
-    finally:
-        for run_dir in watches:
-            del _watches[run_dir]
+                self._control.stop(RunStopped(f"{label}{reason}{said} {_STOPS}"))
+            for name, sentence in diagnosis.findings(_FEWEST_FOR_A_WARNING).items():
+                if (label, name) not in self._said:
+                    self._said.add((label, name))
+                    self._control.notify(f"Warning: {label}{sentence}")
