@@ -12,9 +12,8 @@ from pathlib import Path
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, HarnessError, RunStopped, did_you_mean
 from polyglot_harness.sandbox import bubblewrap, landlock, relay, scratch, seccomp
-from polyglot_harness.sandbox.command import Caps, Command, Completed, launch
+from polyglot_harness.sandbox.command import Caps, Command, Completed, View, installation, launch
 from polyglot_harness.sandbox.limits import available_cpus
-from polyglot_harness.sandbox.view import View, installation
 
 __all__ = ["Caps", "Command", "Completed", "Sandbox", "available_cpus", "detect", "installation"]
 
@@ -44,9 +43,10 @@ class Sandbox:
     def gaps(self) -> tuple[str, ...]:
         """What it leaves open on this machine, one sentence each."""
         abi = landlock.abi() if self.kind == "landlock" else math.inf
+        unfiltered = self.kind == "bubblewrap" and not seccomp.SUPPORTED
         found = {
             "A model's code can read and write your files, read your keys and use the network.": self.kind == "none",
-            "On this processor, a model's code can read the kernel's keyrings.": not seccomp.SUPPORTED,
+            "On this processor, a model's code can read the kernel's keyrings.": unfiltered,
             "A model's code can see command lines, /dev/shm, and the names and sizes of other files.": abi < math.inf,
             "Before Linux 6.2, a model's code can empty a file that every user may write.": abi < 3,
             "Before Linux 5.19, moving a file between directories fails, which can break an honest build.": abi < 2,

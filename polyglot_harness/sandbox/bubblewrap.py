@@ -12,8 +12,7 @@ from typing import IO
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, last_line
 from polyglot_harness.sandbox import relay, scratch, seccomp
-from polyglot_harness.sandbox.command import Caps, Command, Completed, launch
-from polyglot_harness.sandbox.view import View
+from polyglot_harness.sandbox.command import Caps, Command, Completed, View, launch
 
 OPTIONS = """
     --unshare-user-try --unshare-pid --unshare-ipc --unshare-uts --hostname sandbox

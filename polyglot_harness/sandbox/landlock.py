@@ -13,10 +13,9 @@ from pathlib import Path
 from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, RunStopped
 from polyglot_harness.sandbox import relay, seccomp
-from polyglot_harness.sandbox.command import Caps, Command, Completed, launch
+from polyglot_harness.sandbox.command import Caps, Command, Completed, View, launch
 from polyglot_harness.sandbox.scratch import SPARE_UIDS
 from polyglot_harness.sandbox.supervisor import CAP_DAC_READ_SEARCH, libc
-from polyglot_harness.sandbox.view import View
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 SHARED_MEMORY = Path("/dev/shm")

@@ -7,7 +7,7 @@ One is started for every command, so this file imports nothing of the package, a
 `signal`, which would double its cost.
 """
 
-# ruff: noqa: PTH108, PTH113, PTH118, PTH123, PTH208
+# ruff: noqa: PTH108, PTH123, PTH208
 
 import _queue
 import _signal as signal  # type: ignore[import-not-found]
@@ -19,6 +19,7 @@ import resource
 import struct
 import sys
 import time
+import warnings  # noqa: F401 (os.execvpe imports it, when Python's library may be out of sight)
 
 # uid, Landlock ruleset, whether it may pass any directory, the number of seccomp(2), and its filter
 Confinement = tuple[int, int, bool, int, bytes]
@@ -63,7 +64,7 @@ def main() -> None:
             if confinement:
                 _confine(limits[-1], *confinement[:3])
             os.chdir(cwd)
-            os.execve(_find(argv[0], env["PATH"]), argv, env)
+            os.execvpe(argv[0], argv, env)
         except Exception as error:
             os.write(failure_writer, str(error).encode(errors="replace"))
         finally:
@@ -82,13 +83,6 @@ def main() -> None:
         os.write(2, f"\n{report}".encode())
     finally:
         os._exit(status)
-
-
-def _find(program: str, search_path: str) -> str:
-    """os.execvpe would import a module, and Python's library may be out of sight by now."""
-    places = (os.path.join(directory, program) for directory in search_path.split(os.pathsep))
-    found = (place for place in places if os.path.isfile(place) and os.access(place, os.X_OK))
-    return program if os.sep in program else next(found, os.path.join("/usr/bin", program))
 
 
 def _prepare(file_size: int) -> None:

@@ -226,6 +226,12 @@ def test_long_output_keeps_its_start_and_end(kind):
     assert MB < len(output) < MB + 100
 
 
+def test_output_is_kept_when_the_harness_is_held_up_as_the_command_ends(monkeypatch):
+    poll = subprocess.Popen.poll
+    monkeypatch.setattr(subprocess.Popen, "poll", lambda process: process.wait() or poll(process))
+    assert shell(sandbox_of("none"), "sleep 0.5; echo last").output == "last\n"
+
+
 @given(st.lists(st.text("abc", max_size=30)))
 def test_an_excerpt_does_not_depend_on_how_the_stream_arrives(chunks):
     kept, whole = bytearray(), "".join(chunks)
