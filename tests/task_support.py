@@ -2,7 +2,8 @@
 
 import yaml
 
-from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.workspace import write_files
 from support import ROOT
 
 SAMPLE_TASKS = ROOT / "polyglot_harness" / "exercises" / "sample_tasks"

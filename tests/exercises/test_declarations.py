@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopback import LoopbackModel, text_of
-from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.fair import made_fair, python, unshown_names
 from polyglot_harness.exercises.fair.syntax import OUTLINES, parse, text, uses
+from polyglot_harness.exercises.workspace import write_files
 from support import SAMPLE, local, need
 
 # By language: the file, its stub, the reference, the tests' file, the tests, and what is shown.

@@ -1,9 +1,9 @@
-"""--fair, through the command line and a loopback model."""
+"""The fair rules, through the command line and a loopback model."""
 
 import pytest
 
 from loopback import LoopbackModel, text_of
-from polyglot_harness.exercises.exercise import write_files
+from polyglot_harness.exercises.workspace import write_files
 from support import answering, asked_about, local, make_set, record_of
 
 TEST = "from answer import answer, UNIT\nfrom units import METRE\n\ndef test_answer():\n    assert answer() == 42\n"
@@ -22,30 +22,30 @@ def fair_set(benchmark_dir):
 
 def test_a_fair_run_shows_more_leaves_out_solved_stubs_and_is_kept_apart(cli, fair_set, benchmark_dir):
     with LoopbackModel(lambda request: answering(42)) as server:
-        plain = record_of(cli("plain", *local(server), "--tries", 1))
+        plain = record_of(cli("plain", *local(server), "--tries", 1, "--no-fair"))
         ordinary = "".join(map(text_of, server.requests))
-        fair = record_of(cli("fair", *local(server), "--tries", 1, "--fair"))
-        assert record_of(cli("fair", "--cont", "-n", 2)) == fair
+        fair = record_of(cli("fair", *local(server), "--tries", 1))
+        assert record_of(cli("fair", "--cont", "-n", 2)) == fair | {"command": f"{fair['command']} --num-tests 2"}
     (request,) = server.requests[2:]
     assert asked_about(request) == "hidden"
     assert "UNIT = ..." in text_of(request) and "METRE = 1" in text_of(request)
     assert "secret unit" not in text_of(request)
     assert "UNIT" not in ordinary and "METRE" not in ordinary
-    assert (fair["fair"], fair["all_tests"], fair["left_out"], fair["test_cases"]) == (True, True, ["python/solved"], 1)
-    assert any(caveat.startswith("--fair") for caveat in fair["caveats"])
-    assert "fair" not in plain
-    assert "Only one side ran with --fair" in cli("--diffs", "plain", "fair").output
+    assert (fair["fair"], list(fair["left_out"]), fair["test_cases"]) == (True, ["python/solved"], 1)
+    assert fair.get("caveats") == plain.get("caveats")
+    assert (plain.get("fair", False), plain["test_cases"]) == (False, 2)
+    assert "Only some of these ran under the fair rules" in cli("--diffs", "plain", "fair").output
     refused = cli("plain", "--cont", "--fair")
     assert refused.exit_code == 2 and "fair" in refused.stderr
 
 
 def test_an_agent_is_shown_the_same(cli, fair_set, benchmark_dir):
-    cli("run", "--agent", "cat {prompt_file}", "--fair", "--tries", 1)
+    cli("run", "--agent", "cat {prompt_file}", "--tries", 1)
     (history,) = benchmark_dir.glob("*--run/python/exercises/practice/hidden/.aider.chat.history.md")
     assert history.read_text().count("UNIT = ...") == 2  # as it was sent, and as the agent printed it
 
 
 def test_a_selection_of_solved_stubs_is_refused(cli, fair_set, benchmark_dir):
-    outcome = cli("run", "--model", "reference", "--fair", "-k", "solved")
-    assert outcome.exit_code == 2 and "stubs already pass" in outcome.stderr
-    assert not list(benchmark_dir.glob("*--run"))
+    outcome = cli("run", "--model", "reference", "-k", "solved")
+    assert outcome.exit_code == 2 and "its stub already passes" in outcome.stderr
+    assert not list(benchmark_dir.rglob(".aider.results.json"))

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises import exercise_set, folder, task_file
-from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.roles import is_outside
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.runs import cluster
 from support import record_of
 from task_support import SAMPLE_TASKS, make_task, read_task

@@ -11,7 +11,8 @@ import pytest
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging import java, output, warm
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.records import Failure

@@ -7,7 +7,7 @@ import pytest
 from native_support import ENDED_EARLY, judge, make_judge, sample, task, variant
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.exercise import write_files
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.records import Failure
 from polyglot_harness.runs.rundir import load_run
 from polyglot_harness.sandbox import Command

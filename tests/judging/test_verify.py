@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from polyglot_harness.exercises.exercise import write_files
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.runs.excerpt import failing_lines
 from polyglot_harness.sandbox import detect
 from support import SAMPLE, need

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 from chat_rig import LEAP, PROMPTS, Script, make_job
 
-from polyglot_harness.exercises.exercise import Exercise, write_files
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.solving.chat import ChatSolver
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.stand_ins import reference_model
