@@ -57,7 +57,7 @@ def show_reports(options: Options, prompts: Path) -> int:
     elif options.stats:
         summary.show_stats(runs, languages, options.json)
     if options.graphs:
-        from polyglot_harness.views.page.charts import write_graphs
+        from polyglot_harness.views.page.page import write_graphs
 
         for path in write_graphs(benchmark_dir() / "graphs", runs, languages):
             tell(f"Wrote {path}")

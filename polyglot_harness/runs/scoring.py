@@ -79,7 +79,9 @@ def unified_diff(exercise: Exercise, before: Change, after: Change) -> str:
         old = before.get(name)
         if name not in before and exercise.has(name):
             old = exercise.content(name).decode(errors="surrogateescape")  # a repository's file may be binary
-        lines += difflib.unified_diff((old or "").splitlines(), (new or "").splitlines(), name, name, lineterm="")
+        names = [name if text is not None else "/dev/null" for text in (old, new)]
+        hunks = list(difflib.unified_diff((old or "").splitlines(), (new or "").splitlines(), lineterm=""))[2:]
+        lines += [f"--- {names[0]}", f"+++ {names[1]}", *hunks] if hunks or names[0] != names[1] else []
     return "\n".join(lines)
 
 

@@ -195,8 +195,8 @@ class Echo:
 
 
 def _counted(result: Result) -> Counter[str]:
-    passed = result.passed and not result.errored
-    return Counter(done=1, passed=passed, errored=result.errored, unpriced=result.usage.unpriced_calls)
+    outcome = "errored" if result.errored else "passed" if result.passed else "failed"
+    return Counter({"done": 1, outcome: 1, "unpriced": result.usage.unpriced_calls})
 
 
 def _outcome(result: Result) -> str:

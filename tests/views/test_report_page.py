@@ -11,12 +11,15 @@ from playwright.sync_api import expect, sync_playwright
 from pypdf import PdfReader
 
 from made_runs import DATE, ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Failure, Try
 from polyglot_harness.runs.logbook import EVENTS, HISTORY, Kind
 from polyglot_harness.runs.rundir import Against
+from polyglot_harness.runs.scoring import unified_diff
 from polyglot_harness.settings import Agent
 from polyglot_harness.stats import sequential
-from polyglot_harness.views.page import charts, grid
+from polyglot_harness.views.page import charts
+from polyglot_harness.views.page import page as page_module
 from polyglot_harness.views.page.page import write_report
 from support import need
 
@@ -102,7 +105,7 @@ def small(tmp_path_factory):
     cut_short = {"symptoms": {"replies": 2, "cut": 1}}
     trial = {id: replace(result, details=cut_short) for id, result in timed(0.44, 24).items()}
     runs = [
-        make_run(root, "trial", trial, settings_for(replay="/srv/secret/old", fair=True)),
+        make_run(root, "trial", trial, settings_for(replay="/srv/secret/old")),
         make_run(root, "begun", begun, agent, events=agents_events),
     ]
     return report_of(root, runs, leaderboard=True)
@@ -142,6 +145,11 @@ def visit(tab):
     assert (requests, faults) == (opened, [])
 
 
+def printed(page):
+    sheets = PdfReader(io.BytesIO(page.pdf(format="Letter"))).pages
+    return [" ".join(sheet.extract_text().split()) + " " for sheet in sheets]
+
+
 def cell(page, exercise, column):
     return page.locator(f"[data-exercise='{exercise}'] button").nth(column)
 
@@ -162,6 +170,8 @@ def test_the_grid_filters_and_a_cell_opens_its_transcript(visit, worse):
 
     cell(page, "go/e07", 1).click()
     expect(page.locator("#transcript-title")).to_have_text("go/e07")
+    expect(page.locator("#events h3")).to_contain_text(["Try 1: passed", "Try 1: 8 of 9 tests failed"])
+    page.select_option("#beside", "-")
     expect(page.locator("#events h3")).to_have_text("Try 1: 8 of 9 tests failed")
     expect(page.locator("#events .added")).to_have_text("+solution of go/e07")
     page.get_by_label("Test output").check()
@@ -179,7 +189,8 @@ def test_the_address_holds_the_transcript_and_the_filters(visit, worse):
     page.get_by_label("Edits").check()
     page.reload()
     expect(page.locator("#transcript-facts")).to_contain_text(f"{MARKED_UP} · failed after 2 tries")
-    expect(page.locator("#events summary")).to_have_text(["Edit"])
+    expect(page.locator("#events summary")).to_contain_text(["Edit"])
+    expect(page.locator("#events summary")).to_have_count(1)
     page.go_back()
     expect(page.locator("dialog")).to_be_hidden()
     expect(page.locator("#count")).to_have_text("10 of 225")
@@ -188,17 +199,51 @@ def test_the_address_holds_the_transcript_and_the_filters(visit, worse):
     expect(page.locator("#events .added")).to_have_text("+solution of go/e03")
 
 
-def test_an_address_of_something_that_is_not_there_shows_the_grid(visit, worse):
-    page = visit(worse, "#exercise=go/e01&run=gone&outcome=lost-9&language=%ff")
+@pytest.mark.parametrize(
+    ("address", "lacking"),
+    [
+        ("#exercise=go/e01&run=gone&outcome=lost-9", "outcome “lost-9” and no run “gone”"),
+        ("#exercise=go/<b>gone&run=old&language=ada", "language “ada” and no exercise “go/<b>gone”"),
+    ],
+)
+def test_an_address_of_something_that_is_not_there_says_so(visit, worse, address, lacking):
+    page = visit(worse, address)
+    expect(page.locator("#lacking")).to_have_text(f"This page has no {lacking}, which the link asks for.")
+    expect(page.locator("#lacking")).to_be_in_viewport()
     expect(page.locator("#count")).to_have_text("225 of 225")
     expect(page.locator("dialog")).to_be_hidden()
+
+
+def test_the_keyboard_and_the_back_button_work_as_in_other_pages(visit, repeated):
+    page = visit(repeated)
+    link = page.get_by_role("link", name="7 lost")
+    link.press("Enter")
+    page.keyboard.press("Tab")
+    expect(page.locator("#search")).to_be_focused()
+
+    cell(page, "python/e002", 1).focus()
+    page.keyboard.press("Tab")
+    expect(page.locator(".varies :focus")).to_have_css("outline-style", "solid")
+
+    for exercise in ("python/e000", "python/e001", "python/e002"):
+        cell(page, exercise, 2).press("Enter")
+        expect(page.locator("#transcript-title")).to_have_text(exercise)
+        page.keyboard.press("Escape")
+        expect(page).not_to_have_url(re.compile("exercise="))
+        expect(cell(page, exercise, 2)).to_be_focused()
+    page.go_back()
+    expect(page.locator("#count")).to_have_text("20 of 20")
+    expect(page.locator("dialog")).to_be_hidden()
+    expect(link).to_be_focused()
+    expect(link).to_be_in_viewport()
 
 
 def test_a_clear_worse_names_the_runs_and_links_to_the_lost_and_gained(visit, worse):
     page = visit(worse)
     verdict = page.locator(".verdict.worse")
-    expect(verdict).to_contain_text(f"Candidate {MARKED_UP} against baseline old")
-    expect(verdict).to_contain_text("worse by 4.9 points")
+    expect(verdict).to_contain_text(f"{MARKED_UP} against old")
+    expect(verdict).to_contain_text("-4.9 points")
+    assert "candidate" not in verdict.inner_text().lower()
     verdict.get_by_role("link", name="12 lost").click()
     expect(page.locator(ROWS)).to_have_text(IDS[1:13])
     expect(page.locator("#grid")).to_be_in_viewport()
@@ -208,7 +253,7 @@ def test_a_clear_worse_names_the_runs_and_links_to_the_lost_and_gained(visit, wo
 
 
 def test_an_open_transcript_takes_page_down_and_outlasts_a_dragged_selection(visit, worse):
-    page = visit(worse, "#exercise=go/e01&run=old")
+    page = visit(worse, "#exercise=go/e01&run=old&beside=-")
     behind = page.evaluate("scrollY")
     page.keyboard.press("PageDown")
     page.wait_for_function("() => document.getElementById('reader').scrollTop > 300")
@@ -223,8 +268,16 @@ def test_an_open_transcript_takes_page_down_and_outlasts_a_dragged_selection(vis
 
 
 def test_a_pdf_has_every_row(visit, worse):
-    text = "".join(sheet.extract_text() for sheet in PdfReader(io.BytesIO(visit(worse).pdf())).pages)
-    assert re.findall(r"\w+/e\d\d", text) == IDS
+    sheets = printed(visit(worse))
+    assert re.findall(r"\w+/e\d\d", "".join(sheets).partition("Every exercise")[2]) == IDS
+    whole_charts = [("By try and edit format", "later tries"), ("Time in the solver", "seconds per exercise")]
+    whole_charts += [("Cost against score", "cost per exercise"), ("Why exercises failed", "tests failed")]
+    assert all(any(top in sheet and foot in sheet for sheet in sheets) for top, foot in whole_charts)
+
+
+def test_an_open_transcript_is_printed_whole(visit, worse):
+    text = "".join(printed(visit(worse, "#exercise=go/e01&run=old&beside=-")))
+    assert (text.count("Solve it."), "3 failed" in text, "Every exercise" in text) == (200, True, False)
 
 
 def test_markup_stays_text(visit, worse):
@@ -242,7 +295,7 @@ def test_published_rows_are_marked(visit, worse):
     expect(page.locator("figure svg")).to_have_count(5)
     marks = ["openai/m", "whole", "published, other prompts", "published, other prompts"]
     expect(page.locator("#leaderboard small")).to_contain_text(marks)
-    expect(page.locator("#leaderboard .caveat")).to_have_count(0)
+    expect(page.locator("#leaderboard .caveat")).to_contain_text("use --no-fair to compare with published ones")
 
 
 def test_repeats_are_grouped_by_setting_and_exercises_that_vary_are_marked(visit, repeated):
@@ -251,7 +304,8 @@ def test_repeats_are_grouped_by_setting_and_exercises_that_vary_are_marked(visit
     expect(page.locator(".score strong")).to_have_text(["100.0%", "77.5%", "100.0%"])
     expect(page.locator(".cards")).to_contain_text("Over 2 repeats: 65.0%, 90.0%.")
     expect(page.locator(".cards .caveat")).to_contain_text(["Repeat 2: Unfinished"])
-    expect(page.locator("#grid th[colspan='2']")).to_have_text(["cold", "warm", "hot"])
+    expect(page.locator(".cards")).to_contain_text("share of exercises that passed in at least one repeat is 90.0%")
+    expect(page.locator("#grid [data-run]")).to_contain_text(["cold", "cold", "warm", "warm", "hot", "hot"])
     expect(page.locator(".failures svg")).to_contain_text("4.5 of 20")
     expect(page.locator(".verdict").first).to_contain_text("7 lost (2 in every repeat, 5 in only some)")
     expect(page.locator("#grid .varies")).to_have_count(10)
@@ -262,29 +316,29 @@ def test_repeats_are_grouped_by_setting_and_exercises_that_vary_are_marked(visit
 
 
 @pytest.mark.parametrize("report", ["repeated", "worse"])
-def test_on_a_phone_the_names_stay_and_the_charts_are_legible(visit, request, report):
+def test_on_a_phone_every_run_is_in_view_and_the_charts_are_legible(visit, request, report):
     page = visit(request.getfixturevalue(report), size=PHONE)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
-    name = page.locator(ROWS).first
-    left = name.bounding_box()["x"]
-    scrolled = page.locator("#exercises .scroll").evaluate("box => (box.scrollLeft = 999, box.scrollLeft)")
-    assert scrolled or report == "worse"
-    assert name.bounding_box()["x"] == pytest.approx(left, abs=1)
+    row = page.locator("#grid tbody tr").first
+    row.scroll_into_view_if_needed()
+    for each in row.locator("th, button").all():
+        expect(each).to_be_in_viewport(ratio=0.99)
     pixels = "texts => texts.map(text => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a)"  # noqa: E501
     assert min(page.locator("svg text").evaluate_all(pixels)) >= 10
 
 
 def test_an_unfinished_run_with_too_few_pairs_says_so(visit, small):
     page = visit(small)
-    expect(page.locator(".verdict.too_few_pairs")).to_contain_text("Too few exercises pair up to tell: 2 of the 24")
+    expect(page.locator(".verdict.undecided")).to_contain_text("22 of the 24 pairs lack a result")
     expect(page.locator(".cards")).to_contain_text("Unfinished: only 3 of 24")
     expect(cell(page, "go/e03", 1)).to_have_text("unfinished")
-    expect(cell(page, "go/e03", 1)).to_be_disabled()
+    cell(page, "go/e03", 1).click()
+    expect(page.locator("#transcript-facts")).to_contain_text("begun · unfinished")
 
 
 def test_a_small_sample_beside_the_leaderboard_gives_its_size(visit, small):
     caveats = visit(small).locator("#leaderboard .caveat")
-    expect(caveats).to_contain_text(["trial has only 24 exercises", "begun has only 3 exercises"])
+    expect(caveats).to_contain_text(["trial has only 24 exercises", "begun has only 2 exercises"])
 
 
 def test_a_diagnosis_is_shown_and_a_fair_score_is_kept_apart(visit, small):
@@ -305,13 +359,13 @@ def test_speed_is_drawn_unrounded(visit, small):
 
 
 def test_an_agents_tool_calls_are_shown_and_no_local_path_is(visit, small):
-    page = visit(small, "#exercise=go/e02&run=begun")
+    page = visit(small, "#exercise=go/e02&run=begun&beside=-")
     expect(page.locator("[data-kind='Tool call'] pre")).to_have_text('shell {"command": "go vet"}')
     expect(page.locator("[data-kind='Tool result'] pre")).to_have_text("…/a.go:3: unused")
     expect(page.locator("[data-kind=Error] pre")).to_contain_text('File "…/chat.py", line 3')
     expect(page.locator("[data-kind=Reply] pre")).to_have_text("GET /api/v1/users")
     expect(page.locator(".cards")).to_contain_text("…/agent {files} with openai/m")
-    expect(page.locator(".cards mark")).to_have_text(["fair", "saw the tests"])
+    expect(page.locator(".cards mark")).to_have_text(["fair", "unfinished", "saw the tests"])
     html = small.read_text()
     assert "secret" not in html
     assert small.parent.name not in html
@@ -329,6 +383,30 @@ def test_a_run_that_stopped_early_is_marked_and_keeps_its_sequential_verdict(vis
     expect(page.locator(".verdict.worse")).to_contain_text(re.compile(size))
     expect(page.locator("footer")).to_contain_text("sequential test")
     assert tmp_path.name not in report.read_text()
+
+
+def test_left_out_exercises_tries_with_no_edit_and_changes_to_a_repository(visit, tmp_path):
+    task, names = "python/a1d8785-add-support-of-pathlib-to-edit", [f"test_{number}" for number in range(28)]
+    edit = unified_diff(Exercise("python", "a", tmp_path, (), (), ()), {"old.py": "x"}, {"old.py": None, "a": "y"})
+    tries = [
+        [(Kind.EDIT, edit), (Kind.TESTS, "traceback\n" * 500)],
+        [(Kind.REPLY, "No."), (Kind.TESTS, "Again.")],
+    ]
+    failed = Try(passed=False, failure=Failure.TESTS_FAILED, tests_failed=28, failed_tests=tuple(names))
+    outcomes = {task: result_for(task, "FF", tries=(failed, replace(failed, edited=False))), "go/ledger": None}
+    run = make_run(tmp_path, "run", outcomes, events=lambda id: tries * (id == task), left_out={"go/ledger": "no test"})
+    page = visit(report_of(tmp_path, [run]), size=PHONE)
+    expect(page.locator(".lede")).to_contain_text("1 exercise in python, and 1 left out.")
+    cell(page, "go/ledger", 0).click()
+    expect(page.locator("#transcript-facts")).to_contain_text("left out: no test")
+    page.get_by_label("Next exercise").click()
+    expect(page.locator("#events .file")).to_contain_text(["--- old.py", "+++ /dev/null", "--- /dev/null", "+++ a"])
+    expect(page.locator("#events .removed, #events .added")).to_have_count(2)
+    page.get_by_label("Edits").check()
+    expect(page.locator("#events pre").last).to_have_text("This try made no edit.")
+    page.get_by_label("Test output").check()
+    expect(page.locator("#events pre").first).to_have_text(" ".join(names))
+    expect(page.locator("#events pre").first).to_be_in_viewport()
 
 
 def test_a_leaderboard_alone_gives_a_page(visit, tmp_path):
@@ -349,20 +427,24 @@ def test_a_run_by_aiders_harness_shows_outcomes_and_histories(visit, cli, tmp_pa
     assert all(words in html for words in ("No config file found", "Unpriced", "p = 0.688"))
     assert not any(words in html for words in ("sk-a-dummy", "secret"))
 
-    page = visit(tmp_path / "out/r.html", "#exercise=go/say&run=fixture-a")
+    page = visit(tmp_path / "out/r.html", "#exercise=go/say&run=fixture-a&beside=-")
     expect(page.locator("#events h3")).to_have_text(["Try 1: failed", "Try 2: failed"])
     expect(page.locator("[data-kind=History] pre")).to_contain_text("Said aloud")
     page.get_by_label("Close").click()
     cell(page, "go/bowling", 1).click()
     expect(page.locator("#transcript-facts")).to_contain_text("passed on try 2")
-    expect(page.locator("#events")).to_contain_text(f"aider's harness keeps it in {HISTORY}, which is missing")
+    expect(page.locator("#events")).to_contain_text(f"{HISTORY} is missing or empty")
+    page.get_by_label("Close").click()
+    expect(page.locator("#exercises")).to_contain_text("No conversation was kept in fixture-b")
+    page.select_option("#outcome", "none")
+    expect(page.locator(ROWS)).to_contain_text(["python/pov"])
 
 
 def test_huge_and_damaged_transcripts_are_cut_and_the_page_says_so(visit, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(grid, "MAX_TRANSCRIPT_BYTES", 1_000_000)
+    monkeypatch.setattr(page_module, "MAX_TRANSCRIPT_BYTES", 1_000_000)
 
     def huge(exercise_id):
-        return [[(Kind.REPLY, exercise_id + "<" * 2 * grid.MAX_EVENT_CHARACTERS + "last")]]
+        return [[(Kind.REPLY, exercise_id + "<" * 2 * page_module.MAX_EVENT_CHARACTERS + "last")]]
 
     run = make_run(tmp_path, "run", ["P"] * 8 + ["FF"] * 2, events=huge)
     (run.folder("python/e008") / EVENTS).write_text("not JSON\n")
@@ -372,7 +454,7 @@ def test_huge_and_damaged_transcripts_are_cut_and_the_page_says_so(visit, tmp_pa
     assert all(words in warnings for words in ("empty has no result", "7 of 10 conversations are left out"))
 
     page = visit(report, "#exercise=python/e009&run=run")
-    expect(page.locator("#exercises .caveat")).to_contain_text("7 of 10 conversations are left out")
+    expect(page.locator("#exercises .caveat").first).to_contain_text("7 of 10 conversations are left out")
     assert re.fullmatch(r"python/e009<+\s+\[50,015 characters left out.*\s+<+last", page.text_content("#events pre"))
     assert visit(report, "#exercise=python/e008&run=run").text_content("[data-kind=History] pre").startswith("# Try 1")
     visit(report, "#exercise=python/e007&run=run")

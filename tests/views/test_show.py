@@ -72,12 +72,30 @@ def two_runs(benchmark_dir):
 
 def test_two_runs_show_where_their_conversations_part(cli, two_runs):
     lines = words(cli("--show", "old", "new", "-k", "go/say").stdout)
-    assert "The conversations part at the reply of try 1, after 2 passages in common" in lines
+    assert "The conversations part at the reply of try 1" in lines
     start = lines.index("--- old")
     assert lines[start : start + 6] == ["--- old", "+++ new", "@@ -1,2 +1,2 @@", "It is", "-zero.", "+nought."]
-    assert lines.index("Hm.") < lines.index("From there on, in new") < lines.index("TestOne")
+    assert lines.index("zero.") < lines.index("From there on, in new") < lines.index("TestOne")
     assert "Say the number." not in lines
     assert "are the same" in cli("--show", "old", "same", "-k", "go/say").stdout
+
+
+def test_two_runs_with_other_prompts_start_where_the_replies_differ(cli, benchmark_dir):
+    def story(system, second):
+        first = [(Kind.SYSTEM, system), (Kind.MESSAGE, "Say it.\n" * 500), (Kind.REPLY, "one"), (Kind.TESTS, "no")]
+        return lambda _: [first, [(Kind.MESSAGE, "Again."), (Kind.REPLY, second), (Kind.TESTS, "no")]]
+
+    for name, system, second in (
+        ("old", "Be full.", "x = 2"),
+        ("new", "Be brief.", "# ..."),
+        ("same", "Hi.", "x = 2"),
+    ):
+        make_run(benchmark_dir, name, {"go/say": "FF"}, events=story(system, second))
+    lines = words(cli("--show", "old", "new", "-k", "say").stdout)
+    assert lines[3] == "The conversations part at the reply of try 2"
+    assert lines[9:11] == ["-x = 2", "+# ..."]
+    assert "Say it." not in lines
+    assert "part at the system prompt of try 1" in cli("--show", "old", "same", "-k", "say").stdout
 
 
 def test_two_runs_without_a_keyword_list_what_either_failed(cli, two_runs):
@@ -109,5 +127,5 @@ def test_runs_by_aiders_harness_show_their_history_or_why_there_is_none(cli, tmp
     run_dir = shutil.copytree(ORIGINAL_A, tmp_path / ORIGINAL_A.name)
     (run_dir / "go/exercises/practice/say" / HISTORY).write_text("#### Said aloud")
     shown = cli("--show", run_dir, ORIGINAL_B, "-k", "go/say").stdout
-    assert all(text in shown for text in ("Said aloud", "There is no conversation to show"))
+    assert all(text in shown for text in ("Said aloud", "No conversation:"))
     assert "ValueError: No config file found" in cli("--show", run_dir).stdout

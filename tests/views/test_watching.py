@@ -16,8 +16,8 @@ import pyte
 import pytest
 
 from loopback import Answer, LoopbackModel
-from made_runs import make_run
-from polyglot_harness.control import Activity
+from made_runs import make_run, result_for
+from polyglot_harness.control import Activity, Control
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.views import progress
@@ -148,6 +148,15 @@ def test_a_log_hears_of_a_slow_reply_while_it_streams(cli, tmp_path, monkeypatch
     assert any(re.match(r"Still working after 0:\d\d: 0/1 done, \$0.00", line) for line in told)
     assert heard.is_set()
     assert not any("return 42" in line for line in told)
+
+
+def test_errored_and_left_out_exercises_are_counted_outside_the_pass_rate(capsys):
+    shown = progress.Progress([result_for("go/a", "P")], 2, Control(), False, str)
+    shown.add(result_for("go/b", "E"))
+    shown.leave_out("go/c", "its stub passes")
+    first, second = capsys.readouterr().err.splitlines()
+    assert first.startswith("2/3 done, 100.0% passed, 1 errored, $0.00")
+    assert second == "3/3 done, 100.0% passed, 1 errored, 1 left out, $0.00 | go/c: left out: its stub passes"
 
 
 def test_the_echo_gives_whole_lines_and_loses_no_word(tmp_path):

@@ -1,107 +1,167 @@
-"""--report: one self-contained HTML page."""
+"""--report: one self-contained HTML page. --graphs: its charts as images."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
+from jinja2.utils import htmlsafe_json_dumps
 
 from polyglot_harness import __version__
 from polyglot_harness.errors import BadInput
+from polyglot_harness.runs.logbook import HISTORY, Kind
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.stats.compare import ExerciseChange, compare
+from polyglot_harness.stats.caveats import DIFFERENT_RULES
+from polyglot_harness.stats.compare import compare
 from polyglot_harness.stats.leaderboards import read_leaderboard
-from polyglot_harness.stats.local_paths import without_paths
-from polyglot_harness.stats.outcomes import Languages, check_languages, language_of
+from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
+from polyglot_harness.stats.outcomes import Languages, check_languages, language_of, short_names
 from polyglot_harness.stats.scores import Score, scores_of
+from polyglot_harness.views import transcripts
 from polyglot_harness.views.page import charts
-from polyglot_harness.views.page.grid import Transcripts, make_grid
 from polyglot_harness.views.text import counted, duration, warn
+
+MAX_EVENT_CHARACTERS = 50_000
+MAX_TRANSCRIPT_BYTES = 20_000_000  # with the grid of 40 runs, the page stays under the 25 MB that mail allows
+_BYTES_PER_EVENT = 32
+_OUR_OWN_WORDS = (transcripts.ERROR, Kind.NOTE, Kind.AGENT)
 
 
 def write_report(
     path: Path, runs: Sequence[Run], leaderboards: Sequence[Path] = (), languages: Languages = None
 ) -> None:
     published = [row for file in leaderboards for row in read_leaderboard(file, warn)]
-    if runs:
-        check_languages(runs, languages, warn)
-    ours = scores_of(runs, languages, warn)
-    if not ours and not published:
+    page = _render(_scores(runs, languages, published), published, languages)
+    with _writing_to(path):
+        path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def write_graphs(directory: Path, runs: Sequence[Run], languages: Languages = None) -> list[Path]:
+    scores, paths = _scores(runs, languages), [directory / f"{name}.png" for name in charts.CHARTS]
+    for path in paths:
+        with _writing_to(path):
+            charts.draw(path.stem, scores, path)
+    return paths
+
+
+def _scores(runs: Sequence[Run], languages: Languages, published: Sequence[Score] = ()) -> list[Score]:
+    check_languages(runs, languages if runs else None, warn)
+    if not (ours := scores_of(runs, languages, warn)) and not published:
         raise BadInput("There is no result to report.")
-    page = _render(ours, published, languages)
+    return ours
+
+
+@contextmanager
+def _writing_to(path: Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, encoding="utf-8", errors="replace")
+        yield
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _render(ours: list[Score], published: list[Score], languages: Languages) -> str:
-    scores = ours + published
+    scores, runs = ours + published, [run for score in ours for run in score.runs]
+    ids = sorted({id for run in runs for id in transcripts.exercises_of(run)})
+    grid = [_Row(id, [[transcripts.cell_of(run, id) for run in score.runs] for score in ours]) for id in ids]
+    stories = _Stories(runs, grid)
+    names = [name for name in charts.CHARTS if (any(row.cost for row in scores) if name == "cost" else ours)]
     comparisons = [compare(ours[0].runs, candidate.runs) for candidate in ours[1:]]
-    grid = make_grid(ours, comparisons)
-    transcripts = Transcripts(grid)
-    if cut := _cut(transcripts):
-        warn(cut)
-    drawn = charts.CHARTS if ours else (charts.PASS_RATES, charts.COST)
-    has_cost = any(row.cost for row in scores)
-    return _template().render(
+    lists: dict[str, set[str]] = {}  # the exercises that each of a verdict's links leads to
+    for number, each in enumerate(comparisons, 1):
+        lists[f"lost-{number}"] = {change.exercise for change in each.lost}
+        lists[f"gained-{number}"] = {change.exercise for change in each.gained}
+    loader = jinja2.PackageLoader("polyglot_harness.views.page")
+    templates = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters |= {each.__name__: each for each in (charts.run_colour, counted, duration, without_paths)}
+    return templates.get_template("report.html").render(
         version=__version__,
         settings=ours,
         published=published,
-        ranking=sorted(enumerate(scores), key=lambda entry: -entry[1].rate),
-        our_prompts={row.prompts_digest for row in ours} - {None},
-        small_samples=list(_small_samples(ours, published)),
+        run_names=dict(zip((run.path for run in runs), short_names([run.name for run in runs]), strict=True)),
         comparisons=list(zip(ours[1:], comparisons, strict=True)),
-        charts=[(chart, chart.svg(scores)) for chart in drawn if has_cost or chart is not charts.COST],
+        lists=lists,
+        charts={name: (charts.CHARTS[name][0], charts.draw(name, scores)) for name in ["pass-rates", *names]},
         grid=grid,
-        languages=sorted({language_of(row.exercise) for row in grid}),
+        languages=sorted({language_of(row.exercise) for row in grid if not row.is_left_out}),
+        reasons=sorted({cell.words for row in grid for cell in row.cells if not cell.passed}),
+        different_rules=DIFFERENT_RULES if len({"fair" in row.marks for row in scores}) > 1 else "",
         is_narrowed=bool(languages),
-        reasons=sorted({cell.words for row in grid for cell in row.cells if cell.kind in ("failed", "unscored")}),
-        transcripts=transcripts.to_json(),
-        cut=cut,
+        stories=stories,
     )
 
 
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("polyglot_harness.views.page"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "colour": charts.run_colour,
-        "counted": counted,
-        "duration": duration,
-        "how_firm": _how_firm,
-        "without_paths": without_paths,
-    }
-    return environment.get_template("report.html")
+@dataclass(frozen=True)
+class _Row:
+    exercise: str
+    settings: list[list[transcripts.Cell]]  # for each setting, a cell for each repeat
+
+    @property
+    def cells(self) -> list[transcripts.Cell]:
+        return [cell for repeats in self.settings for cell in repeats]
+
+    @property
+    def is_left_out(self) -> bool:
+        return all(cell.words == "left out" for cell in self.cells)
+
+    @staticmethod
+    def agreement(cells: Sequence[transcripts.Cell]) -> str:
+        solved, failed = any(cell.passed for cell in cells), any(cell.kind == "failed" for cell in cells)
+        return "disagree" if solved and failed else "all" if solved else "none" if any(c.ran for c in cells) else ""
 
 
-def _how_firm(changes: Sequence[ExerciseChange]) -> str:
-    """With repeats, an exercise that changed in only some of them may just be noise."""
-    firm = sum(abs(change.candidate - change.baseline) == 1 for change in changes)
-    return f" ({firm} in every repeat, {len(changes) - firm} in only some)" if firm < len(changes) else ""
+class _Stories:
+    """What the grid's cells open. Each distinct text is kept once, since runs share their system prompts and tasks."""
 
+    def __init__(self, runs: Sequence[Run], grid: Sequence[_Row]) -> None:
+        self.by_exercise: dict[str, dict[int, Any]] = {row.exercise: {} for row in grid}
+        self.texts: dict[str, int] = {}
+        self.with_conversations: set[Path] = set()
+        self._room = MAX_TRANSCRIPT_BYTES
+        self._folders = {folder for run in runs for folder in folders_of(run)}
+        # The room goes first to what a reader looks for: exercises on which the runs disagree, and failures.
+        cells = [
+            (row.agreement(row.cells) != "disagree", cell.passed, row.exercise, column)
+            for row in grid
+            for column, cell in enumerate(row.cells)
+        ]
+        for *_, id, column in sorted(cells):
+            self.by_exercise[id][column] = self._story(runs[column], id)
+        cut = sum(story["events"] is None for row in self.by_exercise.values() for story in row.values())
+        self.warning = cut and (
+            f"To keep the page small, {cut:,} of {counted(len(cells), 'conversation')} are left out. Failures, and "
+            "exercises on which the runs disagree, were kept first. --show prints any of them."
+        )
+        if self.warning:
+            warn(self.warning)
 
-def _small_samples(ours: Sequence[Score], published: Sequence[Score]) -> Iterator[str]:
-    """The published rows differ by an exercise or two among themselves, so the smallest is the measure."""
-    fewest = min((row.cases for row in published), default=0)
-    for score in ours:
-        if score.cases < fewest:
-            low, high = score.interval
-            yield (
-                f"{score.label} has only {counted(score.cases, 'exercise')}, and each published row has at least "
-                f"{fewest}. On so few, its score could lie anywhere from {low:.0f}% to {high:.0f}%."
-            )
+    def _story(self, run: Run, exercise_id: str) -> dict[str, Any]:
+        facts = without_paths(transcripts.outcome_of(run, exercise_id, with_spending=True), self._folders)
+        story = {"facts": facts, "tries": transcripts.tries_in_words(run.results.get(exercise_id)), "events": None}
+        if self._room < MAX_TRANSCRIPT_BYTES // 500:  # too little to be worth reading further transcripts for
+            return story
+        passages = [each._replace(text=self._shareable(each)) for each in transcripts.passages_of(run, exercise_id)]
+        if passages[-1].kind != transcripts.NO_CONVERSATION:
+            self.with_conversations.add(run.path)
+        new = {text for _, _, text in passages} - self.texts.keys()
+        size = sum(len(htmlsafe_json_dumps(text)) for text in new) + _BYTES_PER_EVENT * len(passages)
+        if size > self._room:
+            return story
+        self._room -= size
+        events = [(number, kind, self.texts.setdefault(text, len(self.texts))) for number, kind, text in passages]
+        return story | {"events": events}
 
-
-def _cut(transcripts: Transcripts) -> str:
-    if not transcripts.left_out:
-        return ""
-    return (
-        f"To keep the page small, {transcripts.left_out:,} of {counted(len(transcripts.cells), 'conversation')} are "
-        "left out. Failures, and exercises on which the runs disagree, were kept first. --show prints any of them."
-    )
+    def _shareable(self, passage: transcripts.Passage) -> str:
+        _, kind, whole = passage
+        text = (without_paths if kind in _OUR_OWN_WORDS else without_local_folders)(whole, self._folders)
+        if kind == transcripts.WHOLE_HISTORY:  # in aider's, these lines are its own output
+            text = re.sub(r"(?m)^> .*", lambda line: without_paths(line[0]), text)
+        excess, half = len(text) - MAX_EVENT_CHARACTERS, MAX_EVENT_CHARACTERS // 2
+        if excess <= 0:
+            return text
+        return f"{text[:half]}\n\n[{excess:,} characters left out; {HISTORY} has them]\n\n{text[-half:]}"
