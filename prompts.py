@@ -89,6 +89,13 @@ In this run you can see those tests after all. They are in the working directory
 the {language} toolchain works offline, so you can run them. Changes to any of these files are not kept.
 """
 
+# For a task from a repository's history, this alone follows the task, so that no file is named
+agent_in_repository = """
+The working directory is the project's git repository. Make this change there. The {language} toolchain works offline,
+so you can run the existing tests. Install nothing. Your work will be checked by further tests, and the tests that pass
+now must still pass. Changes to tests, and to the files that control them, are not kept.
+"""
+
 # A later try, for an agent that does not keep its conversation
 agent_retry = """
 {task}

@@ -10,7 +10,7 @@ from polyglot_harness.exercises.workspace import BUILD, FILES, SHOWN
 from polyglot_harness.models import resolve_model
 from polyglot_harness.settings import REFERENCE, Agent, ModelSettings, Settings
 from polyglot_harness.solving.agents import setup
-from polyglot_harness.solving.agents.aider.installation import AIDER
+from polyglot_harness.solving.agents.aider import AIDER
 from polyglot_harness.solving.agents.presets import PRESETS, preset_name
 from polyglot_harness.userfiles import user_path
 from polyglot_harness.views.progress import tell
@@ -33,6 +33,8 @@ def configure_agent(options: Options, earlier: Agent | None, model: ModelSetting
             return None
         command = earlier.command
     command = command.lower() if command.lower() in (*PRESETS, AIDER) else command
+    if options.prompts and chosen(options.leaderboard, bool(earlier and earlier.aider and earlier.aider.leaderboard)):
+        raise BadInput("--leaderboard uses the checkout's own prompts, so it cannot go with --prompts.")
     usual = Agent(command, gateway=True, workspace=FILES if command == AIDER else BUILD)
     old = earlier or usual
     # Another agent takes over the earlier one's choices, but not what was only the default then, or only aider's.
@@ -90,8 +92,6 @@ def check_agent_options(options: Options, settings: Settings) -> None:
         raise BadInput("Name the model that the agent's calls go to, with --model.")
     if not settings.aider and (options.leaderboard or options.aider_path):
         raise BadInput(f"{'--leaderboard' if options.leaderboard else '--aider-path'} goes with --agent aider.")
-    if settings.leaderboard and options.prompts:
-        raise BadInput("--leaderboard uses the checkout's own prompts, so it cannot go with --prompts.")
 
 
 def agent_warnings(options: Options, settings: Settings) -> Iterator[str]:

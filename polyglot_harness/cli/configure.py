@@ -29,7 +29,7 @@ from polyglot_harness.settings import (
     Stored,
 )
 from polyglot_harness.solving import formats
-from polyglot_harness.solving.agents.aider import installation as aider
+from polyglot_harness.solving.agents import aider
 from polyglot_harness.solving.formats import ARCHITECT, default_editor_format
 from polyglot_harness.userfiles import user_path
 

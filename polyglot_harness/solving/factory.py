@@ -8,7 +8,7 @@ from polyglot_harness.records import Model
 from polyglot_harness.runs.rundir import exercise_folder
 from polyglot_harness.settings import REFERENCE, Agent, Chat, ModelSettings, Settings, Stored
 from polyglot_harness.solving.agents.access import check_access
-from polyglot_harness.solving.agents.aider.installation import find_aider
+from polyglot_harness.solving.agents.aider import find_aider
 from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver
 from polyglot_harness.solving.solver import Job, Solver
 from polyglot_harness.solving.stand_ins import Idle, StoredSolver, reference_model

@@ -32,6 +32,7 @@ PLACEHOLDERS: dict[str, tuple[str, ...]] = {
     "tests_exit_status": ("status",),
     "agent_can_build": (),
     "agent_sees_tests": (),
+    "agent_in_repository": (),
     "agent_retry": ("task", "failures"),
     "agent_not_allowed": ("paths",),
     **dict.fromkeys(filter(None, _FORMAT_TEMPLATES), ()),

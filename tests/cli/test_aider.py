@@ -21,7 +21,7 @@ from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Aider
-from polyglot_harness.solving.agents.aider.installation import find_aider
+from polyglot_harness.solving.agents.aider import find_aider
 from polyglot_harness.solving.formats import FORMATS
 from support import answering, local, record_of
 
@@ -266,4 +266,4 @@ def test_an_editable_install_runs_from_its_source(editable, tmp_path):
     (tmp_path / "bin/aider").chmod(0o755)
     (tmp_path / "bin/python").symlink_to(sys.executable)
     found = find_aider(Aider(aider_path=str(tmp_path / "bin/aider")))
-    assert found.checkout == (source if editable else None)
+    assert found[1] == (source if editable else None)

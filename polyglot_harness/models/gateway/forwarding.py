@@ -1,108 +1,89 @@
-"""Pass an agent's call to a provider that speaks its protocol, and the response back as it comes."""
+"""Pass an agent's call to a provider that speaks its protocol, and read the response as it goes back."""
 
 import json
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
 
 import httpx
 
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.models import LiveModel, faults
 from polyglot_harness.models.faults import Fault, Outcome, Remedy
-from polyglot_harness.models.gateway.protocols import CHAT, Json, ResponseReader
-from polyglot_harness.models.gateway.repeats import without_labels
+from polyglot_harness.models.gateway.requests import LABELS, text_of, without
 from polyglot_harness.models.litellm.call import recorded_parameters
-from polyglot_harness.models.litellm.endpoints import Endpoint
+from polyglot_harness.models.litellm.protocols import Endpoint
+from polyglot_harness.models.litellm.route import Json
 from polyglot_harness.models.litellm.wire import json_object
 from polyglot_harness.models.replies import symptoms_of
 from polyglot_harness.models.settings_file import merged
-from polyglot_harness.records import Reply, Usage
+from polyglot_harness.records import Reply, ToolCall, Usage
 
 LARGEST_RESPONSE = 128 * 2**20  # bytes; a stream spends about 200 on a token
 _END_OF_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
-_NOT_FORWARDED = re.compile(
-    "host|connection|keep-alive|te|upgrade|expect|proxy-.*|(content|transfer|accept)-(length|encoding)"
-    "|content-type|authorization|(x-)?api-key"
-)
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _NOT_SPOKEN = (400, 404, 405, 422, 501)
 _MODELS_OWN = {Remedy.OVERFLOW: Reply("", exhausted=True), Remedy.MALFORMED: Reply("", malformed=True)}
+_CUT = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
+_SERVED = {"model": "served_model", "provider": "upstream_host", "system_fingerprint": "system_fingerprint"}
 
 
 class NotSpoken(Exception):
     """The server does not take this protocol after all."""
 
 
-def _with_options(request: Json, options: Json) -> Json:
-    """`options` are what the user set, as the protocol words them."""
-    if options.keys() & _LIMITS:
-        request = {name: value for name, value in request.items() if name not in _LIMITS}
-    if "thinking" in options:
-        # Its kinds take different fields, and Anthropic refuses to clear thinking that is turned off.
-        stale = ("thinking", "context_management") if options["thinking"]["type"] == "disabled" else ("thinking",)
-        request = {name: value for name, value in request.items() if name not in stale}
-    return merged(request, options)
-
-
+@dataclass
 class Forwarding:
-    """One attempt at a call. What ends the response is held back, for the caller to deliver once it is saved."""
+    """One call. What ends its response is held back, for the caller to deliver once the reply is saved."""
 
-    def __init__(self, model: LiveModel, endpoint: Endpoint, request: Json, write: Callable[[bytes], None]) -> None:
-        self._model, self._endpoint, self._write = model, endpoint, write
-        request = _with_options(request, endpoint.options)
-        self._parameters = recorded_parameters(without_labels(request))
+    model: LiveModel
+    endpoint: Endpoint
+    write: Callable[[bytes], None]
+    control: Control
+    activity: Activity
+    status: int = 0  # of the latest attempt
+    received: bytes | bytearray = b""
+    delivered: int = 0  # bytes
+
+    def send(self, request: Json, headers: dict[str, str], query: str) -> Outcome:
+        """One attempt. Only a thread of its own can be left behind while it waits for the network."""
+        request = _with_options(request, self.endpoint.options)
         # Without the counts no budget can be kept. An agent that did not ask for them does not get their event.
-        wishes = request.get("stream_options") or {}
-        self._adds_counts = endpoint.protocol == CHAT and request.get("stream") and not wishes.get("include_usage")
-        request = request | {"stream_options": wishes | {"include_usage": True}} if self._adds_counts else request
-        self._body = json.dumps(request).encode()
-        self._reader, self.received = ResponseReader(), bytearray()
-        self._started = self._heard_at = time.monotonic()
-        self._timing, self._written = Usage(), 0
-        self.status, self.delivered = 0, 0  # the second counts bytes
-
-    def send(self, headers: Mapping[str, str], query: str, control: Control, activity: Activity) -> Outcome:
-        """Only a thread of its own can be left behind while it waits for the network."""
-        headers = {name: value for name, value in headers.items() if not _NOT_FORWARDED.fullmatch(name)}
-        results: list[Reply | Fault] = []
-        thread = threading.Thread(target=lambda: results.append(self._exchange(headers, query, control)), daemon=True)
-        self._activity = activity
-        activity.wait_for("the model")
-        thread.start()
-        while thread.is_alive() and not control.interrupted.is_set():
+        wishes, is_chat = request.get("stream_options") or {}, self.endpoint.protocol == "chat"
+        self._adds_counts = is_chat and request.get("stream") and not wishes.get("include_usage")
+        request |= {"stream_options": wishes | {"include_usage": True}} if self._adds_counts else {}
+        prepared = self.endpoint.request(request, headers, query)
+        self.status, self.received, self._reader = 0, bytearray(), ResponseReader()
+        self._result: Reply | Fault = faults.ABANDONED
+        self.activity.wait_for("the model")
+        (thread := threading.Thread(target=self._exchange, args=[prepared], daemon=True)).start()
+        while thread.is_alive() and not self.control.interrupted.is_set():
             thread.join(0.2)
-        result = results[0] if results else faults.ABANDONED
-        if not self._endpoint.is_certain and self.status in _NOT_SPOKEN and isinstance(result, Fault):
+        if not self.endpoint.is_certain and self.status in _NOT_SPOKEN and isinstance(self._result, Fault):
             raise NotSpoken
-        return self._outcome(result)
+        return self._outcome(self._result, request, len(prepared.content))
 
-    def _exchange(self, headers: dict[str, str], query: str, control: Control) -> Reply | Fault:
-        endpoint, reader = self._endpoint, self._reader
-        url, headers = httpx.URL(endpoint.url).copy_merge_params(query), headers | endpoint.headers
-        timeout = httpx.Timeout(self._model.route.model.request_timeout, connect=15)
+    def _exchange(self, request: httpx.Request) -> None:
+        reader, fault = self._reader, None
         try:
-            with endpoint.client.stream("POST", url, content=self._body, headers=headers, timeout=timeout) as response:
+            with closing(self.endpoint.client.send(request, stream=True)) as response:
                 self.status = response.status_code
-                if fault := self._read(response, control):
-                    return fault
-        except httpx.HTTPError as error:
-            if not reader.finish:  # otherwise only the token counts are missing
-                return faults.of_transport(error)
-        except (AttributeError, KeyError, TypeError) as error:
-            return faults.in_stream(f"the response is not worded as its protocol says: {error}")
-        if self.status != 200:
-            text = self.received.decode(errors="replace")
-            fault = faults.of_response(self.status, text, response.headers, self._model.route.provider)
-        elif reader.error or not reader.finish:
+                fault = self._read(response)
+            if self.status != 200:
+                words = self.received.decode(errors="replace")
+                fault = faults.of_response(self.status, words, response.headers, self.model.route.provider)
+        except Exception as error:  # of the network, or a response that its protocol does not allow
+            fault = None if reader.finish else faults.of_transport(error)  # a finished reply lacks only its counts
+        if not fault and (reader.error or not reader.finish):
             fault = faults.in_stream(reader.error or "it gave no finish reason")
-        elif not (fault := faults.of_finish(reader.finish)):
-            return reader.reply()
-        return _MODELS_OWN.get(fault.remedy, fault)
+        fault = fault or faults.of_finish(reader.finish)
+        self._result = _MODELS_OWN.get(fault.remedy, fault) if fault else reader.reply()
 
-    def _read(self, response: httpx.Response, control: Control) -> Fault | None:
+    def _read(self, response: httpx.Response) -> Fault | None:
         rest, streams = bytearray(), None
         for data in response.iter_bytes():
             rest += data
@@ -110,50 +91,138 @@ class Forwarding:
                 streams = self.status == 200 and rest.lstrip().startswith((b"data:", b"event:", b"id:", b":"))
             if streams and b"\n" in data:
                 *events, rest[:] = _END_OF_EVENT.split(bytes(rest))
-                self._take(events)
+                self._take(events, may_deliver=True)
             if len(self.received) + len(rest) > LARGEST_RESPONSE:
                 return Fault(Remedy.FAIL_EXERCISE, f"the response is larger than {LARGEST_RESPONSE >> 20} MB")
-            if (
-                time.monotonic() - self._heard_at > self._model.route.model.request_timeout
-                or control.interrupted.is_set()
-            ):
-                return faults.silence(control.limits.threads)
-        self._note(json_object(bytes(rest[max(0, rest.find(b"{")) :])) or {})
-        self.received += rest
+            silence = time.monotonic() - self._reader.heard_at
+            if silence > self.model.route.model.request_timeout or self.control.interrupted.is_set():
+                return faults.silence(self.control.limits.threads)
+        self._take([bytes(rest)], may_deliver=False)
         return None
 
-    def _take(self, events: list[bytes]) -> None:
-        ready = self.delivered
+    def _take(self, events: list[bytes], may_deliver: bool) -> None:
+        reader, ready = self._reader, self.delivered
         for event in events:
             document = json_object(event[max(0, event.find(b"{")) :]) or {}
-            self._note(document)
             if not (self._adds_counts and document.get("choices") == [] and document.get("usage")):
                 self.received += event
-            if document and not (self._reader.finish or self._reader.error):
+            if self.status == 200 and (piece := reader.take(document)):
+                self.activity.stream(piece)
+            if may_deliver and document and not (reader.finish or reader.error):
                 ready = len(self.received)
         if ready > self.delivered:
-            self._write(bytes(self.received[self.delivered : ready]))
+            self.write(bytes(self.received[self.delivered : ready]))
             self.delivered = ready
 
-    def _note(self, document: Json) -> None:
-        if document and document.get("type") not in ("ping", "keepalive"):
-            self._heard_at = time.monotonic()
-        if piece := self._reader.take(document):
-            if not self._written:
-                self._timing = Usage(streamed_calls=1, first_token_seconds=self._heard_at - self._started)
-            self._written += len(piece)
-            self._activity.stream(piece)
+    def _outcome(self, result: Reply | Fault, request: Json, size: int) -> Outcome:
+        reader, model, usage = self._reader, self.model, Usage()
+        if reader.usage and (reader.finish or not reader.written):
+            usage = model.route.usage_of(self.endpoint.protocol, reader.usage, reader.service_tier)
+        elif reader.written or reader.finish:  # a reply that broke off is charged too
+            usage = model.route.estimated_usage(size, reader.written or len("".join(reader.text)))
+        if isinstance(result, Fault):
+            # Once the agent has seen a part, only the agent can ask again.
+            is_too_late = self.delivered and result.remedy is not Remedy.STOP_RUN
+            return Outcome(replace(result, remedy=Remedy.FAIL_EXERCISE) if is_too_late else result, usage)
+        symptoms = tuple(symptoms_of(result, usage, model.route.model, "", has_tools=True, may_be_empty=True))
+        if self.delivered:
+            usage += Usage(streamed_calls=1, first_token_seconds=reader.first_token_seconds)
+        raw, parameters = f"{self.status}\n".encode() + self.received, recorded_parameters(without(request, LABELS))
+        return Outcome(result, usage, raw, parameters, served=reader.served, symptoms=symptoms)
 
-    def _outcome(self, result: Reply | Fault) -> Outcome:
-        reader, usage = self._reader, Usage()
-        if reader.usage and (reader.finish or not self._written):
-            usage = self._model.route.usage_of(self._endpoint.protocol, reader.usage, reader.service_tier)
-        elif self._written or reader.finish:  # a reply that broke off is charged too
-            usage = self._model.route.estimated_usage(len(self._body), self._written or len("".join(reader.text)))
-        if isinstance(result, Reply):
-            symptoms = tuple(symptoms_of(result, usage, self._model.route.model, "", has_tools=True, may_be_empty=True))
-            raw = f"{self.status}\n".encode() + self.received
-            return Outcome(result, usage + self._timing, raw, self._parameters, served=reader.served, symptoms=symptoms)
-        if self.delivered and result.remedy in (Remedy.RETRY, Remedy.SLOW_DOWN):
-            result = replace(result, remedy=Remedy.FAIL_EXERCISE)  # the agent has seen a part, so it must ask again
-        return Outcome(result, usage)
+
+def _with_options(request: Json, options: Json) -> Json:
+    replaced = [*_LIMITS] if options.keys() & _LIMITS else []
+    if thinking := options.get("thinking"):
+        # Its kinds take different fields, and Anthropic refuses to clear thinking that is turned off.
+        replaced += ["thinking", "context_management"] if thinking["type"] == "disabled" else ["thinking"]
+    return merged(without(request, replaced), options)
+
+
+class ResponseReader:
+    """Takes a whole response, or the events of a stream one by one, in any of the three protocols."""
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.calls: list[list[str]] = []  # each an id, a name, and the pieces of its arguments
+        self.finish = self.error = ""  # as the server words them
+        self.usage: Json = {}
+        self.served: dict[str, str] = {}
+        self.service_tier: str | None = None
+        self.written, self.first_token_seconds = 0, 0.0  # the first counts characters
+        self.heard_at = self._started = time.monotonic()
+        self._call_at: dict[Any, list[str]] = {}  # by its index in the stream
+
+    def reply(self) -> Reply:
+        calls = tuple(ToolCall(call_id, name, "".join(pieces)) for call_id, name, *pieces in self.calls)
+        return Reply("".join(self.text), "".join(self.reasoning), self.finish in _CUT, calls)
+
+    def take(self, document: Json) -> str:
+        """Return what the model has newly written."""
+        if document and document.get("type") not in ("ping", "keepalive"):
+            self.heard_at = time.monotonic()
+        for part in (document, document.get("message"), document.get("response")):
+            if isinstance(part, dict):
+                if part.get("error") or part.get("type") == "error":
+                    self.error = json.dumps(part.get("error") or part)
+                self.usage |= {name: count for name, count in (part.get("usage") or {}).items() if count is not None}
+                self.service_tier = part.get("service_tier") or self.service_tier
+                self.served |= {name: part[key] for key, name in _SERVED.items() if part.get(key)}
+        if not self.written:
+            self.first_token_seconds = self.heard_at - self._started
+        self.written += len(piece := self._content(document))
+        return piece
+
+    def _content(self, document: Json) -> str:
+        match document:
+            case {"choices": [dict(choice), *_]}:
+                self.finish = choice.get("finish_reason") or self.finish
+                return self._chat(choice.get("delta") or choice.get("message") or {})
+            case {"type": "content_block_start", "content_block": block}:
+                self._block(block | {"input": ""})
+            case {"type": "content_block_delta", "delta": delta}:
+                self._block(delta)
+                return str(delta.get("text") or delta.get("thinking") or delta.get("partial_json") or "")
+            case {"type": "response.output_item.done", "item": item}:
+                self._block(item)
+            case {"delta": str(piece)}:  # its item will come again, whole
+                return piece
+            case {"delta": {"stop_reason": str(reason)}}:
+                self.finish = reason
+            case {"response": {"status": "completed" | "incomplete"}} | {"output": list()} | {"content": list()}:
+                whole = document.get("response", document)
+                cut = (whole.get("incomplete_details") or {}).get("reason")
+                self.finish = cut or whole.get("stop_reason") or "stop"
+                is_new = not (self.text or self.reasoning or self.calls)
+                for block in (whole.get("output") or whole.get("content") or ()) if is_new else ():
+                    self._block(block)
+        return ""
+
+    def _block(self, block: Json) -> None:
+        """Of Messages, or an output item of Responses."""
+        kind = block.get("type", "")
+        if kind.endswith(("tool_use", "_call")):
+            given = block.get("arguments", block.get("input", block.get("action", "")))
+            arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+            self.calls.append([block.get("call_id") or block.get("id", ""), block.get("name") or kind, arguments])
+        elif block.get("partial_json") and self.calls:
+            self.calls[-1].append(block["partial_json"])
+        elif kind == "reasoning" or block.get("thinking"):
+            self.reasoning.append(text_of(block.get("thinking") or block.get("summary") or block.get("content")))
+        elif kind == "message" or block.get("text"):
+            self.text.append(block.get("text") or "\n" * bool(self.text) + text_of(block.get("content")))
+
+    def _chat(self, delta: Json) -> str:
+        self.text.append(text_of(delta.get("content")))
+        self.reasoning.append(delta.get("reasoning_content") or delta.get("reasoning") or "")
+        written = self.reasoning[-1] + self.text[-1]
+        older = [{"function": delta["function_call"]}] if delta.get("function_call") else []
+        for piece in delta.get("tool_calls") or older:
+            function, call = piece.get("function") or piece.get("custom") or {}, self._call_at.get(piece.get("index"))
+            if call is None or (piece.get("id") or call[0]) != call[0]:  # some servers give every call the index 0
+                call = self._call_at[piece.get("index")] = [piece.get("id") or "", function.get("name") or ""]
+                self.calls.append(call)
+            call.append(function.get("arguments") or function.get("input") or "")
+            written += call[-1]
+        return written

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import json
 import socket
 import threading
 from collections.abc import Coroutine
@@ -12,13 +13,14 @@ from typing import Any, Self, TypeVar
 
 from aiohttp import web
 
-from polyglot_harness.models.gateway.protocols import PATHS, error_event
-from polyglot_harness.models.gateway.relay import AgentCall, Relay, refusal
+from polyglot_harness.models.gateway.relay import AgentCall, Ending, Relay, refusal
+from polyglot_harness.models.litellm.protocols import PATHS
 from polyglot_harness.models.litellm.wire import json_object
 
 HEARTBEAT_SECONDS = 10.0  # a client takes a long silence for a dead connection
 LARGEST_REQUEST = 32 * 2**20  # bytes
 _CALLS_AT_ONCE = 16  # further ones wait
+_COUNT = "/count_tokens"
 _Value = TypeVar("_Value")
 
 
@@ -28,14 +30,14 @@ class _Pending:
 
     reader: web.Request  # the latest that asked for it
     parts: list[bytes] = field(default_factory=list)
-    ending: tuple[int, bytes] | None = None  # the status, and the rest of the body
+    ending: Ending | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def add(self, part: bytes) -> None:
         self.parts.append(part)
         self.changed.set()
 
-    def end(self, answer: asyncio.Future[tuple[int, bytes]]) -> None:
+    def end(self, answer: asyncio.Future[Ending]) -> None:
         self.ending = answer.result()
         self.changed.set()
 
@@ -51,7 +53,7 @@ class Gateway:
         self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
         self._callers = ThreadPoolExecutor(_CALLS_AT_ONCE, "gateway-call")
         self._pending: dict[tuple[str, bytes], _Pending] = {}  # by path and body
-        self._under_way: set[asyncio.Future[tuple[int, bytes]]] = set()
+        self._under_way: set[asyncio.Future[Ending]] = set()
         app = web.Application(client_max_size=LARGEST_REQUEST)
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -87,7 +89,7 @@ class Gateway:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         given = (request.headers.get(name, "").split(" ")[-1] for name in ("Authorization", "x-api-key"))
-        path = request.path.rstrip("/")
+        path = request.path.rstrip("/").removesuffix(_COUNT)
         protocol = next((name for name, ending in PATHS.items() if path.endswith(f"/{ending}")), None)
         if not any(hmac.compare_digest(each.encode(errors="replace"), self.token.encode()) for each in given):
             return _whole(*refusal("This is not the gateway's token for this exercise.", 401, "invalid_api_key"))
@@ -105,12 +107,14 @@ class Gateway:
     async def _serve(self, request: web.Request, protocol: str, body: bytes) -> web.StreamResponse:
         if (asked := json_object(body)) is None:
             return _whole(*self.relay.refuse("its body is not a JSON object"))
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        call = AgentCall(protocol, asked, headers, request.query_string, role=request.path.split("/")[1])
+        if request.path.endswith(_COUNT):
+            return _whole(*await self._loop.run_in_executor(self._callers, self.relay.count_tokens, call))
         pending = self._pending.get((request.path, body))
         # An agent that lost patience and asks again gets the reply that is already being paid for.
         if pending is None or pending.reader.transport:
             pending = self._pending[request.path, body] = _Pending(request)
-            headers = {name.lower(): value for name, value in request.headers.items()}
-            call = AgentCall(protocol, asked, headers, request.query_string, role=request.path.split("/")[1])
             self._start(call, pending)
         pending.reader = request
         response = await _respond(request, protocol, bool(asked.get("stream")), pending)
@@ -145,16 +149,24 @@ async def _respond(request: web.Request, protocol: str, streams: bool, pending: 
         await response.write(b"".join(parts) or (b": waiting for the model\n\n" if streams else b"\n"))
     status, rest = pending.ending
     if not response.prepared:
-        response = web.StreamResponse(status=status, headers={"Content-Type": _content_type(status, rest)})
+        response.set_status(status)
+        response.content_type = (
+            "application/json" if status != 200 or rest.lstrip()[:1] == b"{" else "text/event-stream"
+        )
     elif streams and status != 200:
-        rest = error_event(protocol, rest)
+        rest = _error_event(protocol, rest)
     await response.prepare(request)
     await response.write(rest)
     return response
 
 
-def _content_type(status: int, body: bytes) -> str:
-    return "application/json" if status != 200 or body.lstrip().startswith(b"{") else "text/event-stream"
+def _error_event(protocol: str, body: bytes) -> bytes:
+    """For a stream that has begun, when it is too late for a status."""
+    found = (json_object(body) or {}).get("error")
+    error = found if isinstance(found, dict) else {"type": "api_error", "message": body.decode(errors="replace")}
+    failed = {"type": "response.failed", "response": {"status": "failed", "output": [], "error": error}}
+    event = failed if protocol == "responses" else {"type": "error", "error": error}
+    return (f"event: {event['type']}\n" * (protocol != "chat") + f"data: {json.dumps(event)}\n\n").encode()
 
 
 def _whole(status: int, body: bytes) -> web.Response:

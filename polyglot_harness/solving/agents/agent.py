@@ -14,16 +14,18 @@ from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.exercises.lazy_comments import lazy_comments
+from polyglot_harness.exercises.repository_task import RepositoryTask
 from polyglot_harness.exercises.workspace import BUILD, FILES, TESTS, Workspace, write_files
-from polyglot_harness.models.gateway import Gateway, Relay
+from polyglot_harness.models.gateway.relay import Relay
+from polyglot_harness.models.gateway.server import Gateway
+from polyglot_harness.models.litellm.protocols import PATHS
 from polyglot_harness.models.store import Call, Store
 from polyglot_harness.records import Change, Failure, Turn, Usage
 from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.sandbox import Command, Completed
 from polyglot_harness.sandbox.scratch import HOME, TMPDIR
-from polyglot_harness.solving.agents import access, setup
-from polyglot_harness.solving.agents.aider import preset as aider
+from polyglot_harness.solving.agents import access, aider, setup
 from polyglot_harness.solving.agents.presets import PRESETS, Preset, preset_name
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, paragraphs
@@ -59,6 +61,7 @@ class AgentSolver:
     def __init__(self, job: Job) -> None:
         self._job, self._name = job, preset_name(job.agent)
         agent, exercise = job.agent, job.exercise
+        self._in_repository = isinstance(exercise, RepositoryTask) and not agent.aider
         # The same on every run that could use this one's replies, since the paths may be made from it.
         repeat = re.findall(r"-r\d+$", job.log.activity.run_dir.name)
         identity = f"{exercise.id} {self._name} {agent.model and agent.model.name} {repeat}"
@@ -99,11 +102,14 @@ class AgentSolver:
     def _open_gateway(self, token: str) -> Gateway:
         job, agent = self._job, self._job.agent
         assert agent.model
-        models = aider.models(job.settings) if agent.aider else {"main": agent.model}
-        watched = setup.telling_lines(agent, job.exercise, self._workspace.names())
+        models = {"main": agent.model}
+        if agent.aider:  # it chooses the temperature itself
+            models = {role: replace(model, temperature=None) for role, model in aider.models(job.settings).items()}
+        relay = Relay(agent, models, job.log, job.control)
+        relay.transcript.watch(setup.telling_lines(agent, job.exercise, self._workspace.names()))
         if gaps := job.sandbox.port_gaps():
             job.log.details["agent_network"] = " ".join(gaps)
-        return job.resources.enter_context(Gateway(Relay(agent, models, job.log, job.control, watched), token))
+        return job.resources.enter_context(Gateway(relay, token))
 
     def _variables(self) -> dict[str, str]:
         agent, gateway = self._job.agent, self._gateway
@@ -122,7 +128,7 @@ class AgentSolver:
     def _find_preset(self) -> Preset:
         job, agent = self._job, self._job.agent
         if agent.aider:
-            return aider.preset(job, self._env, self._gateway.relay if self._gateway else None)
+            return aider.preset(job.settings, job.exercise, self._for_aider if self._gateway else None)
         if not self._name:
             return Preset(command=agent.command)
         preset, model = PRESETS[self._name], self._env["POLYGLOT_MODEL"]
@@ -131,11 +137,22 @@ class AgentSolver:
         known = self._env | {"HOME": str(self._scratch / HOME), "TMPDIR": str(self._scratch / TMPDIR)}
         return replace(preset, env={name: Template(text).substitute(known) for name, text in env.items()})
 
+    def _for_aider(self, role: str) -> dict[str, str]:
+        """Under its own name, a model is asked in its provider's protocol. If the gateway lacks that, chat serves."""
+        assert self._gateway
+        name, relay = aider.models(self._job.settings)[role].name, self._gateway.relay
+        address = {"api_base": f"{self._env['ANTHROPIC_BASE_URL']}/{role}/v1", "api_key": self._gateway.token}
+        is_spoken = "azure/" not in name and any(relay.endpoint(role, protocol) for protocol in PATHS)
+        return address if is_spoken else address | {"model": f"litellm_proxy/{name}"}
+
     def _prompt(self, message: str, remembers: bool) -> str:
         """The first message is the task. An agent that starts each try afresh must be told it again."""
         job, is_first = self._job, not self._task
         words = Wording(job.settings.prompts, job.exercise, job.exercise.stub())
         template = _WORKSPACE_TEMPLATES.get(job.agent.workspace)
+        if self._in_repository:  # finding the files to change is part of the work
+            template = "agent_in_repository"
+            message = job.exercise.instructions() if is_first else message.removesuffix(words("test_failures")).rstrip()
         self._task = self._task or paragraphs(message, template and words(template))
         if self._preset.wording:
             return self._preset.wording(message)
@@ -148,7 +165,7 @@ class AgentSolver:
     def _command(self, line: str, files: Change) -> Command:
         agent, toolchain = self._job.agent, self._toolchain
         line = line.replace("{arguments}", agent.command.removeprefix(self._name)) if self._name else line
-        names = [name for name, text in files.items() if text is not None]
+        names = [name for name, text in files.items() if text is not None and not self._in_repository]
         readable = [*access.readable_paths(agent, line), *self._preset.readable]
         return Command(
             argv=access.shell_line(line, self._scratch / "prompt.md", names, own_first_word=toolchain is not None),

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopback import Answer, Drip, Raw, Refusal, in_turn
-from loopback_protocols import Chat, Messages, Responses
+from loopback_protocols import PROTOCOLS, Chat, Messages, Responses
 from polyglot_harness.errors import ExerciseError
 from polyglot_harness.models import model as live
 from polyglot_harness.models.gateway import forwarding
-from polyglot_harness.models.gateway.protocols import ResponseReader
+from polyglot_harness.models.gateway.forwarding import ResponseReader
 from polyglot_harness.records import Failure
 from polyglot_harness.runs.logbook import Kind, read_events
 
@@ -185,8 +185,9 @@ def test_the_models_own_failures_are_not_retried(open_gateway, response, failure
 
 
 def test_a_server_that_only_drips_is_given_up_on(open_gateway):
-    gateway, _ = open_gateway(in_turn(Drip(), "OK", "Yes."), request_timeout=1.5)
+    gateway, _ = open_gateway(in_turn(Drip(), "Yes."), request_timeout=1.5)
     assert "Yes." in post(gateway, "chat/completions", {"messages": HELLO}).text
+    assert "silent" in str(read_events(gateway.log.folder))
 
 
 def test_a_response_past_the_limit_is_ended(open_gateway, monkeypatch):
@@ -194,6 +195,13 @@ def test_a_response_past_the_limit_is_ended(open_gateway, monkeypatch):
     gateway, _ = open_gateway(in_turn("x" * 2**21))
     assert post(gateway, "chat/completions", {"messages": HELLO}).status_code == 502
     assert "larger than 1 MB" in str(gateway.relay.ending)
+
+
+def test_a_count_of_tokens_is_passed_through_and_costs_nothing(open_gateway, monkeypatch):
+    monkeypatch.setitem(PROTOCOLS, "/count_tokens", Messages)
+    gateway, upstream = open_gateway(in_turn(Raw('{"input_tokens": 9}')), "anthropic/local")
+    assert post(gateway, "messages/count_tokens", {"messages": HELLO}).json() == {"input_tokens": 9}
+    assert (upstream.paths, gateway.log.usage.agent_calls) == (["/v1/messages/count_tokens"], 0)
 
 
 def test_a_compatible_server_without_responses_is_asked_in_chat(open_gateway):

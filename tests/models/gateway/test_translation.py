@@ -16,7 +16,7 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import Interrupted
 from polyglot_harness.models.gateway import server
 from polyglot_harness.models.litellm import load_litellm
-from polyglot_harness.models.litellm.translation import Conversation
+from polyglot_harness.models.litellm.protocols import Translator
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 CALL = Answer("Let me look.", "Hm.", tool_calls=(("read", {"path": "é.py"}),), prompt_tokens=50, completion_tokens=7)
@@ -277,8 +277,7 @@ def test_a_bad_call_is_refused_with_its_cause_and_costs_nothing(open_gateway, pa
 @given(st.lists(st.tuples(st.sampled_from(["system", "developer", "user", "assistant"]), st.text(min_size=1))))
 def test_only_the_first_message_is_a_system_one_and_no_text_is_lost(pairs):
     pairs = [*pairs, ("user", "Go on.")]
-    request = {"messages": [{"role": role, "content": text} for role, text in pairs]}
-    messages, _ = Conversation("any", keeps_wishes=True).for_provider(request)
+    messages = Translator("any", True).for_provider([{"role": role, "content": text} for role, text in pairs])
     assert "system" not in [message["role"] for message in messages[1:]]
     assert "\n\n".join(message["content"] for message in messages) == "\n\n".join(text for _, text in pairs)
 

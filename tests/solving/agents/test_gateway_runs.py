@@ -91,7 +91,7 @@ def test_a_budget_stops_an_agent_midway_and_what_it_paid_for_is_used_again(cli, 
         outcome = cli("run", "--agent", stubborn, *local(server), *PRICES, "--max-cost", 2)
         assert (outcome.exit_code, results(), len(server.requests)) == (1, {}, 2)
         assert "--max-cost" in outcome.stderr
-        record = record_of(cli("run", "--cont"))
+        record = record_of(cli("run", "--cont", "--max-cost", 9))
     assert (record["pass_num_1"], record["total_cost"], record["discarded_cost"]) == (1, 5, 0)
     assert len(server.requests) == 5
 
@@ -125,9 +125,10 @@ def test_an_agent_that_gives_up_in_an_outage_is_not_scored_and_its_last_call_is_
     down = Refusal(503, headers={"Retry-After": "3"})
     with LoopbackModel(in_turn(down, "Too late.")) as server:
         impatient = f"echo wrong > answer.py; {STAND_IN} 0.5; true"
-        assert cli("run", "--agent", impatient, *local(server)).exit_code == 1
-    assert "gave up" in results()["one"]["exception"]
-    assert results()["one"]["prompt_tokens"] == server.prompt_tokens > 0
+        outcome = cli("run", "--agent", impatient, *local(server), "--tries", 1)
+    assert "errored: The agent gave up" in outcome.stderr
+    # The run does the exercise once more, with the reply that came too late.
+    assert (results()["one"]["prompt_tokens"], len(server.requests)) == (server.prompt_tokens, 2)
 
 
 def test_an_agent_that_loops_runs_out_of_time(cli, tiny_set, results):

@@ -10,13 +10,13 @@ from copy import deepcopy
 from dataclasses import replace
 
 import pytest
-from agent_rig import SOLVE
+from agent_rig import FIX_SHOP, SOLVE, shop
 
 from loopback import Answer, LoopbackModel, Refusal, text_of
 from netns import loopback_only
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.models.gateway import Relay
+from polyglot_harness.models.gateway.relay import Relay
 from polyglot_harness.solving.agents.presets import PRESETS
 from support import SAMPLE, local, record_of
 
@@ -175,7 +175,7 @@ def test_an_instruction_file_and_a_skill_are_loaded(cli, tiny_set, tmp_path, age
     write_files(tmp_path / "home", {skill: f"---\nname: dates\ndescription: For calendars.\n---\n{body}\n", **settings})
 
     def use_skill(request):
-        assert (rule in text_of(request), "For calendars." in text_of(request), body in str(request)) == (
+        assert (rule in text_of(request), "Calendars." in text_of(request), body in str(request)) == (
             True,
             True,
             False,
@@ -191,6 +191,20 @@ def test_an_instruction_file_and_a_skill_are_loaded(cli, tiny_set, tmp_path, age
     assert (notes in said, skill in said) == (True, True)
     (path,) = tmp_path.glob("benchmarks/*with-notes/**/.aider.results.json")
     assert json.loads(path.read_text())["details"]["setup_reached"] == {f"files/{notes}": True, f"home/{skill}": True}
+
+
+@real
+@pytest.mark.parametrize("agent", NATIVE)
+@loopback_only
+def test_a_preset_runs_a_repositorys_tests_and_solves_its_task(cli, tmp_path, agent):
+    with LoopbackModel(scripted("git status; pytest", FIX_SHOP)) as server:
+        record = record_of(cli("run", "--agent", agent, "-m", NATIVE[agent], "--api-base", server.url, *shop(tmp_path)))
+        assert cli("again", "--against", "run").exit_code == 0
+    assert (record["pass_num_1"], len(server.requests)) == (1, 3)
+    assert ("working tree clean" in text_of(server.requests[1]), "1 passed" in text_of(server.requests[1])) == (
+        True,
+        True,
+    )
 
 
 @real

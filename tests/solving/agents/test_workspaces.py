@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from agent_rig import GATEWAY, SOLVE, need_sandbox, running, tool_results
+from agent_rig import FIX_SHOP, GATEWAY, SOLVE, STAND_IN, need_sandbox, running, shell, shop, tool_results
 
-from loopback import LoopbackModel, text_of
+from loopback import LoopbackModel, in_turn, text_of
 from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.workspace import BUILD, SHOWN
@@ -108,9 +108,19 @@ def test_a_file_that_an_agent_added_can_be_deleted_and_build_output_is_not_taken
     }
     write_files(tmp_path / "tasks" / "nothing", task)
     agent = "rm src/__init__.py || { echo 'raise OSError' > src/__init__.py; head -c 9 /dev/zero > src/main.o; }"
-    record = record_of(cli("run", "--agent", agent, "--exercises-dir", tmp_path / "tasks"))
+    record = record_of(cli("run", "--agent", agent, "--exercises-dir", tmp_path / "tasks", "--no-fair"))
     assert (record["pass_num_1"], record["pass_num_2"]) == (0, 1)
     assert not list(benchmark_dir.rglob("main.o"))
+
+
+def test_in_a_repository_no_prompt_names_the_file_to_fix(cli, tmp_path):
+    work = ("git status --short; git log --oneline | wc -l; pytest -q", "echo 'UP = 0' > shop/up.py")
+    with LoopbackModel(in_turn(*map(shell, work), "Done.", shell(FIX_SHOP), "Done.")) as server:
+        record = record_of(cli("run", "--agent", f"{STAND_IN} {{files}}", *local(server), *shop(tmp_path)))
+    assert (record["pass_num_1"], record["pass_num_2"]) == (0, 1)
+    assert re.match(r"1\n.*1 passed", tool_results(server.requests[1])[0], re.S)
+    prompts = [text_of(server.requests[at]) for at in (0, 3)]
+    assert [("Round prices up." in text, "shop/price.py" in text) for text in prompts] == [(True, False)] * 2
 
 
 def test_an_agent_written_in_python_keeps_its_own_python_under_build(cli, tiny_set, monkeypatch):

@@ -10,6 +10,7 @@ import os
 import re
 import sys
 import tempfile
+import threading
 from collections import Counter
 from importlib import import_module, resources
 from pathlib import Path
@@ -34,10 +35,9 @@ def make_model(job: dict[str, Any]) -> Any:
 
 def describe(job: dict[str, Any]) -> dict[str, Any]:
     model = make_model(job)
+    defaults = {"edit_format": model.edit_format, "editor_edit_format": model.editor_edit_format}
     return {
-        "edit_format": model.edit_format,
-        "editor_model_name": model.editor_model.name,
-        "editor_edit_format": model.editor_edit_format,
+        "defaults": defaults | {"editor_model_name": model.editor_model.name},
         "weak_model": model.weak_model.name,
         "facts": {each.name: each.info for each in (model, model.editor_model, model.weak_model) if each.info},
     }
@@ -81,19 +81,20 @@ class Watcher:
         coder_class.show_exhausted_error = lambda coder: self._fail("context_exhausted", show(coder))
 
     def _send(self, send: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        is_summary = threading.current_thread() is not threading.main_thread()
         try:
             digest, response = send(model, *args, **kwargs)
         except Exception as error:
-            self.error = f"{type(error).__name__}: {error}"
+            self.error = self.error if is_summary else f"{type(error).__name__}: {error}"
             raise
-        self.error = ""
+        self.failure, self.error = (self.failure, self.error) if is_summary else (None, "")
         self.spent.update({name: getattr(response.usage, name) for name in ("prompt_tokens", "completion_tokens")})
         with contextlib.suppress(Exception):  # no price is known
             self.spent["cost"] += import_module("litellm").completion_cost(completion_response=response)
         return digest, response
 
     def _apply(self, apply: Any, coder: Any) -> Any:
-        before, self.failure = coder.num_malformed_responses, None
+        before = coder.num_malformed_responses
         self.replies.append(coder.partial_response_content or "")
         edited = apply(coder)
         if coder.num_malformed_responses > before:
