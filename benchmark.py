@@ -33,7 +33,7 @@ from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.stats.compare import compare
 from polyglot_harness.userfiles import nearest_file, read_text
 from polyglot_harness.views.progress import tell
-from polyglot_harness.views.summary import show_stats
+from polyglot_harness.views.summary import show_list, show_stats
 from polyglot_harness.views.terminal import tolerate_any_text
 
 if TYPE_CHECKING:
@@ -207,6 +207,9 @@ def do_command(options: Options) -> int:
         load_dotenv(stream=StringIO(read_text(dotenv)))
     if options.reports == ["stats"]:
         show_stats(catalog.load_runs(options.names or []), reports.languages_of(options), options.json)
+        return 0
+    if options.list_:
+        show_list(options.json)
         return 0
     if options.reports:
         return reports.show_reports(options, PROMPTS)

@@ -71,7 +71,7 @@ _AT_MOST_ONE_OF = (
     ("ray", "replay", "rejudge"),
     ("json", "markdown"),
     ("show", "json"),
-    ("by_exercise", "markdown"),
+    ("by_exercise", "list_", "markdown"),
 )
 
 
@@ -157,6 +157,7 @@ class Options:
     outage_limit: Annotated[float | None, _limits("--outage-limit", metavar="SECONDS", help="Seconds to wait out a provider's outage (3600).")] = None
 
     stats_languages: Annotated[str | None, _reports("--stats-languages", metavar="A,B", help="Report on these languages only.")] = None
+    list_: Annotated[bool, _reports("--list", help="Print every run with its score, baseline, verdict and cost.")] = False
     by_exercise: Annotated[bool, _reports("--by-exercise", help="Print how often each exercise was solved.")] = False
     graphs: Annotated[bool, _reports("--graphs", help="Write charts to graphs/ in the benchmark directory.")] = False
     show: Annotated[bool, _reports("--show", help="List a run's failures. With -k, print a conversation, or where two runs' conversations part.")] = False
@@ -183,7 +184,7 @@ class Options:
             *_AT_MOST_ONE_OF,
             *((other, check, *reports) for other in ("dry_run", "replay", "rejudge", "against", "cont")),
             *(("against", other) for other in ("replay", "rejudge", "no_unit_tests")),
-            *(("diffs", "show", other) for other in ("stats", "by_exercise", "graphs", "report")),
+            *(("diffs", "show", "list_", other) for other in ("stats", "by_exercise", "graphs", "report")),
         ):
             if len(both := [flag(name) for name in exclusive if getattr(self, name)]) > 1:
                 raise BadInput(f"{both[0]} and {both[1]} cannot be used together.")
@@ -197,13 +198,15 @@ class Options:
             raise BadInput("--markdown goes with --stats, --diffs or --against.")
         if self.fresh and not (self.against or self.cont):
             raise BadInput("--fresh goes with --against.")
+        if self.list_ and (self.names or self.languages or self.stats_languages):
+            raise BadInput("--list prints every run whole, so it takes no name or language.")
         if self.stats_languages and not self.reports:
             raise BadInput("--stats-languages goes with --stats. To select exercises, use --languages.")
 
     @property
     def reports(self) -> list[str]:
         """The options given that ask for a report on earlier runs."""
-        names = [name for name in ("stats", "show", "diffs", "report", "graphs", "by_exercise") if getattr(self, name)]
+        names = [name for name in ("stats", "show", "diffs", "report", "graphs", "by_exercise", "list_") if getattr(self, name)]
         return [*names, "markdown"] if names and self.markdown else names
 
     @property
@@ -336,4 +339,4 @@ def _check_number(name: str, value: float) -> None:
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--" + name.rstrip("_").replace("_", "-")

@@ -18,6 +18,8 @@ _BY_KEY = {  # for each key of the record that has a value
     "unpriced_calls": "The price is unknown for {} of the calls, which are missing from total_cost.",
     "estimated_calls": "Tokens and cost are estimates for {} of the calls, since the server reported none.",
     "unfinished_cost": "Unfinished exercises have cost ${:.4f} beyond total_cost. --cont uses their saved replies.",
+    "translated_calls": "{} of the agent's calls were translated to another protocol, which drops some of its options.",
+    "agent_crashes": "The agent crashed in {} of its tries, which were scored as it left them.",
     "self_check": SELF_CHECK,
     "leaderboard": (
         "aider was driven as its own harness drives it, but the test output is worded differently, the judge is "
@@ -77,6 +79,8 @@ def _departures(run: Run, manifest: Manifest, row: dict[str, Any]) -> Iterator[s
         yield "The agent could read and run the real tests, so this score is of another kind."
     if settings.agent and not settings.agent.gateway:
         yield "The agent had the network, where the answers to public exercises can be looked up."
+    if unread := [name for name, exercises in row.get("agent_setup", {}).items() if not exercises]:
+        yield f"These files of the agent's set-up never reached the model: {', '.join(unread)}."
     for gap in sorted({result.details.get("agent_network", "") for result in run.results.values()} - {""}):
         yield f"The agent could reach more than the gateway. {gap}"
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from statistics import fmean
 from typing import Any
 
@@ -11,10 +12,29 @@ from polyglot_harness.records import Result
 from polyglot_harness.runs.logbook import HISTORY
 from polyglot_harness.runs.rundir import Against, Run
 from polyglot_harness.stats import differences, inference, outcomes
+from polyglot_harness.stats.causes import Cause, causes_of
 from polyglot_harness.stats.outcomes import Languages
-from polyglot_harness.stats.pairs import Pair, Side, all_pairs, is_same_work, pairs_in_order
-from polyglot_harness.stats.sequential import FEWEST_PAIRS, Tally, Verdict
+from polyglot_harness.stats.pairs import Pair, Sample, Side, all_pairs, is_same_work, pairs_in_order
+from polyglot_harness.stats.sequential import FEWEST_PAIRS, Tally, Verdict, pairs_to_decide
 from polyglot_harness.stats.words import counted, p_text, signed
+
+Measure = Callable[[Result], float]
+
+
+def _cost(result: Result) -> float:
+    return math.nan if result.usage.unpriced_calls else result.usage.cost
+
+
+def _tokens(result: Result) -> float:
+    return result.usage.prompt_tokens + result.usage.completion_tokens
+
+
+# With how less and more of each are said.
+_AMOUNTS: dict[str, tuple[Measure, str, str]] = {
+    "cost": (_cost, "and {:.0f}% cheaper", "and {:.0f}% more costly"),
+    "tokens": (_tokens, "with {:.0f}% fewer tokens", "with {:.0f}% more tokens"),
+    "calls": (lambda result: result.usage.agent_calls, "with {:.0f}% fewer calls", "with {:.0f}% more calls"),
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +67,26 @@ class BothSides:
     candidate: Any
 
 
+@dataclass(frozen=True)
+class Ratio:
+    """The means per exercise, and the change with its 99% interval, in percent."""
+
+    baseline: float
+    candidate: float
+    change: float
+    interval: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class ToDecide:
+    """What an answer would probably take, beyond what there is."""
+
+    pairs: int
+    cost: float | None  # dollars; None where a price is unknown
+    max_cost: float | None  # a budget that is enough three times in four, with what the candidate has paid
+    by_repeats: bool  # whether more repeats can decide; if not, missing results stand in the way
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Every figure covers only the pairs of results that both sides scored."""
@@ -66,11 +106,15 @@ class Comparison:
     well_formed: BothSides  # percent
     cost: BothSides  # dollars per exercise; None where the price is unknown
     seconds: BothSides  # in the solver, per exercise
+    ratios: dict[str, Ratio]  # of cost, tokens and an agent's calls, where both sides have them
+    causes: tuple[Cause, ...]
+    to_decide: ToDecide | None  # None once it is decided
     lost: tuple[ExerciseChange, ...]
     gained: tuple[ExerciseChange, ...]
     left_out: dict[str, BothSides]  # by exercise: why a side has no verdict, or None where it has one
     settings: dict[str, BothSides]  # those that differ
     prompts: dict[str, BothSides]
+    setup: dict[str, str]  # the files of an agent's set-up that were added, removed or changed
     warnings: tuple[str, ...]
     sequential: bool  # the candidate was started with --against this baseline, and is judged by that rule
 
@@ -87,15 +131,16 @@ def compare(
     rates = tuple(test.rate_change(n) for n in range(1, test.tries + 1) if scored)
     final = rates[-1] if rates else None
     labels = BothSides(*outcomes.short_names([outcomes.name_of(old), outcomes.name_of(new)]))
+    ratios = {name: ratio for name, (measure, *_) in _AMOUNTS.items() if (ratio := _ratio(test.sample, measure))}
     changed = list(_exercise_changes(scored, test.tries))
-    settings, prompts = differences.split(differences.between(old[0], new[0]))
+    settings, prompts, files = differences.split(differences.between(old[0], new[0]))
     return Comparison(
         baseline=tuple(run.name for run in old),
         candidate=tuple(run.name for run in new),
         labels=labels,
         verdict=test.verdict,
         conclusion=test.conclusion,
-        sentence=f"Against {labels.baseline}, {labels.candidate} is {test.verdict}: {test.finding(final)}.",
+        sentence=f"Against {labels.baseline}, {labels.candidate} is {test.in_words(final, ratios)}.",
         pairs=len({pair.exercise for pair in scored}),
         paired_results=round(test.tally.pairs),
         p_value=final.p_value if final else None,
@@ -103,16 +148,26 @@ def compare(
         interval=final.interval if final else None,
         pass_rates=rates,
         well_formed=_means(scored, lambda result: 0 if result.usage.num_malformed_responses else 100),
-        cost=_means(scored, lambda result: math.nan if result.usage.unpriced_calls else result.usage.cost),
+        cost=_means(scored, _cost),
         seconds=_means(scored, lambda result: result.usage.duration),
+        ratios=ratios,
+        causes=causes_of(test.sample),
+        to_decide=test.to_decide(),
         lost=tuple(change for change in changed if change.candidate < change.baseline),
         gained=tuple(change for change in changed if change.candidate > change.baseline),
         left_out=test.left_out(),
         settings={name: BothSides(*values) for name, values in settings.items()},
         prompts={name: BothSides(*texts) for name, texts in prompts.items()},
+        setup=files,
         warnings=tuple(differences.warnings(old, new, test.sample)),
         sequential=test.sample.rule is not None,
     )
+
+
+def verdict_of(old: Side, new: Side) -> Verdict | None:
+    """Without the rest of a comparison. None where no exercise pairs up."""
+    test = _Test(old, new, None, Against.margin)
+    return test.verdict if test.tally.pairs else None
 
 
 def _side(runs: Run | Sequence[Run]) -> Side:
@@ -157,7 +212,16 @@ class _Test:
         is_clear = inference.mcnemar_p(tally.gained, tally.lost) < inference.ALPHA
         return inference.Z_95 if is_clear else max(inference.Z_95, score + 0.05)
 
-    def finding(self, final: RateChange | None) -> str:
+    def in_words(self, final: RateChange | None, ratios: dict[str, Ratio]) -> str:
+        first = self.sample.tally(1)
+        low, high = first.interval(max(self._limit(first), inference.Z_99))
+        words = f"{self.verdict}{''.join(starmap(_if_clear, ratios.items()))}: {self._finding(final)}"
+        if self.tries > 1 and low * high > 0:
+            change = signed(self.rate_change(1).change)
+            words += f"; its first-try rate changed by {change} points ({signed(low)} to {signed(high)})"
+        return words
+
+    def _finding(self, final: RateChange | None) -> str:
         if self.verdict == "identical":
             return f"every request, reply and verdict is the same, {self._extent()}"
         lacking = f"{self.tally.missing:.0f} of the {self.tally.missing + self.tally.pairs:.0f} pairs lack a result"
@@ -184,6 +248,22 @@ class _Test:
             return f"after {self.rule.looked_at} of {self.rule.exercises} exercises"
         return f"over {f'{pairs} pairs on ' * (pairs > exercises)}{counted(exercises, 'exercise')}"
 
+    def to_decide(self) -> ToDecide | None:
+        if self.verdict != "undecided":
+            return None
+        tally, needed = self.tally, pairs_to_decide(self.tally, self.margin)
+        cost, lacking = 0.0, 0
+        for side in (self.old, self.new):
+            results = [result for run in side for result in outcomes.finished(run)]
+            lacking = max(0, needed - len(results))
+            cost += lacking * fmean(list(map(_cost, results)) or [math.nan])
+        by_repeats = bool(self.rule) and 100 * tally.maybe_lost <= self.margin / 2 * (tally.pairs + tally.missing)
+        if math.isnan(cost):
+            return ToDecide(lacking, None, None, by_repeats)
+        against = self.rule and self.new[0].manifest and self.new[0].manifest.against
+        paid = sum(run.paid for run in self.new) + against.paid_for_baseline if against else 0
+        return ToDecide(lacking, cost, max(1, math.ceil(100 * (paid + 2 * cost))) / 100, by_repeats)
+
     def left_out(self) -> dict[str, BothSides]:
         selected = {id for run in (*self.old, *self.new) for id in run.selection}
         ids = {pair.exercise for pair in self.sample.due} if self.rule else selected
@@ -196,9 +276,26 @@ def _why_unpaired(side: Side, exercise_id: str) -> str | None:
     return next(filter(None, reasons), None) if reasons else "missing"
 
 
-def _means(pairs: Sequence[Pair], measure: Callable[[Result], float]) -> BothSides:
+def _means(pairs: Sequence[Pair], measure: Measure) -> BothSides:
     means = (fmean(measure(pair.results[side]) for pair in pairs) if pairs else math.nan for side in (0, 1))
     return BothSides(*(None if math.isnan(mean) else mean for mean in means))
+
+
+def _ratio(sample: Sample, measure: Measure) -> Ratio | None:
+    means = _means(pairs := sample.scored, measure)
+    if not (means.baseline and means.candidate):
+        return None
+    amounts = [(measure(pair.results[0]), measure(pair.results[1])) for pair in pairs]
+    ends = inference.ratio_interval(amounts, inference.Z_99 / math.sqrt(sample.weight))
+    interval = ends and (100 * ends[0] - 100, 100 * ends[1] - 100)
+    return Ratio(means.baseline, means.candidate, 100 * means.candidate / means.baseline - 100, interval)
+
+
+def _if_clear(name: str, ratio: Ratio) -> str:
+    if not ratio.interval or math.prod(ratio.interval) <= 0 or abs(ratio.change) < 1:
+        return ""
+    words = _AMOUNTS[name][1 if ratio.change < 0 else 2].format(abs(ratio.change))
+    return ", {} ({:.0f} to {:.0f})".format(words, *sorted(map(abs, ratio.interval)))
 
 
 def _exercise_changes(scored: Sequence[Pair], tries: int) -> Iterator[ExerciseChange]:

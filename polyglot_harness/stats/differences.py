@@ -9,7 +9,7 @@ from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.rundir import Manifest, Run
 from polyglot_harness.stats.caveats import DIFFERENT_RULES
 from polyglot_harness.stats.outcomes import is_scored
-from polyglot_harness.stats.pairs import Sample, Side
+from polyglot_harness.stats.pairs import Sample, Side, is_baseline
 from polyglot_harness.stats.record import conditions, identity
 from polyglot_harness.stats.words import counted
 
@@ -30,10 +30,22 @@ def between(old: Run, new: Run) -> Differences:
     return found | {key: (before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)}
 
 
-def split(found: Differences) -> tuple[Differences, Differences]:
-    """The settings, and the templates by their own names."""
+def split(found: Differences) -> tuple[Differences, Differences, dict[str, str]]:
+    """The settings; the templates by their own names; and what became of each file of an agent's set-up."""
     prompts = {name.removeprefix("prompts."): both for name, both in found.items() if name.startswith("prompts.")}
-    return {name: both for name, both in found.items() if not name.startswith("prompts.")}, prompts
+    files = {
+        name.removeprefix("setup."): "added" if before is None else "removed" if after is None else "changed"
+        for name, (before, after) in found.items()
+        if name.startswith("setup.")
+    }
+    return {name: both for name, both in found.items() if not name.startswith(("prompts.", "setup."))}, prompts, files
+
+
+def in_few_words(old: Run, new: Run) -> list[str]:
+    chosen = old.manifest.settings.differences(new.manifest.settings) if old.manifest and new.manifest else None
+    settings, prompts, files = split(between(old, new) if chosen is None else chosen)
+    values = (f"{name.removesuffix('.name').removeprefix('model.')}={after}" for name, (_, after) in settings.items())
+    return [*values, *(f"prompt {name}" for name in prompts), *(f"{name} {fate}" for name, fate in files.items())]
 
 
 def warnings(old: Side, new: Side, sample: Sample) -> Iterator[str]:
@@ -74,7 +86,7 @@ def _about_the_sample(old: Side, new: Side, paired: AbstractSet[str]) -> Iterato
         if (against := side[0].manifest and side[0].manifest.against) and against.stopped_at:
             if any(len(run.results) < len(run.selection) for run in side):
                 yield f"The {name} stopped early because of its outcomes, so p is not exact. --cont completes it."
-            elif other[0].name in against.names:
+            elif is_baseline(other[0], against):
                 yield f"The {name} stopped early and was then completed. This is the plain test of the whole run."
 
 

@@ -8,6 +8,7 @@ Interval = tuple[float, float]
 
 ALPHA = 0.05
 Z_95 = 1.959963984540054
+Z_99 = 2.5758293035489004  # for side questions, of which several are asked at once
 
 
 def wilson(rate: float, cases: float) -> Interval:
@@ -60,6 +61,19 @@ def _tango_score(gained: float, lost: float, pairs: float, change: float) -> flo
     loss_rate = (math.sqrt(max(0.0, linear**2 + 8 * pairs * lost * change * (1 - change))) - linear) / (4 * pairs)
     variance = max(1e-12, pairs * (2 * loss_rate + change * (1 - change)))
     return (gained - lost - pairs * change) / math.sqrt(variance)
+
+
+def ratio_interval(pairs: Sequence[tuple[float, float]], limit: float) -> Interval | None:
+    """Fieller's, for the second sum over the first: each ratio r at which the sum of `second - r * first` is chance.
+
+    None where there are too few pairs, or a few large ones outweigh the rest.
+    """
+    sums = [sum(column) for column in zip(*pairs, strict=True)]
+    a, b, c = (
+        sums[i] * sums[j] - limit**2 * sum(pair[i] * pair[j] for pair in pairs) for i, j in ((0, 0), (0, 1), (1, 1))
+    )
+    half = math.sqrt(max(0.0, b * b - a * c))
+    return (max(0.0, (b - half) / a), (b + half) / a) if a > 0 else None
 
 
 def root(falling: Callable[[float], float], low: float, high: float) -> float:

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from polyglot_harness.errors import BadInput
 from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Against, Run, read_manifest, write_manifest
@@ -93,7 +95,7 @@ class _InOrder:
 def pairs_in_order(old: Side, new: Side) -> Sample | None:
     """None where the plain test applies: to other baselines, and to a stopped run that was then completed."""
     against = new[0].manifest and new[0].manifest.against
-    if not (against and old[0].name in against.names):
+    if not (against and is_baseline(old[0], against)):
         return None
     if against.completing and all(len(run.results) >= len(run.selection) for run in new):
         return None
@@ -157,6 +159,12 @@ class EarlyStops:
             ordered.go_on(
                 lambda pair: any((run.path, pair.exercise) in self._awaited for run in pair[1:]), self._left_out
             )
+
+
+def is_baseline(run: Run, against: Against) -> bool:
+    with suppress(BadInput):  # a baseline that is gone
+        return run.name in against.names or run.path == catalog.find_again(against.baseline[0]).resolve()
+    return False
 
 
 def is_same_work(old: Side, new: Side) -> bool:

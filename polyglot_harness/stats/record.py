@@ -13,21 +13,12 @@ from polyglot_harness.runs.rundir import Manifest, Run
 from polyglot_harness.settings import AGENT_TIMEOUT, JudgeSettings, ModelSettings, Settings
 from polyglot_harness.stats import inference
 from polyglot_harness.stats.caveats import caveats_of
-from polyglot_harness.stats.outcomes import Languages, failure_reason, finished, group_repeats, narrow
+from polyglot_harness.stats.outcomes import failure_reason, finished
 
 Record = dict[str, Any]
 
+_OF_AGENTS = ("agent_calls", "translated_calls", "tool_calls", "agent_test_runs", "agent_crashes")
 _OPTIONAL_SETTINGS = ("editor_model", "editor_edit_format", "reasoning_effort", "thinking_tokens")
-
-
-def records(runs: Sequence[Run], languages: Languages = None) -> list[Record]:
-    """Each run's record. One that has repeats among these runs also has their summary."""
-    runs = [narrow(run, languages) for run in runs]
-    summaries: dict[object, Record] = {}
-    for group in group_repeats(runs):
-        if summary := over_repeats(fit_to_average(group)):
-            summaries |= {run.path: {"repeats": summary} for run in group}
-    return [record(run) | summaries.get(run.path, {}) for run in runs]
 
 
 def record(run: Run) -> Record:
@@ -35,13 +26,14 @@ def record(run: Run) -> Record:
     row = identity(run) | figures(run)
     if run.manifest:
         row |= measurements(list(run.results.values())) | conditions(run, run.manifest)
-        row |= _worth_saying({"unfinished_cost": round(run.unfinished_cost(), 4)})
-    return row | _worth_saying({"caveats": caveats_of(run, row)})
+        row |= worth_saying({"unfinished_cost": round(run.unfinished_cost(), 4)})
+    return row | worth_saying({"caveats": caveats_of(run, row)})
 
 
 def figures(run: Run) -> Record:
     results, done = list(run.results.values()), finished(run)
     cases, passes = len(done), _passes(done, run.tries)
+    solved = passes[run.tries]
     with_malformed = sum(result.usage.num_malformed_responses > 0 for result in done)
     reasons = Counter(failure_reason(result, run.tries) for result in done if not result.passed_within(run.tries))
     return {
@@ -71,6 +63,9 @@ def figures(run: Run) -> Record:
         },
         "languages": _by_language(done, run.tries),
         "failure_reasons": dict(reasons.most_common()),
+        "cost_per_solved": round(total(done, "cost") / solved, 4)
+        if solved and not total(done, "unpriced_calls")
+        else None,
         "errored_cases": len(results) - cases,
         "finished": cases >= len(run.selection),
     }
@@ -83,7 +78,11 @@ def measurements(results: Sequence[Result]) -> Record:
     passed = [result for result in results if result.passed and result.tries]
     streamed = total(results, "streamed_calls")
     occasional = {
-        **{name: total(results, name) for name in ("agent_calls", "tool_calls", "reused_calls")},
+        **{name: total(results, name) for name in _OF_AGENTS},
+        "tools": _added_up(results, "tools"),
+        "edits_not_allowed": _added_up(results, "not_allowed"),
+        "agent_setup": _added_up(results, "setup_reached"),
+        "reused_calls": total(results, "reused_calls"),
         "reused_cost": round(total(results, "reused_cost"), 4),
         "estimated_calls": total(results, "estimated_calls"),
         "seconds_to_first_token": streamed and round(total(results, "first_token_seconds") / streamed, 2),
@@ -100,7 +99,7 @@ def measurements(results: Sequence[Result]) -> Record:
         "retry_seconds": round(float(total(results, "retry_seconds")), 1),
         "test_seconds": round(float(sum(result.test_seconds for result in results)), 1),
         "tokens_per_second": round(total(timed, "completion_tokens") / model_seconds, 1) if timed else None,
-    } | _worth_saying(occasional)
+    } | worth_saying(occasional)
 
 
 def identity(run: Run) -> Record:
@@ -144,7 +143,7 @@ def conditions(run: Run, manifest: Manifest) -> Record:
         "set_revision": manifest.set_revision,
         "isolation": manifest.isolation,
         "fair": settings.fair,
-        **_worth_saying(unusual),
+        **worth_saying(unusual),
         **({"lint": False} if settings.editing and not settings.editing.lint else {}),
     }
 
@@ -174,6 +173,14 @@ def over_repeats(runs: Sequence[Run]) -> Record:
 
 def total(results: Iterable[Result], counter: str) -> Any:
     return sum(getattr(result.usage, counter) for result in results)
+
+
+def _added_up(results: Sequence[Result], detail: str) -> dict[str, int]:
+    """A detail that lists names, or counts them. A name that is always at 0 stays."""
+    counts: Counter[str] = Counter()
+    for result in results:
+        counts.update(result.details.get(detail, ()))
+    return {name: int(count) for name, count in counts.most_common()}
 
 
 def _by_language(results: Sequence[Result], tries: int) -> Record:
@@ -226,7 +233,7 @@ def _command_of(run: Run) -> str | None:
     return run.manifest.command + f" --num-tests {count}" * (count > 0)
 
 
-def _worth_saying(row: Record) -> Record:
+def worth_saying(row: Record) -> Record:
     """A key that has nothing to say is left out, to keep the record short."""
     return {key: value for key, value in row.items() if value}
 
@@ -251,7 +258,7 @@ def _how_asked(settings: Settings) -> Record:
     }
     editor = settings.editor and _changed(settings.editor)
     unusual = {"max_tokens": settings.model.max_tokens, "model_settings": others, "editor_settings": editor}
-    return {"temperature": settings.model.temperature} | _worth_saying(unusual)
+    return {"temperature": settings.model.temperature} | worth_saying(unusual)
 
 
 def _as_called(results: Iterable[Result]) -> Record:

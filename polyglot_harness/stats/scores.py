@@ -2,10 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from polyglot_harness.errors import BadInput
+from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats import outcomes
+from polyglot_harness.stats.compare import verdict_of
+from polyglot_harness.stats.differences import in_few_words
 from polyglot_harness.stats.local_paths import folders_of, without_paths
 from polyglot_harness.stats.outcomes import Languages, Warn, finished, group_repeats, name_of, narrow, short_names
 from polyglot_harness.stats.record import (
@@ -16,6 +21,7 @@ from polyglot_harness.stats.record import (
     measurements,
     over_repeats,
     record,
+    worth_saying,
 )
 from polyglot_harness.stats.words import printable
 
@@ -74,6 +80,54 @@ def scores_of(runs: Sequence[Run], languages: Languages, warn: Warn) -> list[Sco
     for group in group_repeats([run for run in narrowed if finished(run)]):
         settings += [group] if finished_by_all(fit_to_average(group)) else [[run] for run in group]
     return list(map(_score, short_names(list(map(name_of, settings))), settings))
+
+
+def best_value(scores: Sequence[Score]) -> tuple[Score, Score, str] | None:
+    """The best of several settings, the cheapest that is not clearly worse, and its verdict against the best."""
+    if len(rivals := [score for score in scores if "self-check" not in score.marks]) < 2:
+        return None
+    best = max(rivals, key=lambda score: (score.rate, -(score.cost or 0)))
+    for score in sorted((score for score in rivals if score.cost is not None), key=lambda score: score.cost or 0):
+        if (verdict := verdict_of(best.runs, score.runs)) and verdict != "worse":
+            return best, score, verdict
+    return None
+
+
+def records(runs: Sequence[Run], languages: Languages = None) -> list[Record]:
+    """Each run's record, with what the others add to it."""
+    scores = scores_of(runs, languages, lambda _: None) if runs[1:] else []
+    value = best_value(scores)
+    added = {
+        run.path: worth_saying({"repeats": score.repeats, "cheapest_not_worse": value and value[1] is score})
+        for score in scores
+        for run in score.runs
+    }
+    return [record(narrow(run, languages)) | added.get(run.path, {}) for run in runs]
+
+
+def history() -> Record:
+    """Every setting in the benchmark directory, oldest first, and what was paid for them all."""
+    settings = group_repeats(sorted(catalog.newest_first(), key=lambda run: (name_of([run, run]), run.repeat)))
+    rows = []
+    for label, runs in zip(short_names(list(map(name_of, settings))), settings, strict=True):
+        score = next(iter(scores_of(runs, None, lambda _: None)), None)
+        row = {"name": label, "runs": [run.name for run in runs], "model": score and score.model}
+        row |= {"pass_rate": score and score.rate, "test_cases": score.cases if score else 0}
+        row |= {"marks": score.marks if score else ["unfinished"], **_beside_baseline(runs)}
+        is_known = not any(result.usage.unpriced_calls for run in runs for result in run.results.values())
+        rows.append(row | {"paid": round(sum(run.paid for run in runs), 6), "price_known": is_known})
+    return {"settings": rows, "total_paid": round(sum(row["paid"] for row in rows), 6)}
+
+
+def _beside_baseline(runs: Sequence[Run]) -> Record:
+    manifest, row = runs[0].manifest, dict.fromkeys(("baseline", "differs", "verdict"))
+    if manifest and manifest.against:
+        row["baseline"] = catalog.undated(min(manifest.against.names))
+        with suppress(BadInput):  # the baseline is gone
+            old = catalog.load_baseline(manifest.against)
+            row = {"baseline": catalog.undated(name_of(old)), "differs": in_few_words(old[0], runs[0])}
+            row["verdict"] = verdict_of(old, runs) or "undecided"
+    return row
 
 
 def _score(label: str, runs: Sequence[Run]) -> Score:

@@ -16,7 +16,8 @@ from polyglot_harness.stats.inference import ALPHA, Interval, change_interval, r
 Verdict = Literal["worse", "better", "cleared", "identical", "undecided"]
 
 FEWEST_PAIRS = 6  # with five, even losing them all gives p = 0.0625
-_PAIRS_FOR_ONE_POINT = 22_500  # these clear a margin of 1 point nine times in ten at 20% noise; 225 clear one of 10
+_NOISE = 0.2  # the share of exercises on which two runs of a real model disagree
+_PAIRS_FOR_ONE_POINT = 22_500  # at that noise, these clear a margin of 1 point nine times in ten; 225 clear one of 10
 _RESERVE = 0.005  # the error on each side for all the repeats beyond those that the margin should need
 _MOST_LOOKS = 25  # in the first repeat
 _GRID = 60  # points on which the density of a comparison that has not stopped is kept
@@ -130,3 +131,12 @@ def _spent(pairs: int, exercises: int, margin: float) -> float:
         for share in (done / planned, (done + 1) / planned)
     )
     return float(before + (after - before) * (begun / exercises) ** 1.25)
+
+
+def pairs_to_decide(tally: Tally, margin: float) -> int:
+    """About how many pairs in all will decide, going by these."""
+    noise = (tally.gained + tally.lost + _NOISE * FEWEST_PAIRS) / (tally.pairs + FEWEST_PAIRS)
+    change = (tally.gained - tally.lost) / (tally.pairs + FEWEST_PAIRS)
+    # The farther of "no change" and "a drop of the margin" is ruled out first, and the true change is still uncertain.
+    distance = max(-change, change + margin / 100) ** 2 + noise / max(tally.pairs, 30)
+    return math.ceil(max(3.4**2 * max(noise, margin / 200) / distance, 1.25 * tally.pairs))

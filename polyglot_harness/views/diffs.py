@@ -9,18 +9,21 @@ from typing import Literal
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.records import Usage
+from polyglot_harness.runs.catalog import address_of
 from polyglot_harness.runs.rundir import Against, Run
 from polyglot_harness.settings import Settings
 from polyglot_harness.stats import differences
 from polyglot_harness.stats.compare import BothSides, Comparison, ExerciseChange, compare
 from polyglot_harness.stats.differences import Differences
 from polyglot_harness.stats.local_paths import without_local_folders, without_paths
-from polyglot_harness.stats.outcomes import Languages, check_languages, in_words
+from polyglot_harness.stats.outcomes import Languages, check_languages, in_words, name_of
 from polyglot_harness.stats.words import counted, p_text, printable, signed
 from polyglot_harness.views import text
+from polyglot_harness.views.progress import tell
 
 GATE = {"worse": 3, "undecided": 4}  # exit statuses, the first of which wins
 _PROMPTS = "Prompts that differ"
+_CAUSES = "How the replies differ, beyond chance"
 
 
 def show_diffs(
@@ -43,6 +46,9 @@ def show_diffs(
     else:
         render = _as_markdown if style == "markdown" else _as_text
         print("\n\n\n".join("\n".join(render(comparison)) for comparison in comparisons), flush=True)
+    for comparison, side in zip(comparisons, sides[1:], strict=True):
+        if advice := _advice(comparison, sides[0], side):
+            tell(advice + " --fail-on-regression" * gate)
     return min((GATE[each.verdict] for each in comparisons if gate and each.verdict in GATE), default=0)
 
 
@@ -76,12 +82,25 @@ def prompt_diff(prompts: Differences, sides: tuple[str, str] = ("baseline", "can
     return lines
 
 
+def _advice(comparison: Comparison, old: Sequence[Run], new: Sequence[Run]) -> str:
+    if not (needs := comparison.to_decide):
+        return ""
+    baseline, candidate = (address_of(side[0].path.with_name(name_of(side))) for side in (old, new))
+    start = [candidate, "--cont"] if comparison.sequential else ["NAME", "--against", baseline]
+    command = text.command(*start, "--max-cost", f"{needs.max_cost:.2f}" if needs.max_cost else "DOLLARS")
+    cost = ", at an unknown price" if needs.cost is None else f" and cost about ${needs.cost:.2f}"
+    how = "Run" if comparison.sequential else "With the candidate's options, run"
+    return f"An answer would probably take {counted(needs.pairs, 'more pair')}{cost}. {how}: {command}"
+
+
 def _as_text(comparison: Comparison) -> list[str]:
     lines = text.table([["Baseline:", ", ".join(comparison.baseline)], ["Candidate:", ", ".join(comparison.candidate)]])
     for title, body in _details(comparison):
         lines += ["", title, *(f"  {printable(line)}" for line in body)]
     if comparison.pairs:
         lines += ["", *text.table(_figures(comparison))]
+    if comparison.causes:
+        lines += ["", _CAUSES, *(f"  {line}" for line in _causes(comparison))]
     return [*lines, "", comparison.sentence]
 
 
@@ -93,7 +112,8 @@ def _as_markdown(comparison: Comparison) -> list[str]:
     if comparison.pairs:
         lines += ["", *text.markdown_table(_figures(comparison))]
     warnings = [("Warnings", list(comparison.warnings))] if comparison.warnings else []
-    for title, body in (*warnings, *_details(comparison, with_paths=False)):
+    causes = [(_CAUSES, _causes(comparison))] if comparison.causes else []
+    for title, body in (*causes, *warnings, *_details(comparison, with_paths=False)):
         body = list(map(without_local_folders if title == _PROMPTS else without_paths, body))
         lines += ["", f"**{title}**", "", *text.code_block(body, "diff" if title == _PROMPTS else "text")]
     sentence = comparison.sentence.replace(", ".join(labels), f"{baseline}, {candidate}", 1)
@@ -104,11 +124,11 @@ def _details(comparison: Comparison, with_paths: bool = True) -> list[tuple[str,
     """The sections that have something to say. No title holds a user's text."""
     repeated = max(len(comparison.baseline), len(comparison.candidate)) > 1
     lost, gained = (_exercises(changes, repeated, with_paths) for changes in (comparison.lost, comparison.gained))
-    differing = (
+    settings, prompts = (
         {name: astuple(both) for name, both in each.items()} for each in (comparison.settings, comparison.prompts)
     )
     sections = [
-        *_what_differs(*differing),
+        *_what_differs(settings, prompts, comparison.setup),
         (f"Lost ({len(lost)})", lost),
         (f"Gained ({len(gained)}), with the baseline's failure", gained),
         (f"Not paired ({len(comparison.left_out)})", _left_out(comparison)),
@@ -116,9 +136,13 @@ def _details(comparison: Comparison, with_paths: bool = True) -> list[tuple[str,
     return [(title, body) for title, body in sections if body]
 
 
-def _what_differs(settings: Differences, prompts: Differences) -> list[tuple[str, list[str]]]:
+def _what_differs(settings: Differences, prompts: Differences, files: dict[str, str]) -> list[tuple[str, list[str]]]:
     rows = [[name, _value(before), "->", _value(after)] for name, (before, after) in settings.items()]
-    return [("Settings that differ", text.table(rows)), (_PROMPTS, prompt_diff(prompts))]
+    return [
+        ("Settings that differ", text.table(rows)),
+        (_PROMPTS, prompt_diff(prompts)),
+        ("Set-up files that differ", text.table(list(files.items()))),
+    ]
 
 
 def _value(value: object) -> str:
@@ -133,6 +157,15 @@ def _exercises(changes: Sequence[ExerciseChange], repeated: bool, with_paths: bo
         shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
         rows.append([change.exercise, *shares, change.why, str(shown) * with_paths])
     return text.table(rows)
+
+
+def _causes(comparison: Comparison) -> list[str]:
+    lines = []
+    for cause in comparison.causes:
+        lines.append(printable(f"{cause.behaviour}: {cause.baseline} -> {cause.candidate} of {cause.out_of}"))
+        side = "candidate" if cause.run in comparison.candidate else "baseline"
+        lines.append(printable(f"  the {side}'s {cause.exercise}, try {cause.try_number}: {cause.excerpt}"))
+    return lines
 
 
 def _left_out(comparison: Comparison) -> list[str]:
@@ -150,14 +183,15 @@ def _figures(comparison: Comparison) -> list[list[str]]:
         shares = [f"{rate.baseline:.1f}%", f"{rate.candidate:.1f}%", signed(rate.change)]
         p_value = "" if rate.p_value is None else p_text(rate.p_value)
         rows.append([f"pass_rate_{rate.tries}", *shares, " to ".join(map(signed, rate.interval)), p_value])
-    return [
-        *rows,
-        _figure("well formed", comparison.well_formed, "{:.1f}%", "{:+z.1f}"),
-        _figure("cost per exercise", comparison.cost, "${:.4f}", "{:+z.4f}"),
-        _figure("seconds per exercise", comparison.seconds, "{:.1f}", "{:+z.1f}"),
-    ]
+    rows.append(_figure("well formed", comparison.well_formed, "{:.1f}%"))
+    for name, ratio in comparison.ratios.items():
+        levels = map(("${:.4f}" if name == "cost" else "{:,.1f}").format, (ratio.baseline, ratio.candidate))
+        interval = "{:+z.0f}% to {:+z.0f}% (99%)".format(*ratio.interval) if ratio.interval else ""
+        rows.append([f"{name} per exercise", *levels, f"{ratio.change:+z.0f}%", interval, ""])
+    rows += [_figure("cost per exercise", comparison.cost, "${:.4f}")] * ("cost" not in comparison.ratios)
+    return [*rows, _figure("seconds per exercise", comparison.seconds, "{:.1f}")]
 
 
-def _figure(name: str, both: BothSides, level: str, change: str) -> list[str]:
+def _figure(name: str, both: BothSides, level: str) -> list[str]:
     cells = ["unknown" if value is None else level.format(value) for value in astuple(both)]
-    return [name, *cells, "" if "unknown" in cells else change.format(both.candidate - both.baseline), "", ""]
+    return [name, *cells, "" if "unknown" in cells else signed(round(both.candidate - both.baseline, 1)), "", ""]

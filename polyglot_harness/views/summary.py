@@ -2,8 +2,9 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from textwrap import shorten
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.runs.catalog import address_of
@@ -11,8 +12,8 @@ from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.caveats import DIFFERENT_RULES, SELF_CHECK
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, by_exercise, check_languages, narrow
-from polyglot_harness.stats.record import Record, conditions, identity, records
-from polyglot_harness.stats.scores import Score, each_once, scores_of
+from polyglot_harness.stats.record import Record, conditions, identity
+from polyglot_harness.stats.scores import Score, best_value, each_once, history, records, scores_of
 from polyglot_harness.stats.words import counted, printable
 from polyglot_harness.views import text
 from polyglot_harness.views.progress import tell
@@ -68,7 +69,7 @@ def show_ending(runs: Sequence[Run], as_json: bool = False) -> None:
         lines = [f"{_label(first)}: {', '.join(filter(None, (first.model, first.edit_format)))}", *_one_score(first)]
     else:
         figures = [{"run": _label(score), **_figures(score, first.tries, "{}")} for score in scores]
-        lines = text.table([list(figures[0]), *(list(row.values()) for row in figures)])
+        lines = text.table([list(figures[0]), *(list(row.values()) for row in figures)]) + _best_value(scores, str)
     name = address_of(
         runs[0].path.with_name(runs[0].manifest.experiment) if runs[1:] and runs[0].manifest else runs[0].path
     )
@@ -95,6 +96,18 @@ def _one_score(score: Score) -> list[str]:
     return [f"  {line}" for line in text.table([[name, str(value)] for name, value in rows.items() if value])]
 
 
+def _best_value(scores: Sequence[Score], named: Callable[[str], str]) -> list[str]:
+    if not (value := best_value(scores)):
+        return []
+    best, cheapest, verdict = value
+    if cheapest is best:
+        return ["", f"{named(best.label)} is the best, and also the cheapest that is not clearly worse."]
+    cheap = (
+        f"The cheapest setting that is not clearly worse than the best, {named(best.label)}, is {named(cheapest.label)}"
+    )
+    return ["", f"{cheap}: against it, it is {verdict}."]
+
+
 def _label(score: Score, style: str = "") -> str:
     return (style or score.label) + f" ({', '.join(score.marks)})" * bool(score.marks)
 
@@ -114,6 +127,7 @@ def show_table(runs: Sequence[Run], languages: Languages, default_prompts: Mappi
         for score, own in zip(scores, choices, strict=True)
     ]
     lines = text.markdown_table([list(rows[0]), *(list(row.values()) for row in rows)], 1 + len(differing))
+    lines += _best_value(scores, code_span)
     if shared := [f"{key} {choices[0][key]}" for key in _WORTH_SAYING_WHEN_SHARED if key in keys.keys() - differing]:
         lines += ["", f"{'Every row has' if len(scores) > 1 else 'Measured with'} {', '.join(shared)}."]
     caveats = each_once({score.label: score.caveats for score in scores})
@@ -172,6 +186,7 @@ def _figures(score: Score, most_tries: int, stress: str) -> dict[str, str]:
         "95% interval": "{:.1f} to {:.1f}".format(*score.interval),
         "well formed": f"{score.pooled['percent_cases_well_formed']:.1f}%",
         "cost per run": "unknown" if score.cost is None else f"${score.cost * score.cases:,.2f}",
+        "cost per solved": f"${solved:,.4f}" if (solved := score.pooled["cost_per_solved"]) is not None else "",
         "time per exercise": text.duration(score.seconds or 0),
         "tokens/s": f"{speed:,.0f}" if speed else "",
     }
@@ -193,3 +208,22 @@ def show_by_exercise(runs: Sequence[Run], languages: Languages = None, as_json: 
         ids = data[f"solved_by_{who}"]
         lines += ["", printable(f"Solved by {who} ({len(ids)}): {', '.join(ids) or '-'}")]
     print("\n".join(lines))
+
+
+def show_list(as_json: bool = False) -> None:
+    data = history()
+    if as_json:
+        text.print_json(data)
+        return
+    rows = [["run", "model", "passed", "baseline", "what differs", "verdict", "paid"]]
+    for row in data["settings"]:
+        notes = [f"{len(row['runs'])} repeats"] * (len(row["runs"]) > 1) + list(row["marks"])
+        passed = ", ".join([f"{row['pass_rate']}% of {row['test_cases']}"] * bool(row["test_cases"]) + notes)
+        differs = (
+            "" if row["differs"] is None else shorten(", ".join(row["differs"]) or "nothing", 60, placeholder=" …")
+        )
+        paid = f"${row['paid']:.4f}{' or more' * (not row['price_known'])}"
+        rows.append(
+            [row["name"], row["model"] or "", passed, row["baseline"] or "", differs, row["verdict"] or "", paid]
+        )
+    print("\n".join(text.table([*rows, ["total", *[""] * 5, f"${data['total_paid']:.4f}"]])))

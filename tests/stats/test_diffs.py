@@ -7,7 +7,6 @@ from markdown_it import MarkdownIt
 from made_runs import ORIGINAL_A, ORIGINAL_B, USAGE, make_repeats, make_run, result_for, settings_for
 from polyglot_harness.records import Failure, Try
 from polyglot_harness.runs import rundir
-from polyglot_harness.settings import JudgeSettings
 from polyglot_harness.stats.compare import BothSides, compare
 from polyglot_harness.views.diffs import show_diffs
 
@@ -21,7 +20,7 @@ def make_pair(root, lost, gained, same=20):
     "lost, gained, same, status, words",
     [
         (12, 2, 20, 3, "worse: its pass rate changed by -29.4 points (95% interval -"),
-        (12, 2, 20, 3, "p = 0.0129, over 34 exercises)."),
+        (12, 2, 20, 3, "p = 0.0129, over 34 exercises)"),
         (20, 0, 20, 3, "p < 0.0001"),
         (2, 12, 20, 0, "better: its pass rate changed by +29.4 points"),
         (3, 3, 90, 0, "which rules out a drop of 10."),
@@ -131,7 +130,7 @@ def test_runs_under_different_rules_are_not_compared_in_silence(cli, benchmark_d
 
 def test_changed_settings_prompts_and_sets_are_named(tmp_path, capsys):
     old = make_run(tmp_path, "old", {"go/a": "P", "go/b": "P"}, settings_for(prompts={"system": "Edit.\nBe exact."}))
-    settings = settings_for(prompts={"system": "Edit.\nBe quick."}, judge=JudgeSettings(test_timeout=9))
+    settings = settings_for(prompts={"system": "Edit.\nBe quick."}, judge=replace(settings_for().judge, test_timeout=9))
     new = make_run(tmp_path, "new", {"go/a": "P"}, settings, selection={"go/a": "another digest"})
     assert compare(old, new).settings == {"judge.test_timeout": BothSides(180, 9)}
     show_diffs([[old], [new]])
@@ -166,3 +165,18 @@ def test_markup_and_control_characters_stay_text(tmp_path, capsys):
     assert "<table>" in html
     assert "&lt;script&gt;" in html
     assert not any(markup in html for markup in ("<img", "<a ", "<script", "<b>", "\x1b"))
+
+
+def test_an_undecided_end_says_what_an_answer_would_cost_and_the_command(cli, benchmark_dir):
+    old = make_run(benchmark_dir, "old", ["P"] * 17 + ["FF"] * 17)
+    marks = ["FF"] * 4 + ["P"] * 16 + ["FF"] * 14
+    new = make_run(benchmark_dir, "new", marks, against=rundir.Against(baseline=(old.name,)))
+    needs = compare(old, new).to_decide
+    assert (100 < needs.pairs < 300, needs.by_repeats) == (True, True)
+    assert (needs.cost, needs.max_cost) == pytest.approx((0.02 * needs.pairs, 0.34 + 0.04 * needs.pairs), abs=0.011)
+    advice = cli("--diffs", "old", "new").stderr.splitlines()[-1]
+    assert f"about ${needs.cost:.2f}" in advice
+    assert advice.endswith(f"{new.name} --cont --max-cost {needs.max_cost:.2f}")
+    assert f"NAME --against {new.name} --max-cost" in cli("--diffs", "new", "old").stderr
+    errored = make_run(benchmark_dir, "errored", ["E"] * 4 + marks[4:], against=new.manifest.against)
+    assert not compare(old, errored).to_decide.by_repeats

@@ -11,7 +11,8 @@ from polyglot_harness.records import Failure, Try
 from polyglot_harness.runs import rundir
 from polyglot_harness.settings import Agent, Chat, JudgeSettings, ModelSettings, NoSolver, Settings
 from polyglot_harness.stats.outcomes import why_failed
-from polyglot_harness.stats.record import record, records
+from polyglot_harness.stats.record import record
+from polyglot_harness.stats.scores import records
 from polyglot_harness.views.summary import show_stats
 from support import ROOT
 

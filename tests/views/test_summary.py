@@ -1,5 +1,7 @@
+import json
 import shlex
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
@@ -7,9 +9,9 @@ import yaml
 from markdown_it import MarkdownIt
 
 from loopback import LoopbackModel
-from made_runs import DATE, ORIGINAL_A, make_repeats, make_run, settings_for
+from made_runs import DATE, ORIGINAL_A, USAGE, make_repeats, make_run, result_for, settings_for
 from polyglot_harness import __version__
-from polyglot_harness.runs.rundir import load_run
+from polyglot_harness.runs.rundir import Against, load_run
 from polyglot_harness.settings import Chat, ModelSettings, Settings
 from polyglot_harness.views.summary import show_ending
 from support import answering, local, make_set, record_of
@@ -55,6 +57,7 @@ def test_each_setting_has_a_row_that_says_what_differs(cli, benchmark_dir):
         "95% interval": "4.6 to 69.9",
         "well formed": "100.0%",
         "cost per run": "$0.04",
+        "cost per solved": "$0.0400",
         "time per exercise": "5.00 s",
         "tokens/s": "50",
     }
@@ -135,3 +138,37 @@ def test_on_a_terminal_a_run_ends_with_a_few_lines(benchmark_dir, capsys, monkey
 def test_a_demo_brings_no_warning(cli):
     shown = cli("demo", "--demo", "-k", "leap")
     assert (shown.exit_code, "Warning" in shown.stderr, record_of(shown)["self_check"]) == (0, False, True)
+
+
+def priced(root, name, passes, cost, **options):
+    usage, ids = replace(USAGE, cost=cost), [f"go/e{number:02}" for number in range(40)]
+    results = {id: result_for(id, "P" if n < passes else "FF", usage=usage) for n, id in enumerate(ids)}
+    return make_run(root, name, results, **options)
+
+
+def test_the_cheapest_setting_that_is_not_clearly_worse_is_named(cli, benchmark_dir):
+    for name, passes, cost in (("large", 32, 0.4), ("medium", 30, 0.06), ("small", 10, 0.01)):
+        priced(benchmark_dir, name, passes, cost)
+    shown = cli("--stats", "large", "medium", "small", "--markdown").stdout
+    assert [row["cost per solved"] for row in Rendered(shown).rows] == ["$0.5000", "$0.0800", "$0.0400"]
+    assert "not clearly worse than the best, `large`, is `medium`: against it, it is undecided." in shown
+    rows = yaml.safe_load(cli("--stats", "large", "medium", "small").stdout)
+    assert [row.get("cheapest_not_worse") for row in rows] == [None, True, None]
+    assert "`large` is the best, and also the cheapest" in cli("--stats", "large", "small", "--markdown").stdout
+
+
+def test_the_list_says_which_run_was_which_and_what_was_paid(cli, benchmark_dir):
+    base = priced(benchmark_dir, "base", 40, 0.01, settings=settings_for(prompts={"system": "Edit."}))
+    changed = settings_for("openai/other", prompts={"system": "Hurry."})
+    priced(benchmark_dir, "v2", 10, 0.02, settings=changed, against=Against(baseline=(base.name,)))
+    make_run(benchmark_dir, "v3", [None], against=Against(baseline=("gone",)))
+    data = json.loads(cli("--list", "--json").stdout)
+    assert [[row[key] for key in ("name", "pass_rate", "baseline", "verdict", "paid")] for row in data["settings"]] == [
+        ["base", 100, None, None, 0.4],
+        ["v2", 25, "base", "worse", 0.8],
+        ["v3", None, "gone", None, 0],
+    ]
+    assert (data["settings"][1]["differs"], data["total_paid"]) == (["model=openai/other", "prompt system"], 1.2)
+    lines = [" ".join(line.split()) for line in cli("--list").stdout.splitlines()]
+    assert lines[2].endswith("25.0% of 40, fair base model=openai/other, prompt system worse $0.8000")
+    assert lines[-1] == "total $1.2000"
