@@ -100,8 +100,11 @@ def _sources(run_dir: Path, *times_of_change: int) -> list[Source]:
         with suppress(BadInput, OSError):
             if (run := read_manifest(path)) and run.settings.called_models:
                 source = Source("other", run.repeat, path, _asked_alike(run.settings, own.settings))
-                side += [source._replace(kind="side")] if run.cell_name == own.cell_name else []
-                others += [source] if source.roles and run.cell_name != own.cell_name else []
+                # The repeats that are added to a renamed run go by its new name.
+                if {run.cell_name, path.name} & {own.cell_name, run_dir.name}:
+                    side.append(source._replace(kind="side"))
+                elif source.roles:
+                    others.append(source)
     baselines = (baseline_source(address, n, own.settings) for n, address in enumerate(own.against.baseline, 1))
     return [*side, *filter(None, baselines), *sorted(others, key=lambda source: source.repeat)]
 
@@ -114,4 +117,5 @@ def _asked_alike(old: Settings, new: Settings) -> dict[str, ModelSettings]:
         return replace(model, **unsent, extra_params={k: v for k, v in model.extra_params.items() if "_cost" not in k})
 
     pairs = {"main": (old.model, new.model), "editor": (old.editor, new.editor)}
+    pairs |= {"weak": pairs["main"]} if old.aider else {}  # it follows from the main one
     return {role: was for role, (was, now) in pairs.items() if was and now and sent(was) == sent(now)}

@@ -48,7 +48,7 @@ def run(cli, server, tmp_path):
     def run(name, *options, status=0):
         before = len(server.requests)
         done = cli(name, *(() if {"--against", "--rejudge", "--replay", "--cont"} & {*options} else plain), *options)
-        assert done.exit_code == status, done.stderr
+        assert status in (None, done.exit_code), done.stderr
         return len(server.requests) - before
 
     return run
@@ -61,9 +61,13 @@ def replies(benchmark_dir):
     def replies(name):
         runs = sorted([*benchmark_dir.glob(f"*--{name}"), *benchmark_dir.glob(f"*--{name}-r?")])
         folders = (sorted(run.glob("python/exercises/practice/*")) for run in runs)
-        return [[c.reply.text for folder in own for c in read_attempts(folder, "main")[-1]] for own in folders]
+        return [[c.reply.text for folder in own for c in last_attempt(folder)] for own in folders]
 
     return replies
+
+
+def last_attempt(folder):
+    return (read_attempts(folder, "main") or [[]])[-1]
 
 
 def paid(benchmark_dir):
@@ -111,6 +115,20 @@ def test_a_later_request_is_found_in_a_run_that_bought_its_own_first_reply(run, 
     run("base")
     run("own", "--prompts", "v1.py")
     assert run("v1", "--against", "base", "--prompts", "v1.py") == 0
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_repeats_that_are_added_to_buy_an_answer_share_no_reply(run, replies, server, benchmark_dir, renamed):
+    run("base")
+    run("v1", "--against", "base", "--prompts", "v1.py")
+    name = "moved" if renamed else "v1"
+    if renamed:
+        next(benchmark_dir.glob("*--v1")).rename(benchmark_dir / "2020-01-01-00-00-00--moved")
+    run(name, "--cont", "--max-cost", 8.5 * PRICE, status=None)
+    ours, theirs = ([repeat for repeat in replies(each) if len(repeat) == 3] for each in (name, "base"))
+    assert len({text for repeat in ours for text in repeat}) == 3 * len(ours) > 3
+    assert [repeat[:2] for repeat in ours] == [repeat[:2] for repeat in theirs[: len(ours)]]
+    assert paid(benchmark_dir) == pytest.approx(PRICE * server.completion_tokens)
 
 
 STEP = st.tuples(st.integers(0, 9), st.sampled_from([None, "v1", "v2"]), st.integers(1, 3), st.booleans())
