@@ -70,7 +70,8 @@ def errored(
 
 def describe_verdict(verdict: Verdict) -> str:
     counts = f"{verdict.tests_passed} passed, {verdict.tests_failed} failed, {verdict.tests_skipped} skipped"
-    return f"Verdict: {verdict.failure or 'passed'} ({counts})\n\n{verdict.output}"
+    finding = "did not compile or load" if verdict.failure is Failure.DID_NOT_COMPILE else verdict.failure
+    return f"Verdict: {finding or 'passed'} ({counts})\n\n{verdict.output}"
 
 
 def unified_diff(exercise: Exercise, before: Change, after: Change) -> str:
