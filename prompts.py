@@ -55,6 +55,22 @@ The output above comes from building and testing the files as they now stand. Th
 change them. Work out the cause of each failure, and fix the code in {file_list}.
 """
 
+# In place of instructions_addendum and test_failures, for a task from a repository's history. They name no file.
+
+repository_addendum = """
+---
+
+Make this change in the repository. Tests that you cannot see will check it, and the tests that pass now must still
+pass. Changes to tests and to their configuration are not kept. Use only the libraries that the project already has.
+"""
+
+repository_failures = """
+---
+
+The output above comes from testing the repository as it now stands. Work out the cause of each failure, and fix the
+code.
+"""
+
 # What the judge adds to the test output
 
 tests_timed_out = """
@@ -89,11 +105,10 @@ In this run you can see those tests after all. They are in the working directory
 the {language} toolchain works offline, so you can run them. Changes to any of these files are not kept.
 """
 
-# For a task from a repository's history, this alone follows the task, so that no file is named
+# In place of those, for a task from a repository's history
 agent_in_repository = """
-The working directory is the project's git repository. Make this change there. The {language} toolchain works offline,
-so you can run the existing tests. Install nothing. Your work will be checked by further tests, and the tests that pass
-now must still pass. Changes to tests, and to the files that control them, are not kept.
+The working directory is the project's git repository. The {language} toolchain works offline, so you can run the
+existing tests. Install nothing.
 """
 
 # A later try, for an agent that does not keep its conversation
@@ -155,6 +170,19 @@ Make all of these changes to the files.
 new_java_classes = """
 You may add a class as a new .java file in the same directory as the given files.
 """
+
+# For a task from a repository's history. The second is for the text formats, and the third for tools.
+
+repository_files = """
+You are shown only a part of the repository. Write only these files, and create any of them that is not shown:
+{file_list}.
+"""
+
+deletable_files = """
+You may delete {paths}. To delete a file, put this on a line of its own, outside any fence: *** Delete File: its/path
+"""
+
+tools_deletable_files = "You may delete {paths}. To delete a file, call write_file with empty content."
 
 # For models whose settings say `lazy` or `overeager`
 

@@ -14,6 +14,7 @@ from polyglot_harness.solving.formats import FORMATS, PLAN, Applied, tools
 from polyglot_harness.solving.formats.draft import Mistake, Problem
 from polyglot_harness.solving.lint import Complaint, lint
 from polyglot_harness.solving.solver import Job
+from polyglot_harness.solving.templates import named_files
 
 MAX_FOLLOW_UPS = 3
 MAX_SINGLE_CALLS = 20
@@ -31,22 +32,26 @@ class ChatSolver:
         self._words = self.conversation.words
 
     def solve(self, message: str, files: Files) -> Turn:
+        edited, failure = self._edit(message, files)
+        return Turn({**dict.fromkeys(files), **edited}, failure)  # None for each that is gone
+
+    def _edit(self, message: str, files: Files) -> tuple[Files, Failure | None]:
         original = files
         for follow_ups_left in range(MAX_FOLLOW_UPS, -1, -1):
             outcome, is_cut = self._get_edits(message, files, original)
             edited, files = outcome.files != files, outcome.files
             if is_cut:
-                return Turn(files, Failure.CONTEXT_EXHAUSTED)
+                return files, Failure.CONTEXT_EXHAUSTED
             if outcome.problems:
                 message = feedback.about_problems(outcome.problems, files, edited, self._words(files))
                 continue
             complaints = self._lint(original, files) if edited and follow_ups_left and self._lints else []
             if not complaints:
-                return Turn(files)
+                return files, None
             self._job.log.count(Usage(num_user_asks=1))
             message = feedback.about_complaints(complaints, files, self._words(files))
         self._job.log.add(Kind.NOTE, f"No follow-up is left, so the model is not told this:\n\n{message}")
-        return Turn(files, Failure.MALFORMED)
+        return files, Failure.MALFORMED
 
     def _get_edits(self, message: str, files: Files, original: Files) -> tuple[Applied, bool]:
         """The edits that answer one message, and whether the last reply was cut off.
@@ -59,7 +64,7 @@ class ChatSolver:
             if reply.exhausted or (step and not (calls or reply.malformed or tools.has_call_in_text(reply.text))):
                 return Applied(files), reply.exhausted  # its closing words may well quote the code
             outcome = self._apply(reply, files)
-            rewrote_all = all(outcome.files[name] != original.get(name) for name in self._job.exercise.editable)
+            rewrote_all = all(outcome.files.get(name) != original.get(name) for name in named_files(self._job.exercise))
             is_last = len(calls) != 1 or (calls[0].name == tools.WRITE_FILE and rewrote_all)
             if is_last or outcome.problems or outcome.files == files:
                 break
@@ -67,8 +72,9 @@ class ChatSolver:
         return outcome, False
 
     def _apply(self, reply: Reply, files: Files) -> Applied:
-        log = self._job.log
-        outcome = self._format.apply(reply.text, files, self._may_write, self._job.exercise.read_only, reply.tool_calls)
+        log, exercise = self._job.log, self._job.exercise
+        known = (*exercise.read_only, *named_files(exercise))
+        outcome = self._format.apply(reply.text, files, self._may_write, known, reply.tool_calls, exercise.deletable)
         if reply.malformed and outcome.files == files and not outcome.problems:
             outcome = replace(outcome, problems=(_UNPARSED,))
         self.conversation.give_results(outcome.calls_applied, self._words(files))
@@ -82,10 +88,13 @@ class ChatSolver:
     def _lint(self, original: Files, files: Files) -> list[Complaint]:
         # Only the exercise's own language, since a suffix such as .h belongs to several.
         own = language_named(self._job.exercise.language).suffixes
-        return lint({name: text for name, text in files.items() if original.get(name) != text and name.endswith(own)})
+        changed = {name: text for name, text in files.items() if original.get(name) != text and name.endswith(own)}
+        return lint(changed, self._job.exercise.stub())
 
     def _may_write(self, name: str) -> bool:
         exercise = self._job.exercise
+        if exercise.repository:  # an agent may write any source, but a chat would overwrite one that it has not seen
+            return name in named_files(exercise)
         # A test file whose directory the model left out would pass for a new class. A task's patterns bar tests.
         is_a_test = name not in exercise.editable and basename(name) in map(basename, exercise.tests)
         return exercise.may_write(name) and not (is_a_test and not exercise.creatable)

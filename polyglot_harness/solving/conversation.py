@@ -40,7 +40,7 @@ class Conversation:
         reply = self._model(request, **offered)
         answer = self._log_reply(request, reply)
         calls = reply.tool_calls if offered else ()
-        if reply.exhausted or is_too_long(answer, calls):
+        if reply.exhausted or is_too_long(answer, calls, files):
             remembered = Message("assistant", words("cut_reply"))
         elif answer.strip() or calls:
             remembered = Message("assistant", answer if answer.strip() else "", calls)
@@ -87,9 +87,12 @@ class Conversation:
         return _alternating([*self._opening(words), *self._turns, *newest])
 
     def _opening(self, words: Wording) -> list[Message]:
-        settings, chosen = self._settings, self._format
-        names = [chosen.role, chosen.rules, language_named(self._job.exercise.language).new_file_template]
-        system = paragraphs(settings.system_prompt_prefix, *map(words, filter(None, [*names, *self._habits])))
+        settings, chosen, exercise = self._settings, self._format, self._job.exercise
+        scope = "repository_files" if exercise.repository else language_named(exercise.language).new_file_template
+        deleting = "tools_deletable_files" if chosen.uses_tools else "deletable_files"
+        paths = ", ".join(exercise.deletable)
+        names = filter(None, [chosen.role, chosen.rules, scope, paths and deleting, *self._habits])
+        system = paragraphs(settings.system_prompt_prefix, *(words(name, paths=paths) for name in names))
         example = []
         if chosen.example and (reply := words(chosen.example)):
             request = words("example_request")

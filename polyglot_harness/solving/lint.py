@@ -24,15 +24,22 @@ class Complaint:
     detail: str = ""
 
 
-def lint(files: Files) -> list[Complaint]:
+def lint(files: Files, stub: Files | None = None) -> list[Complaint]:
+    """Only what the stub did not already have. Where the checker rejects its syntax, it cannot judge that file."""
     complaints: list[Complaint] = []
     for path, text in files.items():
-        checker = language.lint if (language := language_of(path)) else None
-        if isinstance(checker, Grammar):
-            complaints += _lint_with_grammar(path, text, checker)
-        elif checker == "pyflakes":
-            complaints += _lint_with_pyflakes(path, text)
+        found = _lint(path, text)
+        old = _lint(path, stub[path]) if found and stub and path in stub else []
+        if all(each.template == "lint_undefined_name" for each in old):
+            complaints += [each for each in found if each.detail not in {name.detail for name in old}]
     return complaints
+
+
+def _lint(path: str, text: str) -> list[Complaint]:
+    checker = language.lint if (language := language_of(path)) else None
+    if isinstance(checker, Grammar):
+        return _lint_with_grammar(path, text, checker)
+    return _lint_with_pyflakes(path, text) if checker == "pyflakes" else []
 
 
 def _lint_with_pyflakes(path: str, text: str) -> list[Complaint]:

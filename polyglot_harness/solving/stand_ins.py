@@ -47,7 +47,8 @@ class StoredSolver:
 def reference_model(job: Job, edit_format: str) -> Model:
     """Answers with the exercise's own solution. Its score checks the harness."""
     stub, solution = job.exercise.stub(), job.exercise.reference()
-    solved = Wording(job.settings.prompts, job.exercise, solution).show(solution)
+    kept = {name: text for name, text in solution.items() if text is not None}
+    solved = Wording(job.settings.prompts, job.exercise, kept).show(kept)
     chosen = FORMATS["whole" if edit_format == ARCHITECT else edit_format]
 
     def answer(messages: Sequence[Message], /, **parameters: Any) -> Reply:

@@ -27,6 +27,8 @@ PLACEHOLDERS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("read_only_files", "declarations", "current_files"), ("files",)),
     "dependencies_addendum": ("dependencies",),
     "new_files": ("patterns",),
+    **dict.fromkeys(("repository_addendum", "repository_failures", "repository_files"), ()),
+    **dict.fromkeys(("deletable_files", "tools_deletable_files"), ("paths",)),
     "tests_timed_out": ("seconds",),
     "tests_over_limit": ("limit",),
     "tests_exit_status": ("status",),
@@ -57,7 +59,7 @@ class Wording:
     def __init__(self, prompts: Mapping[str, str], exercise: Exercise, files: Files) -> None:
         self._prompts = prompts
         self._everywhere = {
-            "file_list": ", ".join(exercise.editable),
+            "file_list": ", ".join(named_files(exercise)),
             "language": language_named(exercise.language).title,
             "fence": fence_for(files.values()),
         }
@@ -70,6 +72,11 @@ class Wording:
         return self(template, files=paragraphs(*listings))
 
 
+def named_files(exercise: Exercise) -> tuple[str, ...]:
+    """Only a task from a repository names its new files. Any other gives patterns for them."""
+    return exercise.editable + (exercise.creatable if exercise.repository else ())
+
+
 def paragraphs(*texts: str | None) -> str:
     return "\n\n".join(text for text in texts if text)
 
@@ -78,17 +85,19 @@ def first_message(prompts: Mapping[str, str], exercise: Exercise) -> str:
     """The task. What the solver cannot change is shown here, once, since it never goes stale."""
     words = Wording(prompts, exercise, exercise.stub())
     fixed = {"read_only_files": exercise.context(), "declarations": dict(exercise.declarations)}
+    dependencies, patterns = ", ".join(exercise.dependencies), ", ".join(exercise.creatable)
     addendum = "dependencies_addendum" if exercise.dependencies else "instructions_addendum"
     return paragraphs(
         exercise.instructions(),
         *(Wording(prompts, exercise, files).show(files, template) for template, files in fixed.items() if files),
-        words(addendum, dependencies=", ".join(exercise.dependencies)),
-        words("new_files", patterns=", ".join(exercise.creatable)) if exercise.creatable else None,
+        words("repository_addendum" if exercise.repository else addendum, dependencies=dependencies),
+        words("new_files", patterns=patterns) if patterns and not exercise.repository else None,
     )
 
 
 def retry_message(prompts: Mapping[str, str], exercise: Exercise, test_output: str) -> str:
-    return paragraphs(test_output.rstrip(), Wording(prompts, exercise, exercise.stub())("test_failures"))
+    template = "repository_failures" if exercise.repository else "test_failures"
+    return paragraphs(test_output.rstrip(), Wording(prompts, exercise, exercise.stub())(template))
 
 
 def load_prompts(defaults: Path, overrides: Path | None) -> dict[str, str]:

@@ -23,6 +23,7 @@ def show_checks(checks: Sequence[Check], time_limit: float, isolation: str) -> i
         "flaky": flaky,
         "free_points": [check.id for check in checks if check.stub_passes],
         "names_never_shown": {check.id: ", ".join(check.unshown_names) for check in checks if check.unshown_names},
+        "fix_not_held_by_tests": {each.id: ", ".join(each.untested_parts) for each in checks if each.untested_parts},
         "tests_skipped_by_default": {
             check.id: check.skipped_by_default for check in checks if check.skipped_by_default
         },

@@ -149,10 +149,7 @@ class AgentSolver:
         """The first message is the task. An agent that starts each try afresh must be told it again."""
         job, is_first = self._job, not self._task
         words = Wording(job.settings.prompts, job.exercise, job.exercise.stub())
-        template = _WORKSPACE_TEMPLATES.get(job.agent.workspace)
-        if self._in_repository:  # finding the files to change is part of the work
-            template = "agent_in_repository"
-            message = job.exercise.instructions() if is_first else message.removesuffix(words("test_failures")).rstrip()
+        template = "agent_in_repository" if self._in_repository else _WORKSPACE_TEMPLATES.get(job.agent.workspace)
         self._task = self._task or paragraphs(message, template and words(template))
         if self._preset.wording:
             return self._preset.wording(message)

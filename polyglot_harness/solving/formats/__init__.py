@@ -1,9 +1,10 @@
 """The edit formats, by name. Each is a pure function: a reply and files in; new files and problems out."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from polyglot_harness.records import Files, ToolCall
+from polyglot_harness.records import Change, Files, ToolCall
 from polyglot_harness.solving.formats import diff, patch, tools, udiff, whole
 from polyglot_harness.solving.formats.draft import MAX_EDITS, Draft, Mistake, Problem, TooManyEdits
 from polyglot_harness.solving.formats.lines import to_lines, to_text
@@ -11,6 +12,7 @@ from polyglot_harness.solving.formats.markdown import attempts_an_edit, fence_fo
 
 MAX_REPLY_CHARACTERS = 500_000
 MAX_REPLY_LINES = 20_000
+_DELETION = re.compile(r"[\s`]*+\*\*\* ?Delete File:(.*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,38 +41,53 @@ class EditFormat:
         reply: str,
         files: Files,
         may_write: Callable[[str], bool],
-        read_only: Collection[str] = (),
+        known: Collection[str] = (),
         calls: Sequence[ToolCall] = (),
+        deletable: Collection[str] = (),
     ) -> Applied:
         too_long = Applied(files, (Problem(Mistake.TOO_LONG),), (False,) * len(calls))
-        if is_too_long(reply, calls):
+        if is_too_long(reply, calls, files):
             return too_long
         lines = to_lines(reply.removeprefix("\ufeff").replace("\r\n", "\n"))
-        draft = Draft(files, may_write, read_only)
+        draft = Draft(files, may_write, known, deletable)
+        lines = [line for line in lines if not _deletes(line, draft)]
         try:
             if self.read:
                 self.read(lines, draft)
             calls_applied = tuple(tools.run(call, draft) for call in calls)
         except TooManyEdits:
             return too_long
-        is_idle = not draft.edits and not draft.problems
+        is_idle = not draft.edits and not draft.problems and draft.files == files
         if is_idle and (attempts_an_edit(lines, draft) or (self.uses_tools and tools.has_call_in_text(reply))):
             draft.refuse(Mistake.WRONG_FORMAT)
+        elif is_idle and deletable and (match := next(filter(None, map(_DELETION.fullmatch, lines)), None)):
+            draft.refuse(Mistake.DELETES_FILE, match[1].strip())
         return Applied(draft.files, tuple(draft.problems), calls_applied)
 
-    def render(self, before: Files, after: Files) -> str:
+    def render(self, before: Files, after: Change) -> str:
         """A reply that turns `before` into `after`, except that each file that it changes ends with a newline."""
-        changed = [name for name, text in after.items() if before.get(name) != text]
-        return "\n".join(self.form.format_map(_parts(name, before.get(name, ""), after[name])) for name in changed)
+        return "\n".join(
+            f"*** Delete File: {name}\n" if text is None else self.form.format_map(_parts(name, before, text))
+            for name, text in after.items()
+            if before.get(name) != text
+        )
 
 
-def _parts(name: str, before: str, after: str) -> dict[str, str]:
-    old, new = to_lines(before), to_lines(after)
+def _deletes(line: str, draft: Draft) -> bool:
+    """patch's way to delete a file serves every format."""
+    path = draft.resolve(match[1].strip(" \t*`\"'")) if (match := _DELETION.fullmatch(line)) else None
+    if path and path in draft.deletable:
+        draft.write(path, [])
+    return path in draft.deletable
+
+
+def _parts(name: str, before: Files, after: str) -> dict[str, str]:
+    old, new = to_lines(before.get(name, "")), to_lines(after)
     content = {line.strip() for line in old + new}
     width = next((width for width in (7, 8, 9, 6, 5) if "=" * width not in content), 7)
     return {
         "name": name,
-        "fence": fence_for([before, after]),
+        "fence": fence_for([*old, after]),
         "new": to_text(new),
         "block": to_text([f"{'<' * width} SEARCH", *old, "=" * width, *new, f"{'>' * width} REPLACE"]),
         "hunk": to_text([*(f"-{line}" for line in old), *(f"+{line}" for line in new)]),
@@ -79,9 +96,14 @@ def _parts(name: str, before: str, after: str) -> dict[str, str]:
     }
 
 
-def is_too_long(reply: str, calls: Sequence[ToolCall] = ()) -> bool:
-    characters = len(reply) + sum(len(call.arguments) for call in calls)
-    return characters > MAX_REPLY_CHARACTERS or reply.count("\n") > MAX_REPLY_LINES or len(calls) > MAX_EDITS
+def is_too_long(reply: str, calls: Sequence[ToolCall], files: Files) -> bool:
+    """However large the files are, a reply has room to quote them and write them again."""
+    characters, shown = len(reply) + sum(len(call.arguments) for call in calls), "".join(files.values())
+    return (
+        characters > max(MAX_REPLY_CHARACTERS, 3 * len(shown))
+        or reply.count("\n") > max(MAX_REPLY_LINES, 3 * shown.count("\n"))
+        or len(calls) > MAX_EDITS
+    )
 
 
 _WHOLE = "{name}\n{fence}\n{new}{fence}\n"

@@ -48,7 +48,11 @@ class TooManyEdits(Exception):
 class Draft:
     """The only way in which a format changes a file, so the only place where paths are checked."""
 
-    def __init__(self, files: Files, may_write: Callable[[str], bool], read_only: Collection[str] = ()) -> None:
+    def __init__(
+        self, files: Files, may_write: Callable[[str], bool], known: Collection[str], deletable: Collection[str]
+    ) -> None:
+        """`known` are the other paths that the model was told of: read-only files, and those that it is to create."""
+        self.known, self.deletable = dict.fromkeys([*files, *known]), deletable
         self.files = dict(files)
         self.problems: list[Problem] = []
         self.edits = 0
@@ -57,7 +61,7 @@ class Draft:
         self._may_write = may_write
         self._directories = sorted({dirname(path) for path in files})
         self._by_file_name: dict[str, list[str]] = {}
-        for path in (*files, *read_only):
+        for path in self.known:
             self._by_file_name.setdefault(basename(path).lower(), []).append(path)
 
     def resolve(self, name: str) -> str | None:
@@ -102,7 +106,10 @@ class Draft:
         return to_lines(self.files.get(path, ""))
 
     def write(self, path: str, lines: Sequence[str]) -> None:
+        """To empty a file that may be deleted is to delete it."""
         self.files[path] = to_text(lines)
+        if not lines and path in self.deletable:
+            del self.files[path]
 
     def refuse(self, mistake: Mistake, path: str = "", edit: Sequence[str] = (), sought: Sequence[str] = ()) -> None:
         self.problems.append(Problem(mistake, path, edit, sought))

@@ -101,6 +101,8 @@ def _closing(lines: list[str], start: int, fence: str, max_indent: int, mind_str
 
 def label(line: str, draft: Draft) -> str | None:
     """The name on a line that holds a file's name and only decoration besides."""
+    if (exact := line.strip(" \t*`#:")) in draft.known:  # however odd, as in app/[id]/page.tsx
+        return exact
     match = _LABEL.fullmatch(line.replace("\\_", "_")) if len(line) <= _LONGEST_CAPTION else None
     if not match:
         return None
@@ -125,7 +127,7 @@ def _is_file_name(word: str, draft: Draft) -> bool:
         return True
     # Where any new file may be written, `self.total` would do as the name of one.
     path = draft.resolve(word)
-    return path is not None and (path in draft.files or "/" in word)
+    return path is not None and (path in draft.known or "/" in word)
 
 
 def is_marker(line: str) -> bool:

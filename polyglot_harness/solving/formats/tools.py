@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from polyglot_harness.records import Files, ToolCall
+from polyglot_harness.records import Change, Files, ToolCall
 from polyglot_harness.solving.formats.draft import Draft, Mistake
 from polyglot_harness.solving.formats.lines import is_blank, to_lines, to_text
 
@@ -31,10 +31,10 @@ def definitions(words: Callable[[str], str]) -> list[dict[str, Any]]:
     return [{"type": "function", "function": function(name)} for name in _TOOLS]
 
 
-def render(before: Files, after: Files) -> tuple[ToolCall, ...]:
+def render(before: Files, after: Change) -> tuple[ToolCall, ...]:
     """Calls that turn `before` into `after`."""
-    edits = [json.dumps({"path": name, "content": text}) for name, text in after.items() if before.get(name) != text]
-    return tuple(ToolCall(f"call_{number}", WRITE_FILE, edit) for number, edit in enumerate(edits))
+    edits = [{"path": name, "content": text or ""} for name, text in after.items() if before.get(name) != text]
+    return tuple(ToolCall(f"call_{number}", WRITE_FILE, json.dumps(edit)) for number, edit in enumerate(edits))
 
 
 def describe(call: ToolCall) -> str:

@@ -25,14 +25,18 @@ def read(lines: list[str], draft: Draft) -> None:
     diffs: list[_FileDiff] = []
     for block in filter(_is_diff, find_blocks(lines)):
         if block.closed:
-            diffs += _parse(block.lines, block_label(block, draft) or (diffs[-1].new_name if diffs else None))
+            diffs += _parse(block.lines, block_label(block, draft) or (diffs[-1].new_name if diffs else None), draft)
         else:
             draft.refuse(Mistake.UNFINISHED)
     created = {draft.resolve(diff.new_name or "") for diff in diffs if diff.old_name == _NO_FILE}
     for diff in diffs:
         if diff.new_name != _NO_FILE:
             _edit(diff, draft)
-        elif draft.resolve(diff.old_name or "") not in created - {None}:
+        elif (path := draft.resolve(diff.old_name or "")) in created - {None}:
+            continue
+        elif path and path in draft.deletable:
+            draft.write(path, [])
+        else:
             draft.refuse(Mistake.DELETES_FILE, diff.old_name or "")
 
 
@@ -42,7 +46,7 @@ def _is_diff(block: Block) -> bool:
     return block.language in ("diff", "udiff", "patch") or any(line.startswith("@@") for line in block.lines)
 
 
-def _parse(lines: list[str], name: str | None) -> list[_FileDiff]:
+def _parse(lines: list[str], name: str | None, draft: Draft) -> list[_FileDiff]:
     lines = [line for line in lines if not _GIT_HEADER.match(line)]
     diffs = [_FileDiff(name, name)]
     index = 0
@@ -55,7 +59,7 @@ def _parse(lines: list[str], name: str | None) -> list[_FileDiff]:
             and second.startswith("+++ ")
             and (third.startswith("@@") or len(diffs[-1].hunks) == 1)
         ):
-            diffs.append(_FileDiff(_name(line), _name(second)))
+            diffs.append(_FileDiff(_name(line, draft), _name(second, draft)))
             index += 1
         elif line.startswith("@@"):
             diffs[-1].hunks.append([])
@@ -64,8 +68,11 @@ def _parse(lines: list[str], name: str | None) -> list[_FileDiff]:
     return diffs if len(diffs) == 1 or any(Hunk(lines).has_changes for lines in diffs[0].hunks) else diffs[1:]
 
 
-def _name(header: str) -> str:
-    return re.split(r"\s", header[4:].strip(), maxsplit=1)[0].strip("\"'`")
+def _name(header: str, draft: Draft) -> str:
+    text = header[4:].strip()
+    if " " in text and (path := re.sub("^[ab]/", "", text)) in draft.known:  # otherwise a date follows the space
+        return path
+    return re.split(r"\s", text, maxsplit=1)[0].strip("\"'`")
 
 
 def _edit(diff: _FileDiff, draft: Draft) -> None:
