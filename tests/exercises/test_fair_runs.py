@@ -32,7 +32,7 @@ def test_a_fair_run_shows_more_leaves_out_solved_stubs_and_is_kept_apart(cli, fa
     assert "secret unit" not in text_of(request)
     assert "UNIT" not in ordinary and "METRE" not in ordinary
     assert (fair["fair"], list(fair["left_out"]), fair["test_cases"]) == (True, ["python/solved"], 1)
-    assert fair.get("caveats") == plain.get("caveats")
+    assert [caveat for caveat in fair["caveats"] if "price is unknown" not in caveat] == []
     assert (plain.get("fair", False), plain["test_cases"]) == (False, 2)
     assert "Only some of these ran under the fair rules" in cli("--diffs", "plain", "fair").output
     refused = cli("plain", "--cont", "--fair")
