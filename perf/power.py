@@ -5,8 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from polyglot_harness.stats.inference import ALPHA, mcnemar_p
-from polyglot_harness.stats.sequential import StoppingRule, Tally
+from polyglot_harness.stats.inference import ALPHA, StoppingRule, Tally, mcnemar_p
 
 MARGIN = 10
 Chances = list[tuple[float, float]]  # of a pass in the baseline and in the candidate, for each exercise

@@ -1,24 +1,30 @@
-"""Compare two settings, exercise by exercise."""
+"""Compare two settings: the verdict, what differs between them, and what should make a reader wary."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import starmap
 from statistics import fmean
 from typing import Any
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.records import Result
+from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.logbook import HISTORY
-from polyglot_harness.runs.rundir import Against, Run
-from polyglot_harness.stats import differences, inference, outcomes
+from polyglot_harness.runs.rundir import Against, Manifest, Run
+from polyglot_harness.stats import inference, outcomes
 from polyglot_harness.stats.causes import Cause, causes_of
+from polyglot_harness.stats.inference import FEWEST_PAIRS, Tally, Verdict, pairs_to_decide
 from polyglot_harness.stats.outcomes import Languages
-from polyglot_harness.stats.pairs import Pair, Sample, Side, all_pairs, is_same_work, pairs_in_order
-from polyglot_harness.stats.sequential import FEWEST_PAIRS, Tally, Verdict, pairs_to_decide
+from polyglot_harness.stats.pairs import Pair, Side, choose_pairs, is_baseline, is_same_work
+from polyglot_harness.stats.record import DIFFERENT_RULES, conditions, identity
 from polyglot_harness.stats.words import counted, p_text, signed
 
 Measure = Callable[[Result], float]
+Differences = dict[str, tuple[Any, Any]]
+
+_WHO_ANSWERED = ("served_model", "upstream_host", "system_fingerprint", "api_base", "prices")
+_AS_CALLED = ("temperature", "max_tokens", *_WHO_ANSWERED, *(f"editor_{key}" for key in _WHO_ANSWERED))
 
 
 def _cost(result: Result) -> float:
@@ -127,13 +133,15 @@ def compare(
 ) -> Comparison:
     """A sequence of runs is the repeats of one setting. A run that was started with --against has its own margin."""
     test = _Test(_side(baseline), _side(candidate), languages, margin)
-    old, new, scored = test.old, test.new, test.sample.scored
+    old, new, scored = test.old, test.new, test.scored
     rates = tuple(test.rate_change(n) for n in range(1, test.tries + 1) if scored)
     final = rates[-1] if rates else None
     labels = BothSides(*outcomes.short_names([outcomes.name_of(old), outcomes.name_of(new)]))
-    ratios = {name: ratio for name, (measure, *_) in _AMOUNTS.items() if (ratio := _ratio(test.sample, measure))}
+    ratios = {
+        name: ratio for name, (measure, *_) in _AMOUNTS.items() if (ratio := _ratio(scored, test.weight, measure))
+    }
     changed = list(_exercise_changes(scored, test.tries))
-    settings, prompts, files = differences.split(differences.between(old[0], new[0]))
+    settings, prompts, files = split(_differences(old[0], new[0]))
     return Comparison(
         baseline=tuple(run.name for run in old),
         candidate=tuple(run.name for run in new),
@@ -141,7 +149,7 @@ def compare(
         verdict=test.verdict,
         conclusion=test.conclusion,
         sentence=f"Against {labels.baseline}, {labels.candidate} is {test.in_words(final, ratios)}.",
-        pairs=len({pair.exercise for pair in scored}),
+        pairs=len(test.paired),
         paired_results=round(test.tally.pairs),
         p_value=final.p_value if final else None,
         change=final.change if final else None,
@@ -151,7 +159,7 @@ def compare(
         cost=_means(scored, _cost),
         seconds=_means(scored, lambda result: result.usage.duration),
         ratios=ratios,
-        causes=causes_of(test.sample),
+        causes=causes_of(scored, test.weight),
         to_decide=test.to_decide(),
         lost=tuple(change for change in changed if change.candidate < change.baseline),
         gained=tuple(change for change in changed if change.candidate > change.baseline),
@@ -159,8 +167,8 @@ def compare(
         settings={name: BothSides(*values) for name, values in settings.items()},
         prompts={name: BothSides(*texts) for name, texts in prompts.items()},
         setup=files,
-        warnings=tuple(differences.warnings(old, new, test.sample)),
-        sequential=test.sample.rule is not None,
+        warnings=tuple(_warnings(old, new, test.paired, is_plain=not test.rule)),
+        sequential=test.rule is not None,
     )
 
 
@@ -181,25 +189,33 @@ class _Test:
 
     def __init__(self, old: Side, new: Side, languages: Languages, margin: float) -> None:
         self.same_work = is_same_work(old, new)
-        sample = pairs_in_order(old, new) or all_pairs(old, new)
-        due = [pair for pair in sample.due if not languages or outcomes.language_of(pair.exercise) in languages]
-        self.sample, self.rule = replace(sample, due=due), sample.rule
+        pairs, self.weight, self.rule = choose_pairs(old, new)
+        self.due = [pair for pair in pairs if not languages or outcomes.language_of(pair.exercise) in languages]
+        self.scored = [
+            pair for pair in self.due if all(outcomes.is_scored(run.results.get(pair.exercise)) for run in pair[1:])
+        ]
+        self.paired = {pair.exercise for pair in self.scored}
         self.old, self.new = ([outcomes.narrow(run, languages) for run in side] for side in (old, new))
         self.tries, self.margin = min(run.tries for run in (*old, *new)), self.rule.margin if self.rule else margin
-        self.tally = self.sample.tally(self.tries)
-        is_whole = not self.rule or self.rule.looked_at >= self.rule.exercises
-        self.verdict = self.tally.verdict(self._limit(self.tally), self.margin, is_whole)
+        self.tally = self._tally(self.tries)
+        self.is_whole = not self.rule or self.rule.looked_at >= self.rule.exercises
+        self.verdict = self.tally.verdict(self._limit(self.tally), self.margin, self.is_whole)
+
+    def _tally(self, tries: int) -> Tally:
+        tally = Tally()
+        for pair in self.due:
+            pair.add_to(tally, tries, self.weight)
+        return tally
 
     @property
     def conclusion(self) -> str:
-        is_cut_short = self.rule and self.rule.looked_at < self.rule.exercises
-        if self.verdict == "undecided" and (self.tally.missing or self.tally.pairs < FEWEST_PAIRS or is_cut_short):
+        if self.verdict == "undecided" and (self.tally.missing or self.tally.pairs < FEWEST_PAIRS or not self.is_whole):
             return "too_few_pairs"
         known = {"worse": "worse", "better": "better", "cleared": "no_large_drop"}
         return known.get(self.verdict, "no_clear_difference")
 
     def rate_change(self, tries: int) -> RateChange:
-        tally, rate = self.sample.tally(tries), _means(self.sample.scored, lambda each: 100 * each.passed_within(tries))
+        tally, rate = self._tally(tries), _means(self.scored, lambda each: 100 * each.passed_within(tries))
         p_value = None if self.rule else inference.mcnemar_p(tally.gained, tally.lost)
         change = 100 * (tally.gained - tally.lost) / tally.pairs
         return RateChange(tries, rate.baseline, rate.candidate, change, tally.interval(self._limit(tally)), p_value)
@@ -213,7 +229,7 @@ class _Test:
         return inference.Z_95 if is_clear else max(inference.Z_95, score + 0.05)
 
     def in_words(self, final: RateChange | None, ratios: dict[str, Ratio]) -> str:
-        first = self.sample.tally(1)
+        first = self._tally(1)
         low, high = first.interval(max(self._limit(first), inference.Z_99))
         words = f"{self.verdict}{''.join(starmap(_if_clear, ratios.items()))}: {self._finding(final)}"
         if self.tries > 1 and low * high > 0:
@@ -243,8 +259,8 @@ class _Test:
         return f"{change}, which does not yet rule out a drop of {self.margin:g}"
 
     def _extent(self) -> str:
-        exercises, pairs = len({pair.exercise for pair in self.sample.scored}), round(self.tally.pairs)
-        if self.rule and self.rule.looked_at < self.rule.exercises:
+        exercises, pairs = len(self.paired), round(self.tally.pairs)
+        if self.rule and not self.is_whole:
             return f"after {self.rule.looked_at} of {self.rule.exercises} exercises"
         return f"over {f'{pairs} pairs on ' * (pairs > exercises)}{counted(exercises, 'exercise')}"
 
@@ -266,9 +282,10 @@ class _Test:
 
     def left_out(self) -> dict[str, BothSides]:
         selected = {id for run in (*self.old, *self.new) for id in run.selection}
-        ids = {pair.exercise for pair in self.sample.due} if self.rule else selected
-        ids -= {pair.exercise for pair in self.sample.scored}
-        return {id: BothSides(_why_unpaired(self.old, id), _why_unpaired(self.new, id)) for id in sorted(ids)}
+        ids = {pair.exercise for pair in self.due} if self.rule else selected
+        return {
+            id: BothSides(_why_unpaired(self.old, id), _why_unpaired(self.new, id)) for id in sorted(ids - self.paired)
+        }
 
 
 def _why_unpaired(side: Side, exercise_id: str) -> str | None:
@@ -281,12 +298,12 @@ def _means(pairs: Sequence[Pair], measure: Measure) -> BothSides:
     return BothSides(*(None if math.isnan(mean) else mean for mean in means))
 
 
-def _ratio(sample: Sample, measure: Measure) -> Ratio | None:
-    means = _means(pairs := sample.scored, measure)
+def _ratio(pairs: Sequence[Pair], weight: float, measure: Measure) -> Ratio | None:
+    means = _means(pairs, measure)
     if not (means.baseline and means.candidate):
         return None
     amounts = [(measure(pair.results[0]), measure(pair.results[1])) for pair in pairs]
-    ends = inference.ratio_interval(amounts, inference.Z_99 / math.sqrt(sample.weight))
+    ends = inference.ratio_interval(amounts, inference.Z_99 / math.sqrt(weight))
     interval = ends and (100 * ends[0] - 100, 100 * ends[1] - 100)
     return Ratio(means.baseline, means.candidate, 100 * means.candidate / means.baseline - 100, interval)
 
@@ -309,3 +326,107 @@ def _exercise_changes(scored: Sequence[Pair], tries: int) -> Iterator[ExerciseCh
             run = next(run for run in worse if not run.results[id].passed_within(tries))
             reason, why = outcomes.failure_reason(run.results[id], tries), outcomes.why_failed(run.results[id], tries)
             yield ExerciseChange(id, passed.baseline, passed.candidate, reason, why, str(run.folder(id) / HISTORY))
+
+
+def _differences(old: Run, new: Run) -> Differences:
+    before, after = (identity(run) | (conditions(run, run.manifest) if run.manifest else {}) for run in (old, new))
+    if old.manifest and new.manifest:
+        found, keys = old.manifest.settings.differences(new.manifest.settings), ["commit_hash", "agent_version"]
+    else:
+        found, keys = {}, [key for key in identity(old) | identity(new) if key not in ("dirname", "test_cases")]
+    if "api_base" in before and "api_base" in after:  # older runs do not say who answered
+        keys += [key for key in _AS_CALLED if f"model.{key}" not in found]
+    return found | {key: (before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)}
+
+
+def split(found: Differences) -> tuple[Differences, Differences, dict[str, str]]:
+    """The settings; the templates by their own names; and what became of each file of an agent's set-up."""
+    prompts = {name.removeprefix("prompts."): both for name, both in found.items() if name.startswith("prompts.")}
+    files = {
+        name.removeprefix("setup."): "added" if before is None else "removed" if after is None else "changed"
+        for name, (before, after) in found.items()
+        if name.startswith("setup.")
+    }
+    return {name: both for name, both in found.items() if not name.startswith(("prompts.", "setup."))}, prompts, files
+
+
+def chosen_differences(old: Run, new: Run) -> Differences:
+    """Less what was only observed, and with short names and values."""
+    if not (old.manifest and new.manifest):
+        return {name: both for name, both in _differences(old, new).items() if name != "commit_hash"}
+    ours, theirs = old.manifest.settings, new.manifest.settings
+    settings, prompts, files = split(ours.differences(theirs))
+    found = {name.removesuffix(".name").removeprefix("model."): both for name, both in settings.items()}
+    found |= {"api_base": (ours.address, theirs.address)} if ours.address != theirs.address else {}
+    found |= {f"prompt {name}": (None, "changed") for name in prompts}
+    return found | {name: (None, fate) for name, fate in files.items()}
+
+
+def _warnings(old: Side, new: Side, paired: set[str], is_plain: bool) -> Iterator[str]:
+    ours, theirs = old[0].manifest, new[0].manifest
+    if {run.path for run in old} & {run.path for run in new}:
+        yield "The same run is on both sides."
+    if old[0].tries != new[0].tries:
+        fewer = counted(min(old[0].tries, new[0].tries), "try", "tries")
+        yield f"The sides had {old[0].tries} and {new[0].tries} tries, so both are judged after {fewer}."
+    if bool(ours) != bool(theirs):
+        yield "One side was made by aider's harness, with its own prompts and judge."
+    yield from [DIFFERENT_RULES] * (bool(ours and ours.settings.fair) != bool(theirs and theirs.settings.fair))
+    for name, side in (("baseline", old), ("candidate", new)):
+        if len({run.manifest and run.manifest.settings.fingerprint for run in side}) > 1:
+            yield f"The {name}'s runs are taken as repeats, but their settings differ."
+        if side[0].manifest and side[0].manifest.settings.is_reference:
+            yield f"The {name} is the reference solutions: a self-check, not a model's score."
+        for finding in symptoms.findings(side[0].results.values()):
+            yield f"In the {name}: {finding}"
+    if is_plain:
+        yield from _about_the_sample(old, new, paired)
+    if ours and theirs:
+        yield from _about_the_judging(ours, theirs, paired)
+
+
+def _about_the_sample(old: Side, new: Side, paired: set[str]) -> Iterator[str]:
+    """A plain test needs exercises that were chosen without regard to their outcomes."""
+    if len(old) != len(new):
+        yield f"The sides have {len(old)} and {len(new)} repeats, so p is approximate."
+    if (before := set(old[0].selection)) != (after := set(new[0].selection)):
+        yield f"The selections differ: {len(before)} and {len(after)} exercises, {len(before & after)} in common."
+    for name, side, other_name, other in (("baseline", old, "candidate", new), ("candidate", new, "baseline", old)):
+        if word := _picked_by_outcome(other[0], paired):
+            yield (
+                f"The {name} holds mostly exercises that the {other_name} {word}. Some of those come out otherwise "
+                "in any new run, so the change is biased. Use --against, or select without regard to outcomes."
+            )
+        if (against := side[0].manifest and side[0].manifest.against) and against.stopped_at:
+            if not all(map(outcomes.is_whole, side)):
+                yield f"The {name} stopped early because of its outcomes, so p is not exact. --cont completes it."
+            elif is_baseline(other[0], against):
+                yield f"The {name} stopped early and was then completed. This is the plain test of the whole run."
+
+
+def _about_the_judging(ours: Manifest, theirs: Manifest, paired: set[str]) -> Iterator[str]:
+    if changed := sorted(id for id in paired if ours.selection.get(id) != theirs.selection.get(id)):
+        yield f"The sets differ: the task or tests changed in {counted(len(changed), 'pair')}, such as {changed[0]}."
+    elif ours.set_revision != theirs.set_revision:
+        yield f"The sets differ in revision ({ours.set_revision} and {theirs.set_revision}), but not in any pair."
+    if ours.settings.judge != theirs.settings.judge:
+        yield "The sides were judged differently: --all-tests, --test-command or --test-timeout differs."
+    if tools := [name for name, version in ours.toolchains.items() if theirs.toolchains.get(name, version) != version]:
+        yield f"The toolchains differ for {', '.join(tools)}."
+    if ids := [id for id, versions in ours.dependencies.items() if theirs.dependencies.get(id, versions) != versions]:
+        yield f"The libraries' versions differ in {counted(len(ids), 'exercise')}, such as {ids[0]}."
+
+
+def _picked_by_outcome(run: Run, paired: set[str]) -> str | None:
+    """Whether the pairs are mostly what this run "passed" or "failed", unlike the rest of its exercises."""
+    passed = {id: result.passed for id, result in run.results.items() if outcomes.is_scored(result)}
+    ours, rest = ([value for id, value in passed.items() if (id in paired) == is_in] for is_in in (True, False))
+    if not (ours and rest):
+        return None
+    inside, outside, overall = (sum(each) / len(each) for each in (ours, rest, ours + rest))
+    by_chance = math.sqrt(overall * (1 - overall) * (1 / len(ours) + 1 / len(rest)))
+    # A few exercises that all agree are within chance, but are just what a rerun of the lost ones looks like.
+    stands_out = (inside in (0, 1) and len(ours) <= len(rest)) or abs(inside - outside) > 3 * by_chance
+    return (
+        ("passed" if inside > outside else "failed") if stands_out and (inside - 0.5) * (inside - outside) > 0 else None
+    )

@@ -1,14 +1,24 @@
-"""Intervals and tests. Rates are fractions of 1, and an interval is at 95% unless it is given another limit."""
+"""Intervals, tests and the stopping rule. Rates are fractions of 1, and a limit is in standard errors."""
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from itertools import pairwise
+from typing import Literal
 
 Interval = tuple[float, float]
+Verdict = Literal["worse", "better", "cleared", "identical", "undecided"]
 
 ALPHA = 0.05
 Z_95 = 1.959963984540054
 Z_99 = 2.5758293035489004  # for side questions, of which several are asked at once
+FEWEST_PAIRS = 6  # with five, even losing them all gives p = 0.0625
+_NOISE = 0.2  # the share of exercises on which two runs of a real model disagree
+_PAIRS_FOR_ONE_POINT = 22_500  # at that noise, these clear a margin of 1 point nine times in ten; 225 clear one of 10
+_RESERVE = 0.005  # the error on each side for all the repeats beyond those that the margin should need
+_MOST_LOOKS = 25  # in the first repeat
+_GRID = 60  # points on which the density of a comparison that has not stopped is kept
 
 
 def wilson(rate: float, cases: float) -> Interval:
@@ -52,7 +62,7 @@ def change_interval(gained: float, lost: float, pairs: float, limit: float) -> I
     than that, so the interval is only the safer.
     """
     score, change = partial(_tango_score, gained, lost, pairs), (gained - lost) / pairs
-    return root(lambda true: score(true) - limit, -1.0, change), root(lambda true: score(true) + limit, change, 1.0)
+    return _root(lambda true: score(true) - limit, -1, change), _root(lambda true: score(true) + limit, change, 1)
 
 
 def _tango_score(gained: float, lost: float, pairs: float, change: float) -> float:
@@ -76,8 +86,131 @@ def ratio_interval(pairs: Sequence[tuple[float, float]], limit: float) -> Interv
     return (max(0.0, (b - half) / a), (b + half) / a) if a > 0 else None
 
 
-def root(falling: Callable[[float], float], low: float, high: float) -> float:
+def _root(falling: Callable[[float], float], low: float, high: float) -> float:
     for _ in range(24):
         middle = (low + high) / 2
         low, high = (middle, high) if falling(middle) > 0 else (low, middle)
     return (low + high) / 2
+
+
+@dataclass
+class Tally:
+    """Pairs of results. The counts are whole, unless the sides have different numbers of repeats."""
+
+    pairs: float = 0  # that both sides scored
+    gained: float = 0
+    lost: float = 0
+    unlike: float = 0  # in some request, reply or verdict
+    missing: float = 0  # the further pairs, in which a side has no verdict
+    maybe_lost: float = 0  # those of them that could have been losses
+
+    def add(self, before: bool | None, after: bool | None, alike: bool = False, weight: float = 1) -> None:
+        if before is None or after is None:
+            self.missing += weight
+            self.maybe_lost += weight * (before is not False and after is not True)
+        else:
+            self.pairs += weight
+            self.gained += weight * (after > before)
+            self.lost += weight * (after < before)
+            self.unlike += weight * (not alike)
+
+    def interval(self, limit: float) -> Interval:
+        """In points. Errors may well strike what would have failed, so the low end counts the worst of them."""
+        if not (self.pairs and math.isfinite(limit)):
+            return -100.0, 100.0
+        low, high = change_interval(self.gained, self.lost, self.pairs, limit)
+        worst, _ = change_interval(self.gained, self.lost + self.maybe_lost, self.pairs + self.missing, limit)
+        return 100 * min(low, worst), 100 * high
+
+    def verdict(self, limit: float, margin: float, is_whole: bool) -> Verdict:
+        """`is_whole` says that the pairs cover every exercise. A limit of 0 says that chance plays no part."""
+        if self.pairs and not (self.unlike or self.missing) and is_whole:
+            return "identical"
+        if limit and self.pairs < FEWEST_PAIRS:
+            return "undecided"
+        low, high = self.interval(limit)
+        return "worse" if high < 0 else "better" if low > 0 else "cleared" if low > -margin else "undecided"
+
+
+class StoppingRule:
+    """Takes pairs repeat by repeat, each in an order that was fixed beforehand, until a look decides.
+
+    This is a group sequential design with Lan and DeMets's error spending. Each look gives one of Jennison and
+    Turnbull's repeated confidence intervals. They all hold the true change together, so any may end the run.
+    """
+
+    def __init__(self, exercises: int, margin: float) -> None:
+        self.verdict: Verdict = "undecided"
+        self.seen = 0
+        self.tally = Tally()
+        self.looked_at, self.limit, self.interval = 0, math.inf, (-100.0, 100.0)  # as of the last look
+        self.exercises, self.margin = exercises, margin
+        self._next = _look_after(None, exercises, margin)
+
+    def advance(self) -> None:
+        """Call it after each pair was added to `tally`, and for each exercise that has no pair since it is left out."""
+        self.seen += 1
+        if self.seen < self._next.pairs:
+            return
+        self.looked_at, self.limit = self.seen, self._next.limit
+        self.interval = self.tally.interval(self.limit)
+        is_whole = self.seen >= self.exercises
+        # While nothing differs the replies are mostly free, and only a whole repeat can show that nothing does.
+        if is_whole or self.tally.unlike:
+            self.verdict = self.tally.verdict(self.limit, self.margin, is_whole)
+        self._next = _look_after(self._next, self.exercises, self.margin)
+
+
+def first_look(exercises: int) -> int:
+    return _look_after(None, exercises, 10).pairs
+
+
+@dataclass(frozen=True, eq=False)
+class _Look:
+    pairs: int
+    limit: float  # the score that decides
+    spent: float  # the error on each side, by this look and all before it
+    masses: Sequence[tuple[float, float]]  # where a random walk that has not crossed may be, and with what chance
+
+
+@cache
+def _look_after(last: _Look | None, exercises: int, margin: float) -> _Look:
+    """One step of Armitage's recursion: the limit that a random walk first crosses with the chance that is due."""
+    last = last or _Look(0, math.inf, 0.0, [(0.0, 1.0)])
+    step = max(FEWEST_PAIRS, math.ceil(max(exercises, last.pairs) / _MOST_LOOKS))
+    end_of_repeat = (last.pairs // exercises + 1) * exercises
+    pairs = last.pairs + step if last.pairs + step < end_of_repeat - step // 2 else end_of_repeat
+    spent, spread = _spent(pairs, exercises, margin), math.sqrt(2 * (pairs - last.pairs))
+
+    def below(edge: float) -> float:
+        return sum(mass * math.erfc((place - edge) / spread) / 2 for place, mass in last.masses)
+
+    edge = _root(lambda edge: below(math.inf) - below(edge) - (spent - last.spent), 0.0, 10 * math.sqrt(pairs))
+    edges = [edge * (2 * index / _GRID - 1) for index in range(_GRID + 1)]
+    cells = zip(pairwise(edges), pairwise(map(below, edges)), strict=True)
+    masses = [((left + right) / 2, upper - lower) for (left, right), (lower, upper) in cells]
+    return _Look(pairs, edge / math.sqrt(pairs), spent, masses)
+
+
+def _spent(pairs: int, exercises: int, margin: float) -> float:
+    """The error that each side may have used by now. It does not depend on the money, so more can always be added.
+
+    The repeats that the margin should need share ALPHA. The first gets the most, since many runs end with it.
+    The powers were chosen with perf/power.py.
+    """
+    planned = max(1, round(_PAIRS_FOR_ONE_POINT / margin**2 / exercises))
+    done, begun = divmod(pairs, exercises)
+    before, after = (
+        ALPHA / 2 * share ** (2 / 3) if share <= 1 else ALPHA / 2 + _RESERVE * (1 - share**-3)
+        for share in (done / planned, (done + 1) / planned)
+    )
+    return float(before + (after - before) * (begun / exercises) ** 1.25)
+
+
+def pairs_to_decide(tally: Tally, margin: float) -> int:
+    """About how many pairs in all will decide, going by these."""
+    noise = (tally.gained + tally.lost + _NOISE * FEWEST_PAIRS) / (tally.pairs + FEWEST_PAIRS)
+    change = (tally.gained - tally.lost) / (tally.pairs + FEWEST_PAIRS)
+    # The farther of "no change" and "a drop of the margin" is ruled out first, and the true change is still uncertain.
+    distance = max(-change, change + margin / 100) ** 2 + noise / max(tally.pairs, 30)
+    return math.ceil(max(3.4**2 * max(noise, margin / 200) / distance, 1.25 * tally.pairs))

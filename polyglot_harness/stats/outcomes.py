@@ -58,6 +58,11 @@ def finished(run: Run) -> list[Result]:
     return [result for result in run.results.values() if why_unscored(result) != ERRORED]
 
 
+def is_whole(run: Run) -> bool:
+    """Whether it got to the end, even if some exercises errored."""
+    return len(run.results) >= len(run.selection)
+
+
 def is_scored(result: Result | None) -> TypeGuard[Result]:
     return why_unscored(result) is None
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Against, Run, read_manifest, write_manifest
-from polyglot_harness.stats.outcomes import group_repeats, is_scored
-from polyglot_harness.stats.sequential import StoppingRule, Tally
+from polyglot_harness.stats.inference import StoppingRule, Tally
+from polyglot_harness.stats.outcomes import group_repeats, is_scored, is_whole
 from polyglot_harness.stats.words import signed
 
 Side = Sequence[Run]
@@ -29,42 +29,10 @@ class Pair(NamedTuple):
     def results(self) -> tuple[Result, Result]:
         return self.baseline.results[self.exercise], self.candidate.results[self.exercise]
 
-    @property
-    def is_scored(self) -> bool:
-        return all(is_scored(run.results.get(self.exercise)) for run in self[1:])
-
     def add_to(self, tally: Tally, tries: int, weight: float = 1) -> None:
         old, new = (run.results.get(self.exercise) for run in self[1:])
         before, after = (result.passed_within(tries) if is_scored(result) else None for result in (old, new))
-        same_calls = old and new and (old == new or old.usage.chat_hashes == new.usage.chat_hashes != ())
-        tally.add(before, after, bool(same_calls and old and new and old.tests_outcomes == new.tests_outcomes), weight)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The pairs on which a comparison is judged."""
-
-    due: Sequence[Pair]
-    weight: float = 1  # of each pair; less where a result is in several
-    rule: StoppingRule | None = None  # the one that chose them
-
-    @property
-    def scored(self) -> list[Pair]:
-        return [pair for pair in self.due if pair.is_scored]
-
-    def tally(self, tries: int) -> Tally:
-        tally = Tally()
-        for pair in self.due:
-            pair.add_to(tally, tries, self.weight)
-        return tally
-
-
-def all_pairs(old: Side, new: Side) -> Sample:
-    """With different numbers of repeats each meets each, and together they weigh as much as the fewer."""
-    is_even = len(old) == len(new)
-    couples = zip(old, new, strict=True) if is_even else product(old, new)
-    pairs = [Pair(id, *runs) for runs in couples for id in sorted(_shared(*runs))]
-    return Sample(pairs, 1 if is_even else 1 / max(len(old), len(new)))
+        tally.add(before, after, bool(old and new and _is_alike(old, new)), weight)
 
 
 class _InOrder:
@@ -92,16 +60,20 @@ class _InOrder:
             self.rule.advance()
 
 
-def pairs_in_order(old: Side, new: Side) -> Sample | None:
-    """None where the plain test applies: to other baselines, and to a stopped run that was then completed."""
+def choose_pairs(old: Side, new: Side) -> tuple[list[Pair], float, StoppingRule | None]:
+    """Those on which a comparison is judged, the weight of each, and the stopping rule if it chose them.
+
+    It does not for other baselines than the candidate's own, nor for a stopped run that was then completed.
+    """
     against = new[0].manifest and new[0].manifest.against
-    if not (against and is_baseline(old[0], against)):
-        return None
-    if against.completing and all(len(run.results) >= len(run.selection) for run in new):
-        return None
-    ordered = _InOrder(old, new, against)
-    ordered.go_on(lambda pair: pair.exercise not in pair.candidate.results)
-    return Sample(list(filter(None, ordered.pairs[: ordered.rule.looked_at])), rule=ordered.rule)
+    if against and is_baseline(old[0], against) and not (against.completing and all(map(is_whole, new))):
+        ordered = _InOrder(old, new, against)
+        ordered.go_on(lambda pair: pair.exercise not in pair.candidate.results)
+        return list(filter(None, ordered.pairs[: ordered.rule.looked_at])), 1, ordered.rule
+    # With different numbers of repeats each meets each, and together they weigh as much as the fewer.
+    couples = list(zip(old, new, strict=True) if len(old) == len(new) else product(old, new))
+    pairs = [Pair(id, *runs) for runs in couples for id in sorted(_shared(*runs))]
+    return pairs, min(len(old), len(new)) / len(couples), None
 
 
 class EarlyStops:
@@ -156,9 +128,7 @@ class EarlyStops:
 
     def _go_on(self) -> None:
         for ordered in self._followed:
-            ordered.go_on(
-                lambda pair: any((run.path, pair.exercise) in self._awaited for run in pair[1:]), self._left_out
-            )
+            ordered.go_on(lambda pair: any((r.path, pair.exercise) in self._awaited for r in pair[1:]), self._left_out)
 
 
 def is_baseline(run: Run, against: Against) -> bool:
@@ -170,6 +140,14 @@ def is_baseline(run: Run, against: Against) -> bool:
 def is_same_work(old: Side, new: Side) -> bool:
     """Whether one side is a replay or a rejudging of the other, or both are of a third."""
     return set(map(_origin, old)) == set(map(_origin, new)) and {run.name for run in old} != {run.name for run in new}
+
+
+def _is_alike(old: Result, new: Result) -> bool:
+    """An agent's calls have no hashes, but they repeat the other side's if all were reused, with the same tokens."""
+    counts = {(each.usage.agent_calls, each.usage.prompt_tokens, each.usage.completion_tokens) for each in (old, new)}
+    is_reused = len(counts) == 1 and 0 < old.usage.agent_calls in (old.usage.reused_calls, new.usage.reused_calls)
+    same_calls = old == new or is_reused or old.usage.chat_hashes == new.usage.chat_hashes != ()
+    return same_calls and old.tests_outcomes == new.tests_outcomes
 
 
 def _shared(old: Run, new: Run) -> set[str]:

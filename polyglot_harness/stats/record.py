@@ -3,22 +3,44 @@
 import datetime
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
 from polyglot_harness.records import Result
+from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.rundir import Manifest, Run
-from polyglot_harness.settings import AGENT_TIMEOUT, JudgeSettings, ModelSettings, Settings
+from polyglot_harness.settings import AGENT_TIMEOUT, Custom, JudgeSettings, ModelSettings, Settings
 from polyglot_harness.stats import inference
-from polyglot_harness.stats.caveats import caveats_of
-from polyglot_harness.stats.outcomes import failure_reason, finished
+from polyglot_harness.stats.outcomes import NOT_TESTED, failure_reason, finished, is_whole
+from polyglot_harness.stats.words import counted
 
 Record = dict[str, Any]
 
+_TOKENS = ("prompt_tokens", "completion_tokens")
 _OF_AGENTS = ("agent_calls", "translated_calls", "tool_calls", "agent_test_runs", "agent_crashes")
 _OPTIONAL_SETTINGS = ("editor_model", "editor_edit_format", "reasoning_effort", "thinking_tokens")
+SELF_CHECK = "The reference solutions were used: this is a self-check, not a model's score."
+DIFFERENT_RULES = (
+    "Only some of these ran under the fair rules, which show more and test more than the published ones. "
+    "The scores are of different kinds: use --no-fair to compare with published ones."
+)
+_CAVEATS = {  # for each key of the record that has a value
+    "unpriced_calls": "The price is unknown for {} of the calls, which are missing from total_cost.",
+    "estimated_calls": "Tokens and cost are estimates for {} of the calls, since the server reported none.",
+    "unfinished_cost": "Unfinished exercises have cost ${:.4f} beyond total_cost. --cont uses their saved replies.",
+    "translated_calls": "{} of the agent's calls were translated to another protocol, which drops some of its options.",
+    "agent_crashes": "The agent crashed in {} of its tries, which were scored as it left them.",
+    "self_check": SELF_CHECK,
+    "leaderboard": (
+        "aider was driven as its own harness drives it, but the test output is worded differently, the judge is "
+        "stricter, and aider saw only the editable files. A provider's errors are not scored or in error_outputs, "
+        "and tokens and cost include summaries, cut replies and an editor's calls."
+    ),
+    "rejudge": "The stored files of another run were judged again; no solver saw these test results.",
+    "all_tests": "--all-tests ran tests that published scores skip.",
+}
 
 
 def record(run: Run) -> Record:
@@ -27,45 +49,42 @@ def record(run: Run) -> Record:
     if run.manifest:
         row |= measurements(list(run.results.values())) | conditions(run, run.manifest)
         row |= worth_saying({"unfinished_cost": round(run.unfinished_cost(), 4)})
-    return row | worth_saying({"caveats": caveats_of(run, row)})
+    return row | worth_saying({"caveats": _caveats(run, row)})
 
 
 def figures(run: Run) -> Record:
     results, done = list(run.results.values()), finished(run)
-    cases, passes = len(done), _passes(done, run.tries)
-    solved = passes[run.tries]
+    passes = {n: sum(result.passed_within(n) for result in done) for n in range(1, run.tries + 1)}
+    cases, solved, is_priced = len(done), passes[run.tries], not _total(done, "unpriced_calls")
+    names, unrecorded = sorted({each.language for each in done}), {key for each in results for key in each.unrecorded}
+    languages = {name: [result for result in done if result.language == name] for name in names}
+    (ours, agents), is_for_aider = _versions(run), run.manifest and run.manifest.settings.leaderboard
     with_malformed = sum(result.usage.num_malformed_responses > 0 for result in done)
     reasons = Counter(failure_reason(result, run.tries) for result in done if not result.passed_within(run.tries))
     return {
         **_rates(done, run.tries),
         **{f"pass_num_{n}": count for n, count in passes.items()},
         "percent_cases_well_formed": _percent(cases - with_malformed, cases),
-        "error_outputs": total(results, "num_error_outputs"),
-        "num_malformed_responses": total(results, "num_malformed_responses"),
+        "error_outputs": _total(results, "num_error_outputs"),
+        "num_malformed_responses": _total(results, "num_malformed_responses"),
         "num_with_malformed_responses": with_malformed,
-        "user_asks": total(results, "num_user_asks"),
-        "lazy_comments": total(results, "lazy_comments"),
+        "user_asks": _total(results, "num_user_asks"),
+        "lazy_comments": _total(results, "lazy_comments"),
         "syntax_errors": sum(result.syntax_errors for result in results),
         "indentation_errors": sum(result.indentation_errors for result in results),
-        "exhausted_context_windows": total(results, "num_exhausted_context_windows"),
-        "prompt_tokens": _if_recorded(results, "prompt_tokens"),
-        "completion_tokens": _if_recorded(results, "completion_tokens"),
+        "exhausted_context_windows": _total(results, "num_exhausted_context_windows"),
+        **{key: None if key in unrecorded else _total(results, key) for key in _TOKENS},
         "test_timeouts": sum(result.test_timeouts for result in results),
         "total_tests": sum(run.set_sizes.values()),
         "command": _command_of(run),
         "date": _date(run.name),
-        "versions": _version_of(run),
-        "seconds_per_case": round(total(done, "duration") / cases, 1) if cases else None,
-        "total_cost": round(float(total(results, "cost")), 4),
-        **{
-            f"pass_interval_{n}": _percents(inference.wilson(count / cases, cases)) if cases else None
-            for n, count in passes.items()
-        },
-        "languages": _by_language(done, run.tries),
+        "versions": agents and agents.replace("aider ", "") if is_for_aider else ours,
+        "seconds_per_case": round(_total(done, "duration") / cases, 1) if cases else None,
+        "total_cost": round(float(_total(results, "cost")), 4),
+        **{f"pass_interval_{n}": _interval(count, cases) for n, count in passes.items()},
+        "languages": {name: {"test_cases": len(own), **_rates(own, run.tries)} for name, own in languages.items()},
         "failure_reasons": dict(reasons.most_common()),
-        "cost_per_solved": round(total(done, "cost") / solved, 4)
-        if solved and not total(done, "unpriced_calls")
-        else None,
+        "cost_per_solved": round(_total(done, "cost") / solved, 4) if solved and is_priced else None,
         "errored_cases": len(results) - cases,
         "finished": cases >= len(run.selection),
     }
@@ -74,31 +93,31 @@ def figures(run: Run) -> Record:
 def measurements(results: Sequence[Result]) -> Record:
     """What aider's harness does not record."""
     timed = [result for result in results if result.usage.model_seconds]
-    model_seconds = total(timed, "model_seconds")
+    model_seconds = _total(timed, "model_seconds")
     passed = [result for result in results if result.passed and result.tries]
-    streamed = total(results, "streamed_calls")
+    streamed = _total(results, "streamed_calls")
     occasional = {
-        **{name: total(results, name) for name in _OF_AGENTS},
+        **{name: _total(results, name) for name in _OF_AGENTS},
         "tools": _added_up(results, "tools"),
         "edits_not_allowed": _added_up(results, "not_allowed"),
         "agent_setup": _added_up(results, "setup_reached"),
-        "reused_calls": total(results, "reused_calls"),
-        "reused_cost": round(total(results, "reused_cost"), 4),
-        "estimated_calls": total(results, "estimated_calls"),
-        "seconds_to_first_token": streamed and round(total(results, "first_token_seconds") / streamed, 2),
+        "reused_calls": _total(results, "reused_calls"),
+        "reused_cost": round(_total(results, "reused_cost"), 4),
+        "estimated_calls": _total(results, "estimated_calls"),
+        "seconds_to_first_token": streamed and round(_total(results, "first_token_seconds") / streamed, 2),
         "rejudged_tries": sum(one.rejudged for result in results for one in result.tries),
-        "replay_mismatches": total(results, "replay_mismatches"),
+        "replay_mismatches": _total(results, "replay_mismatches"),
     }
     return {
         "passes_without_edit": sum(not any(one.edited for one in result.tries) for result in passed),
-        "price_known": not total(results, "unpriced_calls"),
-        "unpriced_calls": total(results, "unpriced_calls"),
-        "discarded_cost": round(float(total(results, "discarded_cost")), 4),
-        **{name: total(results, name) for name in ("cached_tokens", "reasoning_tokens", "provider_errors")},
+        "price_known": not _total(results, "unpriced_calls"),
+        "unpriced_calls": _total(results, "unpriced_calls"),
+        "discarded_cost": round(float(_total(results, "discarded_cost")), 4),
+        **{name: _total(results, name) for name in ("cached_tokens", "reasoning_tokens", "provider_errors")},
         "model_seconds": round(float(model_seconds), 1),
-        "retry_seconds": round(float(total(results, "retry_seconds")), 1),
+        "retry_seconds": round(float(_total(results, "retry_seconds")), 1),
         "test_seconds": round(float(sum(result.test_seconds for result in results)), 1),
-        "tokens_per_second": round(total(timed, "completion_tokens") / model_seconds, 1) if timed else None,
+        "tokens_per_second": round(_total(timed, "completion_tokens") / model_seconds, 1) if timed else None,
     } | worth_saying(occasional)
 
 
@@ -128,12 +147,12 @@ def conditions(run: Run, manifest: Manifest) -> Record:
         "gateway": agent and agent.gateway,
         "agent_workspace": agent and agent.workspace,
         "agent_timeout": agent and agent.timeout != AGENT_TIMEOUT and agent.timeout,
-        "agent_version": _agent_version(run),
-        "leaderboard": settings.leaderboard and f"polyglot-harness {manifest.harness_version}",
+        "agent_version": _versions(run)[1],
+        "leaderboard": settings.leaderboard and _versions(run)[0],
         "replay": settings.replay,
         "rejudge": settings.rejudge,
         "against": against and ", ".join(sorted(against.names)),
-        "stopped_early_at": len(run.results) < len(run.selection) and against and against.stopped_at,
+        "stopped_early_at": not is_whole(run) and against and against.stopped_at,
         "self_check": settings.is_reference,
     }
     return {
@@ -148,30 +167,7 @@ def conditions(run: Run, manifest: Manifest) -> Record:
     }
 
 
-def fit_to_average(repeats: Sequence[Run]) -> Sequence[Run]:
-    """A repeat that --against added and stopped midway must not shrink the others to its few exercises."""
-    return [run for run in repeats if len(run.results) >= len(run.selection)] or repeats
-
-
-def finished_by_all(runs: Sequence[Run]) -> list[str]:
-    return sorted(set.intersection(*({result.id for result in finished(run)} for run in runs)))
-
-
-def over_repeats(runs: Sequence[Run]) -> Record:
-    repeats, shared = len(runs), finished_by_all(runs)
-    if repeats < 2 or not shared:
-        return {}
-    summary: Record = {"runs": repeats, "test_cases": len(shared)}
-    for n in range(1, min(run.tries for run in runs) + 1):
-        passes = [sum(run.results[id].passed_within(n) for run in runs) for id in shared]
-        summary[f"mean_pass_rate_{n}"] = _percent(sum(passes), repeats * len(shared))
-        summary[f"mean_pass_interval_{n}"] = _percents(inference.mean_interval(passes, repeats))
-    for k in range(1, repeats + 1):
-        summary[f"pass_at_{k}"] = round(100 * inference.pass_at_k(passes, repeats, k), 1)
-    return summary
-
-
-def total(results: Iterable[Result], counter: str) -> Any:
+def _total(results: Iterable[Result], counter: str) -> Any:
     return sum(getattr(result.usage, counter) for result in results)
 
 
@@ -183,30 +179,17 @@ def _added_up(results: Sequence[Result], detail: str) -> dict[str, int]:
     return {name: int(count) for name, count in counts.most_common()}
 
 
-def _by_language(results: Sequence[Result], tries: int) -> Record:
-    languages = sorted({result.language for result in results})
-    split = {language: [result for result in results if result.language == language] for language in languages}
-    return {language: {"test_cases": len(own), **_rates(own, tries)} for language, own in split.items()}
-
-
-def _if_recorded(results: Sequence[Result], counter: str) -> Any:
-    return None if any(counter in result.unrecorded for result in results) else total(results, counter)
-
-
-def _passes(results: Sequence[Result], tries: int) -> dict[int, int]:
-    return {n: sum(result.passed_within(n) for result in results) for n in range(1, tries + 1)}
-
-
 def _rates(results: Sequence[Result], tries: int) -> Record:
-    return {f"pass_rate_{n}": _percent(count, len(results)) for n, count in _passes(results, tries).items()}
+    passes = {n: sum(result.passed_within(n) for result in results) for n in range(1, tries + 1)}
+    return {f"pass_rate_{n}": _percent(count, len(results)) for n, count in passes.items()}
 
 
 def _percent(part: int, whole: int) -> float | None:
     return round(100 * part / whole, 1) if whole else None
 
 
-def _percents(interval: inference.Interval) -> list[float]:
-    return [round(100 * end, 1) for end in interval]
+def _interval(passes: int, cases: int) -> list[float] | None:
+    return [round(100 * end, 1) for end in inference.wilson(passes / cases, cases)] if cases else None
 
 
 def _date(run_name: str) -> datetime.date | None:
@@ -215,10 +198,10 @@ def _date(run_name: str) -> datetime.date | None:
     return None
 
 
-def _version_of(run: Run) -> str | None:
-    if run.manifest and run.manifest.settings.leaderboard:  # aider's file has its bare version here
-        return (_agent_version(run) or "").replace("aider ", "") or None
-    return f"polyglot-harness {run.manifest.harness_version}" if run.manifest else None
+def _versions(run: Run) -> tuple[Any, Any]:
+    """Ours and the agent's."""
+    agent = _joined(result.details.get("agent_version") for result in run.results.values())
+    return run.manifest and f"polyglot-harness {run.manifest.harness_version}", agent
 
 
 def _command_of(run: Run) -> str | None:
@@ -244,18 +227,12 @@ def _joined(values: Iterable[Any]) -> Any:
     return ", ".join(sorted(distinct)) if len(distinct) > 1 else next(iter(distinct.values()), None)
 
 
-def _agent_version(run: Run) -> Any:
-    return _joined(result.details.get("agent_version") for result in run.results.values())
-
-
 def _how_asked(settings: Settings) -> Record:
     """Every model setting that can change a score and is not at its default, so that no two settings look alike."""
     if not settings.model or settings.is_reference:
         return {}
     main = _changed(settings.model)
-    others = {
-        key: value for key, value in main.items() if key not in ("temperature", "max_tokens", *_OPTIONAL_SETTINGS)
-    }
+    others = {key: main[key] for key in main if key not in ("temperature", "max_tokens", *_OPTIONAL_SETTINGS)}
     editor = settings.editor and _changed(settings.editor)
     unusual = {"max_tokens": settings.model.max_tokens, "model_settings": others, "editor_settings": editor}
     return {"temperature": settings.model.temperature} | worth_saying(unusual)
@@ -274,3 +251,66 @@ def _changed(model: ModelSettings) -> Record:
     default = ModelSettings(name=model.name)
     values = {field.name: getattr(model, field.name) for field in fields(model) if field.compare}
     return {name: value for name, value in values.items() if value != getattr(default, name)}
+
+
+def _caveats(run: Run, row: Record) -> list[str]:
+    """What a reader must know before trusting the rest of the record. What is usual is no caveat."""
+    caveats = [*_gaps(run, row), *(text.format(row[key]) for key, text in _CAVEATS.items() if row.get(key))]
+    if run.manifest:
+        caveats += [*_departures(run, run.manifest, row), *_changes_midway(run.manifest)]
+    return caveats + symptoms.findings(run.results.values())
+
+
+def _gaps(run: Run, row: Record) -> Iterator[str]:
+    if run.damaged:
+        yield f"{counted(len(run.damaged), 'result')} cannot be read: {', '.join(run.damaged)}."
+    if stopped_at := row.get("stopped_early_at"):
+        yield (
+            f"The run stopped early, because {stopped_at} pairs of results settled the comparison with its baseline. "
+            "Its pass rates are not a score to publish; --cont completes it."
+        )
+    elif not row["finished"]:
+        covered = f"its rates cover {row['test_cases']} of {counted(len(run.selection), 'exercise')}"
+        errored = f", since {row['errored_cases']} errored" * bool(row["errored_cases"])
+        advice = " --cont finishes it." if run.manifest else ""
+        yield f"The run is not finished: {covered}{errored}.{advice}"
+    if ran_out := sum(result.ran_out for result in run.results.values()):
+        yield f"{counted(ran_out, 'exercise')} needed a reply or a try that the recorded run never made, and so failed."
+    if untested := row["failure_reasons"].get(NOT_TESTED):
+        yield f"The tests were not run in {counted(untested, 'exercise')}, so the pass rates are not a score."
+    for key in ("model", "edit_format"):
+        if len({getattr(result, key) for result in run.results.values()} - {None}) > 1:
+            yield f"The run mixes several values of {key}."
+
+
+def _departures(run: Run, manifest: Manifest, row: Record) -> Iterator[str]:
+    """What sets the score apart from a model's under the usual conditions."""
+    settings = manifest.settings
+    if not settings.solves:
+        yield "No model was asked: this scores the untouched stubs."
+    if (settings.agent and not settings.leaderboard) or isinstance(settings.author, Custom):
+        yield "An agent or custom solver made the edits, so the score is not the model's alone."
+    if settings.replay:
+        differed = counted(row.get("replay_mismatches", 0), "request")
+        yield f"The replies were replayed from another run; {differed} differed from the recording."
+    if "lint" in row:
+        yield "Lint follow-ups were off; published scores have them."
+    if settings.judge.test_commands:
+        yield f"--test-command replaced the judge for {', '.join(sorted(settings.judge.test_commands))}."
+    if row.get("agent_workspace") == "tests":
+        yield "The agent could read and run the real tests, so this score is of another kind."
+    if settings.agent and not settings.agent.gateway:
+        yield "The agent had the network, where the answers to public exercises can be looked up."
+    if unread := [name for name, exercises in row.get("agent_setup", {}).items() if not exercises]:
+        yield f"These files of the agent's set-up never reached the model: {', '.join(unread)}."
+    for gap in sorted({result.details.get("agent_network", "") for result in run.results.values()} - {""}):
+        yield f"The agent could reach more than the gateway. {gap}"
+
+
+def _changes_midway(manifest: Manifest) -> Iterator[str]:
+    """Conditions that were not the same for all of the run's exercises."""
+    for language, versions in sorted(manifest.toolchains.items()):
+        if "; " in versions:
+            yield f"The {language} toolchain changed during the run: {', then '.join(versions.split('; '))}."
+    if changed := [id for id, versions in manifest.dependencies.items() if "; " in versions]:
+        yield f"The libraries of {counted(len(changed), 'exercise')} changed during the run, such as {changed[0]}."

@@ -1,29 +1,26 @@
 """A setting with all its repeats, or a published row, in one form for summaries, tables and charts."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import yaml
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.stats import outcomes
-from polyglot_harness.stats.compare import verdict_of
-from polyglot_harness.stats.differences import in_few_words
+from polyglot_harness.stats import inference, outcomes
+from polyglot_harness.stats.compare import chosen_differences, verdict_of
 from polyglot_harness.stats.local_paths import folders_of, without_paths
 from polyglot_harness.stats.outcomes import Languages, Warn, finished, group_repeats, name_of, narrow, short_names
-from polyglot_harness.stats.record import (
-    Record,
-    figures,
-    finished_by_all,
-    fit_to_average,
-    measurements,
-    over_repeats,
-    record,
-    worth_saying,
-)
+from polyglot_harness.stats.record import Record, figures, measurements, record, worth_saying
 from polyglot_harness.stats.words import printable
+from polyglot_harness.userfiles import read_text
+
+MAX_LEADERBOARD_CHARACTERS = 1_000_000  # over a thousand rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +59,7 @@ class Score:
         return self.rates[self.tries]
 
 
-def marks_of(row: Record) -> tuple[str, ...]:
+def _marks_of(row: Record) -> tuple[str, ...]:
     """The words that go wherever a score of another kind is shown. In a leaderboard's row the values are text."""
     marks = {"self-check": "self_check", "stopped early": "stopped_early_at", "fair": "fair"}
     found = [mark for mark, key in marks.items() if str(row.get(key) or False).lower() != "false"]
@@ -78,7 +75,7 @@ def scores_of(runs: Sequence[Run], languages: Languages, warn: Warn) -> list[Sco
             warn(f"{run.name} has no result to show, and is left out.")
     settings: list[list[Run]] = []
     for group in group_repeats([run for run in narrowed if finished(run)]):
-        settings += [group] if finished_by_all(fit_to_average(group)) else [[run] for run in group]
+        settings += [group] if _finished_by_all(_fit_to_average(group)) else [[run] for run in group]
     return list(map(_score, short_names(list(map(name_of, settings))), settings))
 
 
@@ -107,7 +104,7 @@ def records(runs: Sequence[Run], languages: Languages = None) -> list[Record]:
 
 def history() -> Record:
     """Every setting in the benchmark directory, oldest first, and what was paid for them all."""
-    settings = group_repeats(sorted(catalog.newest_first(), key=lambda run: (name_of([run, run]), run.repeat)))
+    settings = group_repeats(sorted(catalog.newest_first(), key=lambda run: (run.repeat, run.name)))
     rows = []
     for label, runs in zip(short_names(list(map(name_of, settings))), settings, strict=True):
         score = next(iter(scores_of(runs, None, lambda _: None)), None)
@@ -125,18 +122,21 @@ def _beside_baseline(runs: Sequence[Run]) -> Record:
         row["baseline"] = catalog.undated(min(manifest.against.names))
         with suppress(BadInput):  # the baseline is gone
             old = catalog.load_baseline(manifest.against)
-            row = {"baseline": catalog.undated(name_of(old)), "differs": in_few_words(old[0], runs[0])}
+            differs = [f"{name} {value}" for name, (_, value) in chosen_differences(old[0], runs[0]).items()]
+            row = {"baseline": catalog.undated(name_of(old)), "differs": differs}
             row["verdict"] = verdict_of(old, runs) or "undecided"
     return row
 
 
 def _score(label: str, runs: Sequence[Run]) -> Score:
-    used = fit_to_average(runs)
-    rows, tries, shared = tuple(map(record, used)), min(run.tries for run in used), finished_by_all(used)
+    used = _fit_to_average(runs)
+    rows, tries, shared = tuple(map(record, used)), min(run.tries for run in used), _finished_by_all(used)
     results = [run.results[id] for run in used for id in shared]
     pool = replace(used[0], tries=tries, results={str(number): result for number, result in enumerate(results)})
-    pooled, repeats, folders = figures(pool) | measurements(results), over_repeats(used), folders_of(used[0])
+    pooled, repeats, folders = figures(pool) | measurements(results), _over_repeats(used), folders_of(used[0])
     low, high = repeats[f"mean_pass_interval_{tries}"] if repeats else pooled[f"pass_interval_{tries}"]
+    caveats = each_once({f"Repeat {run.repeat}": row.get("caveats", ()) for run, row in zip(used, rows, strict=True)})
+    caveats += [f"Repeat {run.repeat} is not finished, and is not in the figures." for run in runs if run not in used]
     failures = Counter(outcomes.why_failed(result, tries) for result in results if not result.passed_within(tries))
     return Score(
         label=label,
@@ -148,7 +148,7 @@ def _score(label: str, runs: Sequence[Run]) -> Score:
         cost=sum(result.usage.cost for result in results) / len(results) if pooled["price_known"] else None,
         seconds=sum(result.usage.duration for result in results) / len(results),
         prompts_digest=rows[0].get("prompts_digest"),
-        marks=tuple(dict.fromkeys(mark for row in rows for mark in marks_of(row))),
+        marks=tuple(dict.fromkeys(mark for row in rows for mark in _marks_of(row))),
         runs=tuple(runs),
         records=rows,
         pooled=pooled,
@@ -158,8 +158,31 @@ def _score(label: str, runs: Sequence[Run]) -> Score:
             for language, row in pooled["languages"].items()
         },
         failures={words: count / len(used) for words, count in failures.most_common()},
-        caveats=tuple(printable(without_paths(caveat, folders)) for caveat in _caveats(runs, used, rows)),
+        caveats=tuple(printable(without_paths(caveat, folders)) for caveat in caveats),
     )
+
+
+def _fit_to_average(repeats: Sequence[Run]) -> Sequence[Run]:
+    """A repeat that --against added and stopped midway must not shrink the others to its few exercises."""
+    return [run for run in repeats if outcomes.is_whole(run)] or repeats
+
+
+def _finished_by_all(runs: Sequence[Run]) -> list[str]:
+    return sorted(set.intersection(*({result.id for result in finished(run)} for run in runs)))
+
+
+def _over_repeats(runs: Sequence[Run]) -> Record:
+    repeats, shared = len(runs), _finished_by_all(runs)
+    if repeats < 2 or not shared:
+        return {}
+    summary: Record = {"runs": repeats, "test_cases": len(shared)}
+    for n in range(1, min(run.tries for run in runs) + 1):
+        passes = [sum(run.results[id].passed_within(n) for run in runs) for id in shared]
+        summary[f"mean_pass_rate_{n}"] = round(100 * sum(passes) / (repeats * len(shared)), 1)
+        summary[f"mean_pass_interval_{n}"] = [round(100 * end, 1) for end in inference.mean_interval(passes, repeats)]
+    for k in range(1, repeats + 1):
+        summary[f"pass_at_{k}"] = round(100 * inference.pass_at_k(passes, repeats, k), 1)
+    return summary
 
 
 def _solver(row: Record) -> str:
@@ -169,12 +192,80 @@ def _solver(row: Record) -> str:
     return str(row["agent"]) if models == "agent" else f"{row['agent']} with {models}"
 
 
-def _caveats(runs: Sequence[Run], used: Sequence[Run], rows: Sequence[Record]) -> Iterator[str]:
-    yield from each_once({f"Repeat {run.repeat}": row.get("caveats", ()) for run, row in zip(used, rows, strict=True)})
-    yield from (f"Repeat {run.repeat} is not finished, and is not in the figures." for run in runs if run not in used)
-
-
 def each_once(caveats: dict[str, Sequence[str]]) -> list[str]:
     """One that all have is said once, and any other after the name of its owner."""
     shared = [each for each in next(iter(caveats.values()), ()) if all(each in own for own in caveats.values())]
     return shared + [f"{name}: {each}" for name, own in caveats.items() for each in own if each not in shared]
+
+
+def read_leaderboard(path: Path, warn: Warn) -> list[Score]:
+    text = read_text(path)
+    if len(text) > MAX_LEADERBOARD_CHARACTERS:
+        raise BadInput(f"{path} is longer than the limit of {MAX_LEADERBOARD_CHARACTERS:,} characters.")
+    try:
+        # Nodes, rather than values, keep line numbers and keep a model named 3.10 from becoming 3.1.
+        documents = [each for each in yaml.compose_all(text, Loader=yaml.SafeLoader) if each.value]
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise BadInput(printable(f"{path} is not valid YAML: {cause}")) from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply to be a leaderboard.") from None
+    if not documents:
+        raise BadInput(f"{path} has no leaderboard rows.")
+    scores = []
+    for node in (row for each in documents for row in (each.value if isinstance(each, yaml.SequenceNode) else [each])):
+        place = f"{path}, row at line {node.start_mark.line + 1}"
+        try:
+            if _number(row := _plain_values(node), "test_cases") == 0:
+                warn(f"{place} has no exercises, and is left out.")
+            else:
+                scores.append(_published(row))
+        except ValueError as error:
+            raise BadInput(printable(f"{place}: {error}")) from None
+    return scores
+
+
+def _plain_values(node: yaml.Node) -> dict[str, str]:
+    if not isinstance(node, yaml.MappingNode):
+        raise ValueError("a leaderboard is a list of records, such as --stats prints.")
+    row: dict[str, str] = {}
+    for key, value in node.value:
+        name = str(key.value).strip().lower() if isinstance(key, yaml.ScalarNode) else ""
+        if name in row:
+            raise ValueError(f"{name} is given twice. Is the dash before the next row missing?")
+        if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
+            row[name] = value.value.strip()
+    return row
+
+
+def _published(row: dict[str, str]) -> Score:
+    given = {n: _number(row, f"pass_rate_{n}", 100) for n in range(1, 100)}
+    rates = {n: rate for n, rate in given.items() if rate is not None}
+    model, cases = printable(row.get("model", "")), math.ceil(_number(row, "test_cases") or 0)
+    if not (model and cases and rates):
+        raise ValueError(f"{'model' if not model else 'test_cases' if not cases else 'pass_rate_N'} is missing.")
+    # Published rows give a cost of 0 for a price that was not known.
+    cost = _number(row, "total_cost") if row.get("price_known", "").lower() != "false" else None
+    # From the rate, since in some published rows pass_num and test_cases do not give it.
+    low, high = inference.wilson(rates[max(rates)] / 100, cases)
+    return Score(
+        label=model,
+        model=model,
+        edit_format=printable(row.get("edit_format", "")),
+        cases=cases,
+        rates=rates,
+        interval=(100 * low, 100 * high),
+        cost=cost / cases if cost else None,
+        seconds=_number(row, "seconds_per_case"),
+        prompts_digest=row.get("prompts_digest"),
+        marks=_marks_of(row),
+    )
+
+
+def _number(row: dict[str, str], key: str, most: int = 10**9) -> float | None:
+    if not (written := row.get(key)):
+        return None
+    with suppress(ValueError):
+        if 0 <= (number := float(written.removeprefix("$").removesuffix("%"))) <= most:
+            return number
+    raise ValueError(f"{key} is {written[:40]!r}, but must be a plain number from 0 to {most:,}, such as 12.5.")

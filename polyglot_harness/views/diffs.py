@@ -12,9 +12,7 @@ from polyglot_harness.records import Usage
 from polyglot_harness.runs.catalog import address_of
 from polyglot_harness.runs.rundir import Against, Run
 from polyglot_harness.settings import Settings
-from polyglot_harness.stats import differences
-from polyglot_harness.stats.compare import BothSides, Comparison, ExerciseChange, compare
-from polyglot_harness.stats.differences import Differences
+from polyglot_harness.stats.compare import BothSides, Comparison, Differences, ExerciseChange, ToDecide, compare, split
 from polyglot_harness.stats.local_paths import without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, check_languages, in_words, name_of
 from polyglot_harness.stats.words import counted, p_text, printable, signed
@@ -47,8 +45,8 @@ def show_diffs(
         render = _as_markdown if style == "markdown" else _as_text
         print("\n\n\n".join("\n".join(render(comparison)) for comparison in comparisons), flush=True)
     for comparison, side in zip(comparisons, sides[1:], strict=True):
-        if advice := _advice(comparison, sides[0], side):
-            tell(advice + " --fail-on-regression" * gate)
+        if comparison.to_decide:
+            tell(_advice(comparison.to_decide, comparison.sequential, sides[0], side) + " --fail-on-regression" * gate)
     return min((GATE[each.verdict] for each in comparisons if gate and each.verdict in GATE), default=0)
 
 
@@ -59,14 +57,14 @@ def describe_change(baseline: Run, settings: Settings) -> list[str]:
     earlier = baseline.manifest.settings
     address = {"api_base": (earlier.address, settings.address)} if earlier.address != settings.address else {}
     lines: list[str] = []
-    for title, body in _what_differs(*differences.split(earlier.differences(settings) | address)):
+    for title, body in _what_differs(*split(earlier.differences(settings) | address)):
         lines += [f"{title} from {baseline.name}", *(f"  {line}" for line in body)] if body else []
     return lines or [f"No setting or prompt differs from {baseline.name}."]
 
 
 def describe_payment(runs: Sequence[Run]) -> str:
     usage = sum((result.usage for run in runs for result in run.results.values()), Usage())
-    if usage.reused_calls and usage.reused_calls == len(usage.chat_hashes):
+    if usage.reused_calls and usage.reused_calls == (usage.agent_calls or len(usage.chat_hashes)):
         return f"Nothing was bought: all {usage.reused_calls} requests had saved replies. --fresh asks them again."
     paid = "an unknown sum" if usage.unpriced_calls else f"${usage.paid:.2f}"
     reused = f" Saved replies answered {counted(usage.reused_calls, 'request')}"
@@ -82,14 +80,12 @@ def prompt_diff(prompts: Differences, sides: tuple[str, str] = ("baseline", "can
     return lines
 
 
-def _advice(comparison: Comparison, old: Sequence[Run], new: Sequence[Run]) -> str:
-    if not (needs := comparison.to_decide):
-        return ""
+def _advice(needs: ToDecide, can_go_on: bool, old: Sequence[Run], new: Sequence[Run]) -> str:
     baseline, candidate = (address_of(side[0].path.with_name(name_of(side))) for side in (old, new))
-    start = [candidate, "--cont"] if comparison.sequential else ["NAME", "--against", baseline]
+    start = [candidate, "--cont"] if can_go_on else ["NAME", "--against", baseline]
     command = text.command(*start, "--max-cost", f"{needs.max_cost:.2f}" if needs.max_cost else "DOLLARS")
     cost = ", at an unknown price" if needs.cost is None else f" and cost about ${needs.cost:.2f}"
-    how = "Run" if comparison.sequential else "With the candidate's options, run"
+    how = "Run" if can_go_on else "With the candidate's options, run"
     return f"An answer would probably take {counted(needs.pairs, 'more pair')}{cost}. {how}: {command}"
 
 
@@ -138,11 +134,8 @@ def _details(comparison: Comparison, with_paths: bool = True) -> list[tuple[str,
 
 def _what_differs(settings: Differences, prompts: Differences, files: dict[str, str]) -> list[tuple[str, list[str]]]:
     rows = [[name, _value(before), "->", _value(after)] for name, (before, after) in settings.items()]
-    return [
-        ("Settings that differ", text.table(rows)),
-        (_PROMPTS, prompt_diff(prompts)),
-        ("Set-up files that differ", text.table(list(files.items()))),
-    ]
+    set_up = ("Set-up files that differ", text.table(list(files.items())))
+    return [("Settings that differ", text.table(rows)), (_PROMPTS, prompt_diff(prompts)), set_up]
 
 
 def _value(value: object) -> str:

@@ -10,7 +10,7 @@ from polyglot_harness.control import Limits
 from polyglot_harness.models.forecast import Forecast
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Plan
-from polyglot_harness.stats import sequential
+from polyglot_harness.stats import inference
 from polyglot_harness.views.text import as_yaml, print_json
 
 NOISE = 0.2  # the share of exercises on which two runs of one model disagree
@@ -40,7 +40,7 @@ def show_estimate(plans: Sequence[Plan], forecasts: Sequence[Forecast], limits: 
 
 def detectable_drop(pairs: float) -> float | None:
     """In points: the drop from a pass rate of 50% that a comparison finds four times in five."""
-    if pairs < sequential.FEWEST_PAIRS:
+    if pairs < inference.FEWEST_PAIRS:
         return None
     # A drop d adds 0.6 d to the disagreements; 2.94 standard errors match the simulation in perf/power.py.
     scale = 2.94**2 / pairs
@@ -54,7 +54,7 @@ def _what_it_can_show(plans: Sequence[Plan], cost: float | None, seconds: float,
     for name, limit, whole in (("max_cost", limits.max_cost, cost), ("max_time", limits.max_time, seconds)):
         if limit is not None and whole and limit < whole:
             found[f"within_{name}"] = _in_words(int(size * limit / whole), repeats)
-    if plans[0].manifest.against and (first_look := sequential.first_look(size)) < size:
+    if plans[0].manifest.against and (first_look := inference.first_look(size)) < size:
         found["early_stop"] = (
             f"These figures are for all {size} exercises. A clear answer ends the run sooner, at best after "
             f"{first_look}, and costs that much less."

@@ -3,30 +3,23 @@
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from textwrap import shorten
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.runs.catalog import address_of
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.stats.caveats import DIFFERENT_RULES, SELF_CHECK
+from polyglot_harness.stats.compare import chosen_differences
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, by_exercise, check_languages, narrow
-from polyglot_harness.stats.record import Record, conditions, identity
+from polyglot_harness.stats.record import DIFFERENT_RULES, SELF_CHECK, Record
 from polyglot_harness.stats.scores import Score, best_value, each_once, history, records, scores_of
 from polyglot_harness.stats.words import counted, printable
 from polyglot_harness.views import text
+from polyglot_harness.views.diffs import prompt_diff
 from polyglot_harness.views.progress import tell
 from polyglot_harness.views.text import code_block, code_span
 
-_NOT_CHOSEN = (
-    *("dirname", "test_cases", "commit_hash", "isolation"),
-    *("against", "stopped_early_at", "left_out", "left_out_because"),
-)
-_WORTH_SAYING_WHEN_SHARED = (
-    *("model", "agent", "edit_format", "editor_model", "temperature", "reasoning_effort", "thinking_tokens"),
-    *("max_tokens", "prompts_digest", "set_revision", "versions"),
-)
+_WORTH_SAYING = ("model", "agent", "edit_format", "temperature", "prompts_digest", "set_revision", "versions")
 _LEGEND = "A number is the try that passed; x failed; - has no verdict, and is not counted."
 
 
@@ -70,9 +63,8 @@ def show_ending(runs: Sequence[Run], as_json: bool = False) -> None:
     else:
         figures = [{"run": _label(score), **_figures(score, first.tries, "{}")} for score in scores]
         lines = text.table([list(figures[0]), *(list(row.values()) for row in figures)]) + _best_value(scores, str)
-    name = address_of(
-        runs[0].path.with_name(runs[0].manifest.experiment) if runs[1:] and runs[0].manifest else runs[0].path
-    )
+    path, manifest = runs[0].path, runs[0].manifest
+    name = address_of(path.with_name(manifest.experiment) if runs[1:] and manifest else path)
     if any("unfinished" in score.marks for score in scores):
         next_step = text.command(name, "--cont")
     else:
@@ -100,12 +92,10 @@ def _best_value(scores: Sequence[Score], named: Callable[[str], str]) -> list[st
     if not (value := best_value(scores)):
         return []
     best, cheapest, verdict = value
+    top, cheap = named(best.label), named(cheapest.label)
     if cheapest is best:
-        return ["", f"{named(best.label)} is the best, and also the cheapest that is not clearly worse."]
-    cheap = (
-        f"The cheapest setting that is not clearly worse than the best, {named(best.label)}, is {named(cheapest.label)}"
-    )
-    return ["", f"{cheap}: against it, it is {verdict}."]
+        return ["", f"{top} is the best, and also the cheapest that is not clearly worse."]
+    return ["", f"The cheapest setting that is not clearly worse than the best, {top}, is {cheap} ({verdict})."]
 
 
 def _label(score: Score, style: str = "") -> str:
@@ -117,18 +107,17 @@ def show_table(runs: Sequence[Run], languages: Languages, default_prompts: Mappi
     check_languages(runs, languages, text.warn)
     if not (scores := scores_of(runs, languages, text.warn)):
         raise BadInput("There is no result to report.")
-    choices = [_choices(score) for score in scores]
-    keys = dict.fromkeys(key for own in choices for key in own)
-    differing = [key for key in keys if len({own.get(key) for own in choices}) > 1]
+    columns = _what_differs(scores)
     most_tries = max(score.tries for score in scores)
     rows = [
-        {"run": _label(score, code_span(score.label)), **{code_span(key): own.get(key, "") for key in differing}}
+        {"run": _label(score, code_span(score.label)), **{name: cells[row] for name, cells in columns.items()}}
         | _figures(score, most_tries, "**{}**")
-        for score, own in zip(scores, choices, strict=True)
+        for row, score in enumerate(scores)
     ]
-    lines = text.markdown_table([list(rows[0]), *(list(row.values()) for row in rows)], 1 + len(differing))
+    lines = text.markdown_table([list(rows[0]), *(list(row.values()) for row in rows)], 1 + len(columns))
     lines += _best_value(scores, code_span)
-    if shared := [f"{key} {choices[0][key]}" for key in _WORTH_SAYING_WHEN_SHARED if key in keys.keys() - differing]:
+    values = {key: {_as_code(score.records[0].get(key), score) for score in scores} for key in _WORTH_SAYING}
+    if shared := [f"{key} {min(own)}" for key, own in values.items() if len(own) == 1 and min(own)]:
         lines += ["", f"{'Every row has' if len(scores) > 1 else 'Measured with'} {', '.join(shared)}."]
     caveats = each_once({score.label: score.caveats for score in scores})
     caveats += [DIFFERENT_RULES] * (len({"fair" in score.marks for score in scores}) > 1)
@@ -147,8 +136,6 @@ def _to_repeat(score: Score) -> str:
 
 
 def _changed_prompts(scores: Sequence[Score], defaults: Mapping[str, str]) -> list[str]:
-    from polyglot_harness.views.diffs import prompt_diff  # --stats alone does without it
-
     lines: list[str] = []
     for score in scores:
         if (manifest := score.runs[0].manifest) and not manifest.settings.leaderboard:
@@ -157,24 +144,17 @@ def _changed_prompts(scores: Sequence[Score], defaults: Mapping[str, str]) -> li
     return lines
 
 
-def _choices(score: Score) -> dict[str, str]:
-    """The setting as its record gives it, less what was only observed, with each value as Markdown."""
-    run = score.runs[0]
-    chosen = identity(run) | {"versions": score.records[0]["versions"]}
-    if run.manifest:
-        chosen |= conditions(replace(run, results={}), run.manifest) | {"api_base": run.manifest.settings.address}
-    flat = _flat({key: value for key, value in chosen.items() if key not in _NOT_CHOSEN})
-    texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in flat.items()}
-    folders = folders_of(run)
-    return {key: code_span(without_paths(value, folders)) for key, value in texts.items() if flat[key] is not None}
+def _what_differs(scores: Sequence[Score]) -> dict[str, list[str]]:
+    """A column for each option in which the settings differ."""
+    each = [chosen_differences(scores[0].runs[0], score.runs[0]) for score in scores]
+    first = {name: both[0] for found in each for name, both in found.items()}
+    columns = {name: [found[name][1] if name in found else value for found in each] for name, value in first.items()}
+    return {code_span(name): list(map(_as_code, values, scores)) for name, values in columns.items()}
 
 
-def _flat(row: Record, prefix: str = "") -> Record:
-    flat: Record = {}
-    for key, value in row.items():
-        inner = "" if key == "model_settings" else f"{prefix}{key}."
-        flat |= _flat(value, inner) if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
+def _as_code(value: object, score: Score) -> str:
+    written = value if isinstance(value, str) else json.dumps(value)
+    return "" if value is None else code_span(without_paths(written, folders_of(score.runs[0])))
 
 
 def _figures(score: Score, most_tries: int, stress: str) -> dict[str, str]:
@@ -219,11 +199,8 @@ def show_list(as_json: bool = False) -> None:
     for row in data["settings"]:
         notes = [f"{len(row['runs'])} repeats"] * (len(row["runs"]) > 1) + list(row["marks"])
         passed = ", ".join([f"{row['pass_rate']}% of {row['test_cases']}"] * bool(row["test_cases"]) + notes)
-        differs = (
-            "" if row["differs"] is None else shorten(", ".join(row["differs"]) or "nothing", 60, placeholder=" …")
-        )
+        differs = row["verdict"] and shorten(", ".join(row["differs"]) or "nothing", 60, placeholder=" …")
         paid = f"${row['paid']:.4f}{' or more' * (not row['price_known'])}"
-        rows.append(
-            [row["name"], row["model"] or "", passed, row["baseline"] or "", differs, row["verdict"] or "", paid]
-        )
+        cells = (row["name"], row["model"], passed, row["baseline"], differs, row["verdict"], paid)
+        rows.append([cell or "" for cell in cells])
     print("\n".join(text.table([*rows, ["total", *[""] * 5, f"${data['total_paid']:.4f}"]])))

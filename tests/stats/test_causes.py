@@ -123,16 +123,35 @@ def test_a_clear_change_in_cost_or_in_the_first_try_is_in_the_last_sentence(tmp_
     assert "tokens" not in found.sentence
 
 
+def test_an_agent_whose_calls_were_all_reused_is_identical():
+    def run(name, **counts):
+        return run_in_memory(
+            name, [result_for("go/a", "P", testdir=name, usage=replace(USAGE, agent_calls=3, **counts))]
+        )
+
+    verdicts = [compare(run("old"), run("new", reused_calls=reused)).verdict for reused in (3, 2)]
+    assert verdicts == ["identical", "undecided"]
+
+
 def test_an_agents_habits_calls_and_set_up_are_compared(cli, benchmark_dir):
     for name, calls, tools in (("plain", 10, {"edit": 2}), ("noted", 14, {"edit": 2, "shell": 1})):
         usage = replace(USAGE, agent_calls=calls, agent_test_runs=len(tools) - 1)
         details = {"tools": tools, "setup_reached": {"files/AGENTS.md": True, "home/SKILL.md": False}}
+        setup = {"files/AGENTS.md": f"Secret {name}.", f"home/{name}.md": "Secret."}
         results = {f"go/e{n}": result_for(f"go/e{n}", "P", usage=usage, details=details) for n in range(12)}
         events = [[(Kind.TOOL_CALL, "edit a.go"), (Kind.TOOL_CALL, "shell go test")][: len(tools)]]
-        make_run(benchmark_dir, name, results, settings_for(agent=Agent("codex")), lambda _, events=events: events)
+        make_run(
+            benchmark_dir,
+            name,
+            results,
+            settings_for(agent=Agent("codex", setup=setup)),
+            lambda _, events=events: events,
+        )
     shown = cli("--diffs", "plain", "noted").stdout
     assert "the use of the tool shell: 0 -> 12 of 12\n    the candidate's go/e0, try 1: shell go test\n" in shown
     assert "a run of the tests by the agent: 0 -> 12 of 12" in shown
+    assert "  files/AGENTS.md  changed\n  home/plain.md    removed\n  home/noted.md    added\n" in shown
+    assert "Secret" not in shown + cli("--diffs", "plain", "noted", "--json").stdout
     assert "with 40% more calls (40 to 40)" in shown
     [row] = json.loads(cli("--stats", "noted", "--json").stdout)
     assert (row["tools"], row["agent_setup"]) == (

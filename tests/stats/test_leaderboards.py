@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from made_runs import make_repeats, make_run, settings_for
 from polyglot_harness.errors import BadInput
-from polyglot_harness.stats.leaderboards import MAX_LEADERBOARD_CHARACTERS, read_leaderboard
+from polyglot_harness.stats.scores import MAX_LEADERBOARD_CHARACTERS, read_leaderboard
 from polyglot_harness.views.summary import show_stats
 
 ROW = "- model: Alpha\n  test_cases: 200\n  pass_rate_1: 20\n  pass_rate_2: 50.0\n  total_cost: 4\n"

@@ -10,8 +10,8 @@ from perf import power
 from polyglot_harness.records import LeftOut
 from polyglot_harness.runs.rundir import Against, load_run
 from polyglot_harness.stats.compare import compare
+from polyglot_harness.stats.inference import StoppingRule
 from polyglot_harness.stats.pairs import EarlyStops
-from polyglot_harness.stats.sequential import StoppingRule
 
 
 def order_of(run):

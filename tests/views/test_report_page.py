@@ -17,7 +17,7 @@ from polyglot_harness.runs.logbook import EVENTS, HISTORY, Kind
 from polyglot_harness.runs.rundir import Against
 from polyglot_harness.runs.scoring import unified_diff
 from polyglot_harness.settings import Agent
-from polyglot_harness.stats import sequential
+from polyglot_harness.stats import inference
 from polyglot_harness.views.page import charts
 from polyglot_harness.views.page import page as page_module
 from polyglot_harness.views.page.page import write_report
@@ -373,7 +373,7 @@ def test_an_agents_tool_calls_are_shown_and_no_local_path_is(visit, small):
 
 def test_a_run_that_stopped_early_is_marked_and_keeps_its_sequential_verdict(visit, tmp_path):
     old = make_run(tmp_path, "old", dict.fromkeys(IDS, "P"))
-    seen = 2 * sequential.first_look(len(IDS))
+    seen = 2 * inference.first_look(len(IDS))
     outcomes = dict.fromkeys(IDS) | dict.fromkeys(old.manifest.selector.ordered(IDS)[:seen], "FF")
     new = make_run(tmp_path, "new", outcomes, against=Against(baseline=(str(old.path),), stopped_at=seen))
     page = visit(report := report_of(tmp_path, [old, new]))

@@ -151,7 +151,7 @@ def test_the_cheapest_setting_that_is_not_clearly_worse_is_named(cli, benchmark_
         priced(benchmark_dir, name, passes, cost)
     shown = cli("--stats", "large", "medium", "small", "--markdown").stdout
     assert [row["cost per solved"] for row in Rendered(shown).rows] == ["$0.5000", "$0.0800", "$0.0400"]
-    assert "not clearly worse than the best, `large`, is `medium`: against it, it is undecided." in shown
+    assert "not clearly worse than the best, `large`, is `medium` (undecided)." in shown
     rows = yaml.safe_load(cli("--stats", "large", "medium", "small").stdout)
     assert [row.get("cheapest_not_worse") for row in rows] == [None, True, None]
     assert "`large` is the best, and also the cheapest" in cli("--stats", "large", "small", "--markdown").stdout
@@ -168,7 +168,10 @@ def test_the_list_says_which_run_was_which_and_what_was_paid(cli, benchmark_dir)
         ["v2", 25, "base", "worse", 0.8],
         ["v3", None, "gone", None, 0],
     ]
-    assert (data["settings"][1]["differs"], data["total_paid"]) == (["model=openai/other", "prompt system"], 1.2)
+    assert (data["settings"][1]["differs"], data["total_paid"]) == (
+        ["model openai/other", "prompt system changed"],
+        1.2,
+    )
     lines = [" ".join(line.split()) for line in cli("--list").stdout.splitlines()]
-    assert lines[2].endswith("25.0% of 40, fair base model=openai/other, prompt system worse $0.8000")
+    assert lines[2].endswith("25.0% of 40, fair base model openai/other, prompt system changed worse $0.8000")
     assert lines[-1] == "total $1.2000"

@@ -14,12 +14,11 @@ from polyglot_harness import __version__
 from polyglot_harness.errors import BadInput
 from polyglot_harness.runs.logbook import HISTORY, Kind
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.stats.caveats import DIFFERENT_RULES
 from polyglot_harness.stats.compare import compare
-from polyglot_harness.stats.leaderboards import read_leaderboard
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, check_languages, language_of, short_names
-from polyglot_harness.stats.scores import Score, scores_of
+from polyglot_harness.stats.record import DIFFERENT_RULES
+from polyglot_harness.stats.scores import Score, read_leaderboard, scores_of
 from polyglot_harness.views import transcripts
 from polyglot_harness.views.page import charts
 from polyglot_harness.views.text import counted, duration, warn
