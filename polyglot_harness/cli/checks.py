@@ -28,6 +28,10 @@ from polyglot_harness.views.verification import show_checks
 
 
 def run_check(options: Options, prompts: Path) -> int:
+    if options.from_git:
+        from polyglot_harness.cli.from_git import make_set
+
+        return make_set(options)
     if options.prepare or options.verify:
         return check_set(options.with_demo_defaults())
     return estimate_run(options.with_demo_defaults(), prompts) if options.dry_run else judge_edited_folders(options)

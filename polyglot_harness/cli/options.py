@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 else:
     OneOrMore, Count = list, str  # typer knows no unions
 _Choice = TypeVar("_Choice")
-_POSITIVE = {"tries", "repeat", "threads", "test_slots", "margin"}
+_POSITIVE = {"tries", "repeat", "threads", "test_slots", "margin", "commits"}
 _POSITIVE |= {"test_timeout", "request_timeout", "agent_timeout"}
 _MOST = {"margin": 100, "tries": 100, "threads": 2000, "test_slots": 2000}
 _ALWAYS_LISTS = {"names", "model", "edit_format", "prompts", "agent_env", "agent_read", "test_command"}
@@ -99,7 +99,7 @@ class Options:
     new: Annotated[bool, _run("--new", help="Start a new run although the name exists.")] = False
     clean: Annotated[bool, _run("--clean", "-c", help="Move the run to OLD/ and start again.")] = False
     tries: Annotated[int | None, _run("--tries", "-r", metavar="N", help="Tries per exercise (2).")] = None
-    repeat: Annotated[int | None, _run("--repeat", metavar="N", help="Runs of each setting (1), or of each reference under --verify (3).")] = None
+    repeat: Annotated[int | None, _run("--repeat", metavar="N", help="Runs of each setting (1), or of each reference under --verify and --from-git (3).")] = None
     replay: Annotated[str | None, _run("--replay", metavar="RUN", help="Use RUN's recorded replies, and call no model.")] = None
     rejudge: Annotated[str | None, _run("--rejudge", metavar="RUN", help="Judge RUN's stored files again. With no NAME, test the folders that -k selects.")] = None
     no_aider: Annotated[bool, _run("--no-aider/--aider", help="Call no model: judge the stubs.")] = False
@@ -110,6 +110,8 @@ class Options:
     margin: Annotated[float | None, _change("--margin", metavar="POINTS", help="The drop, in points, to rule out (10).")] = None
     fresh: Annotated[bool | None, _change("--fresh/--no-fresh", help="Buy even the replies that the baseline has.")] = None
 
+    from_git: Annotated[str | None, _exercises("--from-git", metavar="REPOSITORY", help="Only make tasks from the history at this path or URL, in --exercises-dir.")] = None
+    commits: Annotated[int | None, _exercises("--commits", metavar="N", help="How many of the last commits --from-git looks at (200).")] = None
     keywords: Annotated[str | None, _exercises("--keywords", "-k", metavar="A,B", help="Only exercises whose path holds one of these.")] = None
     fair: Annotated[bool | None, _exercises("--fair/--no-fair", help="Run every test, show what the tests rely on, and leave out solved stubs (yes). --no-fair has the published benchmark's rules.")] = None
     seed: Annotated[int | None, _exercises("--seed", metavar="N", help="Decides the order, and which ones -n takes (0).")] = None
@@ -176,12 +178,15 @@ class Options:
                     raise BadInput(f"{'NAME' if field.name == 'names' else flag(field.name)} is empty.")
                 if type(item) in (int, float) and field.name not in ("num_tests", "seed", "temperature"):
                     _check_number(field.name, item)
+        if self.commits and not self.from_git:
+            raise BadInput("--commits goes with --from-git.")
         self._check_combinations()
 
     def _check_combinations(self) -> None:
         reports, check = self.reports[:1], "verify" if self.verify else "prepare"
         for exclusive in (
             *_AT_MOST_ONE_OF,
+            *(("from_git", other) for other in (check, *reports, "dry_run", "replay", "rejudge", "against", "agent", "ray", "demo", "test_command", "keywords", "languages")),
             *((other, check, *reports) for other in ("dry_run", "replay", "rejudge", "against", "cont")),
             *(("against", other) for other in ("replay", "rejudge", "no_unit_tests")),
             *(("diffs", "show", "list_", other) for other in ("stats", "by_exercise", "graphs", "report")),
@@ -211,7 +216,7 @@ class Options:
 
     @property
     def only_checks(self) -> bool:
-        return bool(self.prepare or self.verify or self.dry_run or (self.rejudge and not self.names))
+        return bool(self.from_git or self.prepare or self.verify or self.dry_run or (self.rejudge and not self.names))
 
     @property
     def style(self) -> Literal["text", "json", "markdown"]:

@@ -1,0 +1,1 @@
+"""Make a set of tasks from a repository's history: --from-git."""

@@ -1,0 +1,145 @@
+"""A set that is made from a history, and its record of what has been looked at."""
+
+import fcntl
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from polyglot_harness.errors import BadInput
+from polyglot_harness.history import proof
+from polyglot_harness.history.commits import Commit, last_commits
+from polyglot_harness.history.repository import Repository, checked_source
+from polyglot_harness.history.task import FORMAT, Dropped, Reason, describe, folder_name
+from polyglot_harness.judging.judge import Judge
+from polyglot_harness.userfiles import read_text
+
+_RECORD, _REPOSITORY = "history.json", "repository.git"
+_STAGING = ".new"  # runs pass over hidden folders, so a task appears whole or not at all
+# These took test runs to find, and no other set-up would change them. The rest are looked at again each time.
+_SETTLED = {Reason.PASSES_BEFORE.name, Reason.FLAKY.name}
+
+
+class Outcome(msgspec.Struct, omit_defaults=True):
+    """What became of one change."""
+
+    task: str = ""  # its folder, if it was kept
+    statement: str = ""  # a digest of what we wrote. A statement that a person has edited is never rewritten.
+    rewritten_by: str = ""
+    dropped: str = ""  # the name of a Reason
+    detail: str = ""
+
+    @property
+    def reason(self) -> Reason | None:
+        return Reason[self.dropped] if self.dropped else None
+
+
+class Record(msgspec.Struct):
+    format: int = FORMAT
+    first_commit: str = ""  # tells one repository from another
+    changes: dict[str, Outcome] = {}
+
+
+@dataclass
+class TaskSet:
+    path: Path
+    record: Record
+    commits: list[Commit]  # those to look at, newest first
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def note(self, commit: Commit, outcome: Outcome) -> None:
+        with self._lock:
+            self.record.changes[commit.sha] = outcome
+            _save(self.path, self.record)
+
+    def fill(self, judge: Judge, most: int, repeats: int) -> Iterator[tuple[Commit, Outcome]]:
+        """Look at the commits, until `most` are kept (-1: all). No more are under way than could all be kept."""
+        waiting, kept, threads = self.commits[::-1], 0, judge.control.limits.test_slots
+        running: dict[Future[Outcome], Commit] = {}
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                while running or (waiting and kept != most):
+                    while waiting and len(running) < threads and kept + len(running) != most:
+                        commit = waiting.pop()
+                        running[pool.submit(self._examine, commit, judge, repeats)] = commit
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        kept += bool(future.result().task)
+                        yield running.pop(future), future.result()
+            except BaseException:
+                judge.control.interrupt()
+                raise
+
+    def _examine(self, commit: Commit, judge: Judge, repeats: int) -> Outcome:
+        known = self.record.changes.get(commit.sha, Outcome())
+        if known.task or known.dropped in _SETTLED:
+            return known
+        name = folder_name(commit)
+        staged = self.path / _STAGING / name
+        try:
+            keys = describe(commit, judge.settings.toolchains)
+            outcome = Outcome(task=name, statement=proof.make_task(commit, keys, staged, judge, repeats))
+            if not (self.path / name).exists():  # it does if we were killed just before noting it
+                staged.rename(self.path / name)
+        except Dropped as dropped:
+            outcome = Outcome(dropped=dropped.reason.name, detail=dropped.detail)
+        if outcome.task or outcome.detail or outcome.dropped in _SETTLED:
+            self.note(commit, outcome)
+        return outcome
+
+
+@contextmanager
+def opened(path: Path, address: str, count: int, notify: Callable[[str], None]) -> Iterator[TaskSet]:
+    """The set in this folder, new or not, with the last `count` commits of the repository at `address`."""
+    source, is_new = checked_source(address), not (path / _RECORD).exists()
+    if is_new and path.exists() and (path.is_file() or any(path.iterdir())):
+        raise BadInput(f"{path} is not empty, and --from-git did not make it. Give --exercises-dir a new folder.")
+    path.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(path, os.O_RDONLY))
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"Another --from-git is at work in {path}.") from None
+        record, repository = Record() if is_new else _load(path / _RECORD), Repository(path / _REPOSITORY)
+        _save(path, record)
+        try:
+            head = repository.fetch(source)
+        except BadInput:
+            if is_new:
+                shutil.rmtree(path)
+            raise
+        first = repository.commits("--max-parents=0", "--first-parent", head)[0][0]
+        if record.first_commit not in ("", first):
+            raise BadInput(f"{path} was made from another repository. Give --exercises-dir a new folder.")
+        record.first_commit = first
+        _save(path, record)
+        if repository.text(head, ".gitmodules").strip():
+            notify("Submodules are not fetched, so only changes whose tests run without them can become tasks.")
+        shutil.rmtree(path / _STAGING, ignore_errors=True)
+        (path / _STAGING).mkdir()
+        stack.callback(shutil.rmtree, path / _STAGING)
+        (path / _STAGING / _REPOSITORY).symlink_to(f"../{_REPOSITORY}")
+        yield TaskSet(path, record, last_commits(repository, head, count))
+
+
+def _load(file: Path) -> Record:
+    try:
+        record = msgspec.json.decode(read_text(file), type=Record)
+    except msgspec.DecodeError as error:
+        raise BadInput(
+            f"{file} is damaged: {error}. Replace its text with {{}} to look at every commit again."
+        ) from None
+    if record.format > FORMAT:
+        raise BadInput(f"{file} was written by a later release. Upgrade to add to this set.")
+    return record
+
+
+def _save(path: Path, record: Record) -> None:
+    (aside := path / f".{_RECORD}").write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+    aside.replace(path / _RECORD)
