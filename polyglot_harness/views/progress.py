@@ -15,6 +15,7 @@ from polyglot_harness.control import Activity, Control
 from polyglot_harness.errors import last_line
 from polyglot_harness.records import Result
 from polyglot_harness.runs.catalog import undated
+from polyglot_harness.stats.outcomes import why_failed
 from polyglot_harness.views.terminal import harmless, outliving_stderr
 
 if TYPE_CHECKING:
@@ -204,7 +205,7 @@ def _outcome(result: Result) -> str:
         return f"errored: {last_line(result.exception)}"
     if result.passed:
         return f"passed on try {len(result.tries)}"
-    return f"failed ({result.tries[-1].failure})" if result.tries else "not tested"
+    return f"failed ({why_failed(result, len(result.tries))})" if result.tries else "not tested"
 
 
 def _describe(activity: Activity) -> list[str]:

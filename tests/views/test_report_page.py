@@ -101,7 +101,7 @@ def small(tmp_path_factory):
     traceback = f'  File "/srv/secret place/chat.py", line 3\nOSError: {root}/{DATE}--begun/x is full'
     begun = dict.fromkeys(IDS[:24]) | timed(0.49, 2)
     begun["go/e02"] = result_for("go/e02", "E", exception=traceback, usage=replace(USAGE, duration=0.49))
-    agent = settings_for(agent=Agent("/srv/secret/agent {files}", workspace="tests"))
+    agent = settings_for(agent=Agent("/srv/secret/agent {files}", workspace="tests"), fair=False)
     cut_short = {"symptoms": {"replies": 2, "cut": 1}}
     trial = {id: replace(result, details=cut_short) for id, result in timed(0.44, 24).items()}
     runs = [
@@ -252,6 +252,67 @@ def test_a_clear_worse_names_the_runs_and_links_to_the_lost_and_gained(visit, wo
     expect(page.locator("#outcome option:checked")).to_have_text(f"Gained by {MARKED_UP}")
 
 
+@pytest.fixture(scope="module")
+def lazy(tmp_path_factory):
+    """The second run has another prompt and costs half. It loses 12 of 34 exercises by leaving a placeholder."""
+    root, ids = tmp_path_factory.mktemp("lazy"), IDS[:34]
+
+    def run(name, lost, cost):
+        def story(id):
+            lines = [*(f"step({number})" for number in range(120)), "pass // ... rest ..." if id in lost else "done()"]
+            edit = "\n".join(["--- a.go", "+++ a.go", "@@ -1 +1 @@", "-stub", f"+// {id}", f"+{lines[-1]}"])
+            asked = [(Kind.SYSTEM, f"Be {name}."), (Kind.MESSAGE, "Solve it.\n" * 200)]
+            return [[*asked, (Kind.REPLY, "\n".join(lines)), (Kind.EDIT, edit), (Kind.TESTS, "Verdict")]]
+
+        settings = settings_for(tries=1, prompts={"coder_role": f"Be {name}."})
+        usages = {
+            id: replace(USAGE, cost=cost * (1 + n % 3), lazy_comments=int(id in lost)) for n, id in enumerate(ids)
+        }
+        outcomes = {id: result_for(id, "F" if id in lost else "P", usage=usages[id]) for id in ids}
+        return make_run(root, name, outcomes, settings, events=story)
+
+    return report_of(root, [run("full", [], 0.02), run("brief", ids[10:22], 0.01)])
+
+
+@pytest.mark.parametrize("size", [WIDE, PHONE], ids=["wide", "phone"])
+def test_from_the_verdict_to_a_cause_and_to_both_runs_edits_without_losing_ones_place(visit, lazy, size):
+    page = visit(lazy, size=size)
+    verdict, cause = page.locator(".verdict.worse"), page.locator(".causes li").first
+    expect(verdict.locator(".sentence")).to_be_in_viewport()
+    expect(verdict.locator(".sentence")).to_contain_text(re.compile("full, brief is worse.*50% cheaper"))
+    expect(verdict.locator("dd")).to_contain_text(["100.0% → 64.7%", "-50%", "coder_role"])
+    expect(cause).to_contain_text(re.compile(r"placeholder.*pass // \.\.\. rest.*0 of 34.*12 of 34", re.DOTALL))
+
+    link = cause.get_by_role("link", name="See it in go/e10")
+    link.evaluate("link => scrollTo(0, link.offsetTop - 200)")
+    place = link.bounding_box()
+    link.click()
+    expect(page.locator("[data-run=brief] .example")).to_have_text("pass // ... rest ...")
+    expect(page.locator(".example")).to_be_in_viewport()
+
+    page.get_by_label("Edits").check()
+    before, after = (page.locator(f"[data-kind=Edit][data-run={run}] .added").last for run in ("full", "brief"))
+    for line, text in ((before, "+done()"), (after, "+pass // ... rest ...")):
+        expect(line).to_have_text(text)
+        expect(line).to_be_in_viewport(ratio=0.99)
+    assert (before.bounding_box()["y"] == after.bounding_box()["y"]) == (size == WIDE)
+    page.get_by_label("Next exercise").click()
+    expect(page.locator("#transcript-title")).to_have_text("go/e11")
+    expect(page.locator("#place")).to_contain_text("2 of 12")
+
+    page.get_by_label("Close").click()
+    expect(page).not_to_have_url(re.compile("exercise="))
+    expect(link).to_be_focused()
+    assert link.bounding_box() == place
+
+    verdict.get_by_role("link", name="go/e12").click()
+    expect(page.locator(".parting")).to_be_in_viewport()
+    expect(page.locator(".parting + .pair summary")).to_have_text(["Replyfull", "Replybrief"])
+    page.go_back()
+    cause.get_by_role("link", name="list all 12").click()
+    expect(page.locator(ROWS)).to_have_text(IDS[10:22])
+
+
 def test_an_open_transcript_takes_page_down_and_outlasts_a_dragged_selection(visit, worse):
     page = visit(worse, "#exercise=go/e01&run=old&beside=-")
     behind = page.evaluate("scrollY")
@@ -323,6 +384,8 @@ def test_on_a_phone_every_run_is_in_view_and_the_charts_are_legible(visit, reque
     row.scroll_into_view_if_needed()
     for each in row.locator("th, button").all():
         expect(each).to_be_in_viewport(ratio=0.99)
+    left_edges = "cells => cells.map(cell => cell.getBoundingClientRect().left)"
+    assert row.locator("td").evaluate_all(left_edges) == page.locator("#grid [data-run]").evaluate_all(left_edges)
     pixels = "texts => texts.map(text => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a)"  # noqa: E501
     assert min(page.locator("svg text").evaluate_all(pixels)) >= 10
 

@@ -18,7 +18,7 @@ from polyglot_harness.stats.compare import compare
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, check_languages, language_of, short_names
 from polyglot_harness.stats.record import DIFFERENT_RULES
-from polyglot_harness.stats.scores import Score, read_leaderboard, scores_of
+from polyglot_harness.stats.scores import Score, best_value, read_leaderboard, scores_of
 from polyglot_harness.views import transcripts
 from polyglot_harness.views.page import charts
 from polyglot_harness.views.text import counted, duration, warn
@@ -73,6 +73,7 @@ def _render(ours: list[Score], published: list[Score], languages: Languages) -> 
     for number, each in enumerate(comparisons, 1):
         lists[f"lost-{number}"] = {change.exercise for change in each.lost}
         lists[f"gained-{number}"] = {change.exercise for change in each.gained}
+        lists |= {f"cause-{number}-{rank}": set(cause.exercises) for rank, cause in enumerate(each.causes, 1)}
     loader = jinja2.PackageLoader("polyglot_harness.views.page")
     templates = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -85,6 +86,7 @@ def _render(ours: list[Score], published: list[Score], languages: Languages) -> 
         run_names=dict(zip((run.path for run in runs), short_names([run.name for run in runs]), strict=True)),
         comparisons=list(zip(ours[1:], comparisons, strict=True)),
         lists=lists,
+        best_value=best_value(ours) if ours[2:] else None,  # of two, the verdict says it
         charts={name: (charts.CHARTS[name][0], charts.draw(name, scores)) for name in ["pass-rates", *names]},
         grid=grid,
         languages=sorted({language_of(row.exercise) for row in grid if not row.is_left_out}),
@@ -144,7 +146,8 @@ class _Stories:
         story = {"facts": facts, "tries": transcripts.tries_in_words(run.results.get(exercise_id)), "events": None}
         if self._room < MAX_TRANSCRIPT_BYTES // 500:  # too little to be worth reading further transcripts for
             return story
-        passages = [each._replace(text=self._shareable(each)) for each in transcripts.passages_of(run, exercise_id)]
+        passages = transcripts.passages_of(run, exercise_id)
+        passages = [each._replace(text=self.shareable(each.text, each.kind)) for each in passages]
         if passages[-1].kind != transcripts.NO_CONVERSATION:
             self.with_conversations.add(run.path)
         new = {text for _, _, text in passages} - self.texts.keys()
@@ -155,8 +158,7 @@ class _Stories:
         events = [(number, kind, self.texts.setdefault(text, len(self.texts))) for number, kind, text in passages]
         return story | {"events": events}
 
-    def _shareable(self, passage: transcripts.Passage) -> str:
-        _, kind, whole = passage
+    def shareable(self, whole: str, kind: str = Kind.REPLY) -> str:
         text = (without_paths if kind in _OUR_OWN_WORDS else without_local_folders)(whole, self._folders)
         if kind == transcripts.WHOLE_HISTORY:  # in aider's, these lines are its own output
             text = re.sub(r"(?m)^> .*", lambda line: without_paths(line[0]), text)

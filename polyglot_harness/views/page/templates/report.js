@@ -219,10 +219,13 @@ function startReading(exercise, run, list, show) {
   const cause = [...document.querySelectorAll("[data-cause]")].find((each) => each.dataset.cause === list);
   const example = cause?.dataset.exercise === exercise && cause.dataset.run === run ? cause.dataset : null;
   const plain = (text) => text.replace(/\s+/g, " ").trim();
-  const words = example && plain(cause.querySelector("code")?.textContent ?? "").split("…")[0].slice(0, 40);
-  const blocks = [...byId("events").querySelectorAll("details")];
+  const excerpt = (example && cause.querySelector("code")?.textContent) ?? "";
+  const blocks = [...byId("events").querySelectorAll("details:not([data-kind=Message], [data-kind='System prompt'])")];
   const own = blocks.filter(({ dataset }) => dataset.try === example?.try && (dataset.run ?? run) === run);
-  const line = words && own.flatMap((block) => [...block.lastChild.children]).find((each) => plain(each.textContent).includes(words));
+  // An excerpt is on one line, although it may have been taken from several.
+  const opensExcerpt = (text) => text.includes(excerpt.slice(0, 40)) || (text.length > 3 && excerpt.startsWith(text));
+  const lines = excerpt ? own.flatMap((block) => [...block.lastChild.children]) : [];
+  const line = lines.find((each) => opensExcerpt(plain(each.textContent)));
   if (line) {
     line.classList.add("example");
     line.closest("details").open = true;
