@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from statistics import fmean
 from typing import Any
 
 from polyglot_harness.errors import BadInput
@@ -272,7 +271,7 @@ class _Test:
         for side in (self.old, self.new):
             results = [result for run in side for result in outcomes.finished(run)]
             lacking = max(0, needed - len(results))
-            cost += lacking * fmean(list(map(_cost, results)) or [math.nan])
+            cost += lacking * sum(map(_cost, results)) / (len(results) or math.nan)
         by_repeats = bool(self.rule) and 100 * tally.maybe_lost <= self.margin / 2 * (tally.pairs + tally.missing)
         if math.isnan(cost):
             return ToDecide(lacking, None, None, by_repeats)
@@ -294,7 +293,7 @@ def _why_unpaired(side: Side, exercise_id: str) -> str | None:
 
 
 def _means(pairs: Sequence[Pair], measure: Measure) -> BothSides:
-    means = (fmean(measure(pair.results[side]) for pair in pairs) if pairs else math.nan for side in (0, 1))
+    means = (sum(measure(pair.results[side]) for pair in pairs) / (len(pairs) or math.nan) for side in (0, 1))
     return BothSides(*(None if math.isnan(mean) else mean for mean in means))
 
 
@@ -311,7 +310,8 @@ def _ratio(pairs: Sequence[Pair], weight: float, measure: Measure) -> Ratio | No
 def _if_clear(name: str, ratio: Ratio) -> str:
     if not ratio.interval or math.prod(ratio.interval) <= 0 or abs(ratio.change) < 1:
         return ""
-    words = _AMOUNTS[name][1 if ratio.change < 0 else 2].format(abs(ratio.change))
+    _, less, more = _AMOUNTS[name]
+    words = (less if ratio.change < 0 else more).format(abs(ratio.change))
     return ", {} ({:.0f} to {:.0f})".format(words, *sorted(map(abs, ratio.interval)))
 
 

@@ -13,7 +13,6 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats import inference, outcomes
-from polyglot_harness.stats.compare import chosen_differences, verdict_of
 from polyglot_harness.stats.local_paths import folders_of, without_paths
 from polyglot_harness.stats.outcomes import Languages, Warn, finished, group_repeats, name_of, narrow, short_names
 from polyglot_harness.stats.record import Record, figures, measurements, record, worth_saying
@@ -83,6 +82,8 @@ def best_value(scores: Sequence[Score]) -> tuple[Score, Score, str] | None:
     """The best of several settings, the cheapest that is not clearly worse, and its verdict against the best."""
     if len(rivals := [score for score in scores if "self-check" not in score.marks]) < 2:
         return None
+    from polyglot_harness.stats.compare import verdict_of  # the record of one run does without its slow import
+
     best = max(rivals, key=lambda score: (score.rate, -(score.cost or 0)))
     for score in sorted((score for score in rivals if score.cost is not None), key=lambda score: score.cost or 0):
         if (verdict := verdict_of(best.runs, score.runs)) and verdict != "worse":
@@ -108,7 +109,7 @@ def history() -> Record:
     rows = []
     for label, runs in zip(short_names(list(map(name_of, settings))), settings, strict=True):
         score = next(iter(scores_of(runs, None, lambda _: None)), None)
-        row = {"name": label, "runs": [run.name for run in runs], "model": score and score.model}
+        row: Record = {"name": label, "runs": [run.name for run in runs], "model": score and score.model}
         row |= {"pass_rate": score and score.rate, "test_cases": score.cases if score else 0}
         row |= {"marks": score.marks if score else ["unfinished"], **_beside_baseline(runs)}
         is_known = not any(result.usage.unpriced_calls for run in runs for result in run.results.values())
@@ -117,6 +118,8 @@ def history() -> Record:
 
 
 def _beside_baseline(runs: Sequence[Run]) -> Record:
+    from polyglot_harness.stats.compare import chosen_differences, verdict_of
+
     manifest, row = runs[0].manifest, dict.fromkeys(("baseline", "differs", "verdict"))
     if manifest and manifest.against:
         row["baseline"] = catalog.undated(min(manifest.against.names))

@@ -8,14 +8,12 @@ from textwrap import shorten
 from polyglot_harness.errors import BadInput
 from polyglot_harness.runs.catalog import address_of
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.stats.compare import chosen_differences
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, by_exercise, check_languages, narrow
 from polyglot_harness.stats.record import DIFFERENT_RULES, SELF_CHECK, Record
 from polyglot_harness.stats.scores import Score, best_value, each_once, history, records, scores_of
 from polyglot_harness.stats.words import counted, printable
 from polyglot_harness.views import text
-from polyglot_harness.views.diffs import prompt_diff
 from polyglot_harness.views.progress import tell
 from polyglot_harness.views.text import code_block, code_span
 
@@ -136,6 +134,8 @@ def _to_repeat(score: Score) -> str:
 
 
 def _changed_prompts(scores: Sequence[Score], defaults: Mapping[str, str]) -> list[str]:
+    from polyglot_harness.views.diffs import prompt_diff  # --stats alone does without its slow import
+
     lines: list[str] = []
     for score in scores:
         if (manifest := score.runs[0].manifest) and not manifest.settings.leaderboard:
@@ -146,6 +146,8 @@ def _changed_prompts(scores: Sequence[Score], defaults: Mapping[str, str]) -> li
 
 def _what_differs(scores: Sequence[Score]) -> dict[str, list[str]]:
     """A column for each option in which the settings differ."""
+    from polyglot_harness.stats.compare import chosen_differences
+
     each = [chosen_differences(scores[0].runs[0], score.runs[0]) for score in scores]
     first = {name: both[0] for found in each for name, both in found.items()}
     columns = {name: [found[name][1] if name in found else value for found in each] for name, value in first.items()}
