@@ -18,7 +18,7 @@ from polyglot_harness.errors import HarnessError, RunStopped
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet, open_set
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.judging.warm import end_idle
+from polyglot_harness.judging.toolchain import WarmCompiler
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import JudgeSettings
 from polyglot_harness.userfiles import cache_dir
@@ -82,7 +82,7 @@ def time_seed(judge: Judge, exercise_set: ExerciseSet, languages: list[str], cou
         sample = shuffled(exercise_set, language, seed)
         with workshop() as shop:
             timing = time_language(judge, shop, sample, count, exercise_set.sizes[language])
-            end_idle()
+            WarmCompiler.end_idle()
         print(timing.row(), flush=True)
         own[language] = timing.own.cpu / timing.timed * timing.in_set
         ours[language] = timing.ours.cpu / timing.timed * timing.in_set

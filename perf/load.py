@@ -35,7 +35,7 @@ def main(set_path: str) -> None:
     answers = [
         (
             [one.instructions(), *one.stub().values(), *one.editable],
-            FORMATS["whole"].render(one.stub(), one.reference()),
+            FORMATS["whole"].render(one.stub(), {name: text or "" for name, text in one.reference().items()}),
         )
         for one in exercises
     ]

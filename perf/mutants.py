@@ -85,7 +85,7 @@ class Case:
 
 def cases(exercise: Exercise, seed: int) -> Iterator[Case]:
     chance = random.Random(f"{seed} {exercise.id}")
-    reference = exercise.reference()
+    reference = {name: text or "" for name, text in exercise.reference().items()}
     sources = [name for name in exercise.editable if PurePosixPath(name).suffix == _SOURCE_SUFFIX[exercise.language]]
     source = sources[0] if sources else exercise.editable[0]
     yield Case("stub", exercise.stub())

@@ -20,7 +20,7 @@ from polyglot_harness.exercises.exercise_set import ExerciseSet
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging import javascript
 from polyglot_harness.judging.toolchain import Needs
-from polyglot_harness.records import Files
+from polyglot_harness.records import Change
 from polyglot_harness.userfiles import read_text
 
 COMMANDS = {
@@ -70,7 +70,8 @@ class Project:
     env: dict[str, str]
     written: set[str] = field(default_factory=set)
 
-    def test(self, files: Files, seconds: float = TIME_LIMIT) -> Outcome:
+    def test(self, change: Change, seconds: float = TIME_LIMIT) -> Outcome:
+        files = {name: text or "" for name, text in change.items()}
         paths = {name: self.path / name for name in files}
         changed = [name for name, path in paths.items() if not path.exists() or read_text(path) != files[name]]
         for name in self.written - files.keys():
@@ -116,7 +117,7 @@ class Workshop:
         if rule := _ENABLE_TESTS.get(exercise.language):
             write_files(path, {name: re.sub(*rule, read_text(path / name)) for name in exercise.tests})
         if exercise.language == "javascript":
-            (path / "node_modules").symlink_to(javascript.TOOLCHAIN.prepare(Needs(exercise, False, True)).modules)
+            (path / "node_modules").symlink_to(javascript.Javascript(Needs(exercise, False, True)).modules)
         if exercise.language == "rust":
             for manifest in exercise.path.glob(".meta/Cargo-example.toml"):
                 shutil.copyfile(manifest, path / "Cargo.toml")

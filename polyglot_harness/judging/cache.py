@@ -138,4 +138,4 @@ def checked_once(key: object, sandbox: Sandbox, control: Control, check: Callabl
 @cache
 def _own_code() -> str:
     """Another release may run or name the tests in another way."""
-    return place_of("code", [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]).name
+    return place_of("code", [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.[ps][yh]"))]).name

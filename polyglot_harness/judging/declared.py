@@ -1,125 +1,280 @@
-"""A toolchain that a set or a user declares as shell commands."""
+"""The commands of a user or a set: a declared toolchain, and --test-command."""
 
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from glob import escape
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
+from polyglot_harness.control import Control
 from polyglot_harness.credentials import without_userinfo
-from polyglot_harness.errors import BadInput
+from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises import folder
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.languages import LANGUAGES, language_named
 from polyglot_harness.exercises.roles import matcher
-from polyglot_harness.exercises.workspace import put
-from polyglot_harness.judging import command
-from polyglot_harness.judging.cache import cached
+from polyglot_harness.exercises.workspace import put, write_files
+from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import cleaned, one_line
-from polyglot_harness.judging.reports import Report, Test, read_report
+from polyglot_harness.judging.programs import UnmetDependency
+from polyglot_harness.judging.reports import Report, Test, read_report, read_tap
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
 from polyglot_harness.runs.excerpt import failing_lines
-from polyglot_harness.sandbox import Command, Completed, Sandbox, scratch
+from polyglot_harness.sandbox import Command, Completed, Sandbox, installation, scratch
 from polyglot_harness.settings import DeclaredToolchain
+from polyglot_harness.userfiles import user_path
 
+_DURATIONS = (r"\b\d+(?:\.\d+ ?s(?:ec(?:onds)?)?| ?ms)\b|(?<= in )(?:\d+m )?\d+s\b|(?<=duration_ms)[: \d.]+", "<time>")
+_WORD = re.compile(r"[\w./+~-]+")
+_NOT_FOUND = re.compile(
+    r"(?m)^\S*(?:sh|env): (?:(?:line )?\d+: )?(?:exec: )?\W??([\w./+~-]+)\W?: .*(?:t found|No such)"
+)
+# Prints the first of its arguments that is out of reach: the command's program, or a file that the command names.
+_REACHES = """
+command -v "$1" >/dev/null || { echo "$1"; exit 1; }
+shift
+for file; do head -c 1 "$file" >/dev/null 2>&1 || { echo "$file"; exit 1; }; done
+"""
 _CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|NODE_EXTRA_CA_CERTS|PIP_CERT")
 _ROUTES = re.compile(r"(HTTPS?|NO|ALL)_PROXY|GOPROXY|NPM_CONFIG_REGISTRY|PIP_INDEX_URL", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class DeclaredKit:
-    declared: DeclaredToolchain
-    entry: Path | None  # holds $PREPARED, and what the `prepare` command made beside a task's files
-
-
 @cache
-def toolchain(language: str, declared: DeclaredToolchain, sandbox: Sandbox) -> Toolchain[DeclaredKit]:
-    version = cache(partial(_version, language, declared, sandbox))
-    prepare = partial(_prepare, declared, version)
-    return Toolchain(version=version, prepare=prepare, test=_test, noise=(command.DURATIONS,), equip=_equip)
-
-
-def _access(declared: DeclaredToolchain, trial: Trial | None = None, entry: Path | None = None) -> Access:
-    """Only programs on the user's PATH count: a set must not open a folder to itself by naming a path."""
-    script = " ".join([declared.version, declared.prepare, declared.install, declared.build, declared.test])
-    access = command.access_to([word for word in command.WORD.findall(script) if "/" not in word])
-    if not trial:
-        return access
-    env = {**access.env, "PREPARED": str(entry / "prepared") if entry else ""}
-    known = {**env, "HOME": trial.scratch / scratch.HOME, "PWD": trial.work}
-    env |= {name: Template(value).safe_substitute(known) for name, value in declared.env.items()}
-    return Access(env, [*access.readable, *filter(None, [entry])])
-
-
-def published_copies(exercise: Exercise) -> list[Path]:
-    """Where this machine has the repository's own project installed, perhaps in a release that holds the fix."""
-    names = {part for name in exercise.examples if exercise.repository for part in Path(name).parts[:-1] or [name]}
-    roots = [Path("/usr/lib"), Path("/usr/local/lib"), *command.access_to([]).readable] if names else []
-    places = ("python3*/*-packages", "*/lib/python3*/*-packages", "node_modules")
-    return sorted({path for root in roots for at in places for n in names for path in root.glob(f"{at}/{escape(n)}")})
-
-
-def _require_success(what: str, done: Completed, sandbox: Sandbox) -> None:
-    if done.status == 127 and (missing := command.NOT_FOUND.search(done.output)):
-        raise BadInput(f"{what} failed: {command.why_missing(missing[1], sandbox)}")
-    if done.timed_out or done.exceeded:
-        raise BadInput(f"{what} failed: it passed the limit on {done.exceeded or 'time'}.")
-    if done.status:
-        raise BadInput(f"{what} failed: {failing_lines(done.output) or f'it ended with status {done.status}.'}")
-
-
-def _version(language: str, declared: DeclaredToolchain, sandbox: Sandbox) -> str:
+def _declared_version(language: str, declared: DeclaredToolchain, sandbox: Sandbox) -> str:
     try:
         sandbox.require_safe()
     except BadInput as error:
         raise BadInput(f"The commands for {language} are trusted no more than a model's code. {error}") from None
     if not declared.version:
         return "declared"
-    done = command.run_alone(["sh", "-ec", declared.version], _access(declared), sandbox)
+    done = _run_alone(["sh", "-ec", declared.version], _access_of(declared), sandbox)
     _require_success(f"The version command for {language}", done, sandbox)
     return f"declared: {one_line(done.output)[:200]}"
 
 
-def _prepare(declared: DeclaredToolchain, version: Callable[[], str], needs: Needs) -> DeclaredKit:
-    """Run the `prepare` command once for each set of inputs, and keep what it makes."""
-    exercise, installed = needs.exercise, version()
-    if not declared.prepare:
-        return DeclaredKit(declared, None)
-    # A report that the author left behind would come back read-only, where the tests must write theirs.
-    names = [name for name in exercise.support_files() if not Path(name).match(declared.report or "/")]
-    if patterns := list(map(matcher, declared.prepare_with)):
-        names = [name for name in names if any(matches(name) for matches in patterns)]
-    inputs = exercise.digest() if exercise.repository and not patterns else [(n, exercise.content(n)) for n in names]
-    key = (declared.prepare, declared.env, installed, inputs, bool(exercise.repository))
-    return DeclaredKit(declared, cached("declared", key, partial(_make, declared, needs, names)))
+@cache
+def _command_version(language: str, command: str, sandbox: Sandbox) -> str:
+    refusal, words = f"The test command for {language} cannot run:", _WORD.findall(command)
+    if (done := _run_alone(["sh", "-n", "-c", command], Access(), sandbox)).status:
+        raise BadInput(f"{refusal} {done.output.strip()}.")
+    program = re.match(r"\s*([/~][\w./+~-]+|[\w.+-]+)(?:\s|$)", command)  # a relative path is the exercise's own
+    files = [word for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
+    done = _run_alone(
+        ["sh", "-c", _REACHES, "sh", program[1] if program else "true", *files], _access_to(words), sandbox
+    )
+    if done.status:
+        raise BadInput(f"{refusal} {_why_missing(done.output.strip(), sandbox)}")
+    return f"command: {command}"
 
 
-def _make(declared: DeclaredToolchain, needs: Needs, names: Sequence[str], entry: Path) -> None:
-    exercise, certificates = needs.exercise, _variables(_CERTIFICATES)
-    (entry / "prepared").mkdir()
-    with needs.trial() as trial:
-        if exercise.repository:  # its tools may need the whole tree, and nothing of that is kept
-            put(exercise, trial.work, exercise.reference())
-        else:
-            folder.copy(exercise.path, names, trial.work)
-        access = _access(declared, trial, entry)
-        online = Command(
-            argv=["sh", "-ec", declared.prepare],
-            scratch=trial.scratch,
-            cwd=trial.work,
-            timeout=trial.seconds_left,
-            env={**certificates, **_variables(_ROUTES), **access.env},
-            readable=[*_access(declared).readable, *map(Path, certificates.values())],
-            writable=[entry / "prepared"],
-            network=True,
+class Declared(Toolchain):
+    noise = (_DURATIONS,)
+    version = staticmethod(lambda needs: _declared_version(needs.exercise.language, needs.declared, needs.sandbox))
+
+    def __init__(self, needs: Needs) -> None:
+        """Run the `prepare` command once for each set of inputs, and keep what it makes."""
+        super().__init__(needs)
+        assert needs.declared
+        exercise, declared, version = needs.exercise, needs.declared, self.version(needs)
+        self.declared, self.entries = declared, list[Path]()
+        if declared.prepare:
+            # A report that the author left behind would come back read-only, where the tests must write theirs.
+            names = [name for name in exercise.support_files() if not Path(name).match(declared.report or "/")]
+            if patterns := list(map(matcher, declared.prepare_with)):
+                names = [name for name in names if any(matches(name) for matches in patterns)]
+            whole_tree = exercise.repository and not patterns
+            inputs = exercise.digest() if whole_tree else [(name, exercise.content(name)) for name in names]
+            key = (declared.prepare, declared.env, version, inputs, bool(exercise.repository))
+            self.entries = [place_of("declared", key)]
+            cached("declared", key, partial(self._make, needs, names))
+
+    def _make(self, needs: Needs, names: Sequence[str], entry: Path) -> None:
+        exercise, certificates = self.exercise, _variables(_CERTIFICATES)
+        (entry / "prepared").mkdir()
+        with needs.trial() as trial:
+            if exercise.repository:  # its tools may need the whole tree, and nothing of that is kept
+                put(exercise, trial.work, exercise.reference())
+            else:
+                folder.copy(exercise.path, names, trial.work)
+            trial.online = [entry / "prepared"]
+            readable = [*_access_of(self.declared).readable, *map(Path, certificates.values())]
+            access = Access({**certificates, **_variables(_ROUTES), **self._access(trial).env}, readable)
+            done = trial.run(["sh", "-ec", self.declared.prepare], access)
+            _require_success(f"The prepare command for {exercise.id}", done, needs.sandbox)
+            if not exercise.repository:
+                shutil.copytree(trial.product(trial.work), entry / "made", symlinks=True, copy_function=_copy)
+
+    def _access(self, trial: Trial) -> Access:
+        access = _access_of(self.declared)
+        env = {**access.env, "PREPARED": "".join(f"{entry}/prepared" for entry in self.entries)}
+        known = {**env, "HOME": trial.scratch / scratch.HOME, "PWD": trial.work}
+        env |= {name: Template(value).safe_substitute(known) for name, value in self.declared.env.items()}
+        return Access(env, [*access.readable, *self.entries])
+
+    def equip(self, trial: Trial) -> Access:
+        for made in (made for entry in self.entries for made in entry.glob("made")):
+            _link_into(trial.work, made)
+        if self.declared.install and trial.for_agent:
+            done = trial.run(["sh", "-ec", self.declared.install], self._access(trial))
+            _require_success(f"The install command for {self.exercise.id}", done, trial.needs.sandbox)
+        return self._access(trial)
+
+    def test(self, trial: Trial) -> Report:
+        declared = self.declared
+
+        def reports() -> list[Path]:
+            return sorted(filter(Path.is_file, trial.work.glob(declared.report))) if declared.report else []
+
+        # A report that the author's own test run left behind would pass any solution that exits early.
+        for path in reports():
+            path.unlink()
+        run = partial(_run_script, trial, access=self.equip(trial))
+        for step in filter(None, [declared.install, declared.build]):
+            if (done := run(step)).status or done.timed_out or done.exceeded:
+                return Report(done.output, built=False)
+        output = (done := run(declared.test)).output
+        texts = [trial.read(path) for path in reports()] if declared.report else [output]
+        parts = list(map(read_report, texts))
+        output = _with_failures(output, parts, bool(declared.report))
+        if not parts and trial.needs.reference:
+            output += f"\nThere is no whole JUnit XML or TAP in {declared.report}."
+        clean = partial(cleaned, work=trial.work, scratch=trial.scratch)
+        tests = [Test(clean(t.name), t.outcome, t.group and clean(t.group)) for part in parts for t in part.tests]
+        if any(test.name in declared.ignore and test.outcome == "failed" for test in tests):
+            trial.withdraw(done)
+        tests = sorted((test for test in tests if test.name not in declared.ignore), key=lambda test: test.name)
+        return Report(
+            output, tests, all(part.built for part in parts), bool(tests) and all(part.whole for part in parts)
         )
-        done = needs.sandbox.run(online, needs.control)
-        _require_success(f"The prepare command for {exercise.id}", done, needs.sandbox)
-        if not exercise.repository:
-            shutil.copytree(trial.product(trial.work), entry / "made", symlinks=True, copy_function=_copy)
+
+
+class ShellCommand(Toolchain):
+    """It gets the libraries and caches of the language's built-in toolchain."""
+
+    version = staticmethod(lambda needs: _command_version(needs.exercise.language, needs.declared.test, needs.sandbox))
+
+    def __init__(self, needs: Needs) -> None:
+        super().__init__(needs)
+        self.command, kind = self.version(needs).removeprefix("command: "), built_in(needs.exercise.language)
+        self.noise = (*(kind.noise if kind else ()), _DURATIONS)
+        try:
+            self.built_in = kind(needs) if kind and kind.equips_commands else None
+        except UnmetDependency:
+            raise
+        except BadInput:
+            self.built_in = None  # the command may be there to run just what our own toolchain cannot
+        self.dependencies = self.built_in.dependencies if self.built_in else {}
+
+    def equip(self, trial: Trial) -> Access:
+        return self.built_in.equip(trial) if self.built_in else Access()
+
+    def test(self, trial: Trial) -> Report:
+        language = language_named(self.exercise.language)
+        if rule := language.enable_tests:
+            tests = [name for name in self.exercise.tests if name.endswith(language.suffixes)]
+            write_files(trial.work, {name: re.sub(*rule, self.exercise.text(name)) for name in tests})
+        lent, own = self.equip(trial), _access_to(_WORD.findall(self.command))
+        path = os.pathsep.join(filter(None, [lent.env.get("PATH"), own.env["PATH"]]))
+        access = Access({**own.env, **lent.env, "PATH": path}, [*lent.readable, *own.readable])
+        report = read_tap(output := _run_script(trial, self.command, access, flags="-c").output)
+        return replace(report, output=output) if report.whole else Report(output, whole=True)  # then by its status
+
+
+def built_in(language: str) -> type[Toolchain] | None:
+    """A language's module here defines a class of its name."""
+    exists = language in LANGUAGES and find_spec(
+        module := f"{__package__}.{language}".replace("typescript", "javascript")
+    )
+    return getattr(import_module(module), language.capitalize()) if exists else None
+
+
+def _with_failures(printed: str, reports: Sequence[Report], in_files: bool) -> str:
+    """Some runners print nothing once they write a report, or only JSON, and the model must still learn what failed."""
+    output = re.sub(r'(?m)^\{.*"(Action|numTotalTests)":.*\n?', "", printed)
+    lines = {"", *map(str.strip, output.splitlines())}
+    failures = [block.rstrip() for report in reports for block in report.output.split("\0")[1:]]
+    unsaid = [each for each in failures if {*map(str.strip, each.split("\n")[1:] or [each])} - lines]
+    return "\n\n".join([output.rstrip(), *unsaid]) if in_files or output != printed else output
+
+
+def _access_of(declared: DeclaredToolchain) -> Access:
+    """Only programs on the user's PATH count: a set must not open a folder to itself by naming a path."""
+    script = " ".join([declared.version, declared.prepare, declared.install, declared.build, declared.test])
+    return _access_to([word for word in _WORD.findall(script) if "/" not in word])
+
+
+def _run_script(trial: Trial, script: str, access: Access, flags: str = "-ec") -> Completed:
+    """A missing program is no failure of the solution, unless that should have built it, or is what calls it."""
+    done = trial.run(["sh", flags, script, "sh", *trial.needs.exercise.tests], access)
+    if done.status == 127 and (missing := _NOT_FOUND.search(done.output)):
+        solution = _WORD.findall("\n".join(trial.read(trial.work / name) for name in trial.needs.exercise.editable))
+        is_built = "/" in (program := missing[1]) and not program.startswith(("/", "~"))
+        if not (is_built or (program in solution and program not in _WORD.findall(script))):
+            raise ExerciseError(f"The test command could not run: {_why_missing(program, trial.needs.sandbox)}")
+    return done
+
+
+def _run_alone(argv: list[str], access: Access, sandbox: Sandbox) -> Completed:
+    with sandbox.scratch() as scratch:
+        return sandbox.run(Command(argv=argv, scratch=scratch, cwd=scratch, timeout=300, **vars(access)), Control())
+
+
+def _access_to(words: list[str]) -> Access:
+    """The installations of the programs on the user's PATH or among the words, and whatever POLYGLOT_READABLE adds."""
+    folders = [Path(entry) for entry in os.get_exec_path() if Path(entry).is_absolute()]
+    programs = [shutil.which(word) for word in words]
+    programs += [str(folder / "python") for folder in folders if (folder.parent / "pyvenv.cfg").exists()]
+    # A program is often a link into its real installation.
+    folders += [Path(program).resolve().parent for program in programs if program and Path(program).is_absolute()]
+    paths = [path for folder in folders for path in installation(folder)]
+    # Go keeps its sources and tools beside its programs, and rustup keeps its compilers under the user's own HOME.
+    paths += [root.parent for root in folders if (root.parent / "src/runtime/proc.go").exists()]
+    paths.append(rustup := user_path(os.environ.get("RUSTUP_HOME") or "~/.rustup"))
+    paths += [user_path(each).resolve() for each in os.environ.get("POLYGLOT_READABLE", "").split(os.pathsep) if each]
+    env = {"PATH": os.environ["PATH"], "RUSTUP_HOME": str(rustup)}
+    return Access(env, sorted({path for path in paths if os.access(path, os.R_OK)}))
+
+
+def _why_missing(word: str, sandbox: Sandbox) -> str:
+    """Why a command in the sandbox did not find this program or file, and what to do about it."""
+    path = Path(shutil.which(word) or user_path(word))
+    if not os.path.isfile(path):  # noqa: PTH113 - pathlib's raises for a name that is too long
+        return f"{word} was not found. Install it, or put its folder on PATH."
+    if word.startswith("~") or not path.is_absolute():
+        return f"{word} was not found: tests run in a copy of the task, with another HOME. Write {path.resolve()}."
+    needed = path.resolve()
+    if os.access(path, os.R_OK | os.X_OK):
+        with path.open("rb") as stream:  # a script may lack its interpreter, unless that is one of the system's
+            named = re.match(rb"#! *(/(?!usr/|bin/)\S+)", stream.readline(512))
+        needed = interpreter if named and (interpreter := Path(os.fsdecode(named[1]))).exists() else needed
+    folder = needed.parents[1] if needed.parent.name == "bin" else needed.parent
+    # A folder that holds the answers or the user's keys must stay hidden, so name the file alone.
+    shown = needed if any(private.is_relative_to(folder) for private in (*sandbox.hidden, Path.home())) else folder
+    return f"{needed} exists, but the sandbox hides it. Show it by setting POLYGLOT_READABLE={shlex.quote(str(shown))}."
+
+
+def published_copies(exercise: Exercise) -> list[Path]:
+    """Where this machine has the repository's own project installed, perhaps in a release that holds the fix."""
+    names = {part for name in exercise.examples if exercise.repository for part in Path(name).parts[:-1] or [name]}
+    roots = [Path("/usr/lib"), Path("/usr/local/lib"), *_access_to([]).readable] if names else []
+    places = ("python3*/*-packages", "*/lib/python3*/*-packages", "node_modules")
+    return sorted({path for root in roots for at in places for n in names for path in root.glob(f"{at}/{escape(n)}")})
+
+
+def _require_success(what: str, done: Completed, sandbox: Sandbox) -> None:
+    if done.status == 127 and (missing := _NOT_FOUND.search(done.output)):
+        raise BadInput(f"{what} failed: {_why_missing(missing[1], sandbox)}")
+    if done.timed_out or done.exceeded:
+        raise BadInput(f"{what} failed: it passed the limit on {done.exceeded or 'time'}.")
+    if done.status:
+        raise BadInput(f"{what} failed: {failing_lines(done.output) or f'it ended with status {done.status}.'}")
 
 
 def _variables(pattern: re.Pattern[str]) -> dict[str, str]:
@@ -133,16 +288,6 @@ def _copy(source: str | Path, destination: str | Path) -> None:
         Path(destination).chmod(0o755 if Path(source).stat().st_mode & 0o100 else 0o644)
 
 
-def _equip(trial: Trial, kit: DeclaredKit) -> Access:
-    access = _access(kit.declared, trial, kit.entry)
-    if kit.entry and (kit.entry / "made").exists():
-        _link_into(trial.work, kit.entry / "made")
-    if kit.declared.install and trial.for_agent:
-        done = trial.run(["sh", "-ec", kit.declared.install], access)
-        _require_success(f"The install command for {trial.needs.exercise.id}", done, trial.needs.sandbox)
-    return access
-
-
 def _link_into(work: Path, made: Path) -> None:
     """Let what was prepared appear among the task's files. Where both have a file, the task's stays."""
     for entry in made.iterdir():
@@ -151,35 +296,3 @@ def _link_into(work: Path, made: Path) -> None:
             target.symlink_to(entry)
         elif all(path.is_dir() and not path.is_symlink() for path in (entry, target)):
             _link_into(target, entry)
-
-
-def _test(trial: Trial, kit: DeclaredKit) -> Report:
-    declared = kit.declared
-    # A report that the author's own test run left behind would pass any solution that exits early.
-    for path in _report_files(trial, declared):
-        path.unlink()
-    run = partial(command.run_script, trial, access=_equip(trial, kit))
-    for step in filter(None, [declared.install, declared.build]):
-        if (done := run(step)).status or done.timed_out or done.exceeded:
-            return Report(done.output, built=False)
-    output = (done := run(declared.test)).output
-    texts = [trial.read(path) for path in _report_files(trial, declared)] if declared.report else [output]
-    parts = list(map(read_report, texts))
-    # Some runners print nothing once they write a report, or only JSON, and the model must still learn what failed.
-    if (output := re.sub(r'(?m)^\{.*"(Action|numTotalTests)":.*\n?', "", output)) != done.output or declared.report:
-        printed = {"", *map(str.strip, output.splitlines())}
-        failures = [block.rstrip() for part in parts for block in part.output.split("\0")[1:]]
-        unsaid = [each for each in failures if {*map(str.strip, each.split("\n")[1:] or [each])} - printed]
-        output = "\n\n".join([output.rstrip(), *unsaid])
-    if not parts and trial.needs.reference:
-        output += f"\nThere is no whole JUnit XML or TAP in {declared.report}."
-    clean = partial(cleaned, work=trial.work, scratch=trial.scratch)
-    tests = [Test(clean(t.name), t.outcome, t.group and clean(t.group)) for part in parts for t in part.tests]
-    if any(test.name in declared.ignore and test.outcome == "failed" for test in tests):
-        trial.withdraw(done)
-    tests = sorted((test for test in tests if test.name not in declared.ignore), key=lambda test: test.name)
-    return Report(output, tests, all(part.built for part in parts), bool(tests) and all(part.whole for part in parts))
-
-
-def _report_files(trial: Trial, declared: DeclaredToolchain) -> list[Path]:
-    return sorted(path for path in trial.work.glob(declared.report) if path.is_file()) if declared.report else []

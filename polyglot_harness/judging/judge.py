@@ -4,10 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, cast
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped, did_you_mean
@@ -15,14 +12,15 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import SAMPLE_SET
 from polyglot_harness.exercises.languages import LANGUAGES
 from polyglot_harness.exercises.workspace import put
-from polyglot_harness.judging import command, declared, machine, output
+from polyglot_harness.judging import machine, output
 from polyglot_harness.judging.cache import Checked, checked_once
+from polyglot_harness.judging.declared import Declared, ShellCommand, built_in, published_copies
 from polyglot_harness.judging.reports import Report, lacks_passes
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
 from polyglot_harness.records import Change, Failure, Verdict
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.sandbox.limits import naming_obstacles
-from polyglot_harness.settings import JudgeSettings
+from polyglot_harness.settings import DeclaredToolchain, JudgeSettings
 from polyglot_harness.userfiles import cache_dir
 
 STUB_PASSES = "its stub already passes"
@@ -41,16 +39,16 @@ class Judge:
     def versions(self, exercises: Iterable[Exercise | str]) -> dict[str, str]:
         """A language's name stands for any exercise that has no toolchain of its own."""
         given = [Exercise(each, "", Path(), (), (), ()) if isinstance(each, str) else each for each in exercises]
-        by_language = {exercise.language: exercise for exercise in given}
-        return {language: self._toolchain(by_language[language]).version() for language in sorted(by_language)}
+        needs = {exercise.language: self._needs(exercise) for exercise in given}
+        return {language: self._kind(needs[language]).version(needs[language]) for language in sorted(needs)}
 
     @naming_obstacles()
     def prepare(self, exercise: Exercise) -> None:
         """Fetch and build what the exercise and its reference need, so that neither needs the network later."""
         if machine.FULL_DISK.lasts(self.sandbox, self.control):
             raise machine.FULL_DISK.error()
-        self._kit(exercise)
-        replace(self, reference=True)._kit(exercise)
+        self._toolchain(exercise)
+        replace(self, reference=True)._toolchain(exercise)
         if exercise.examples:
             exercise.reference()
         else:
@@ -58,15 +56,14 @@ class Judge:
 
     def dependencies(self, exercise: Exercise) -> dict[str, str]:
         """The version of each library that preparation fetched for the exercise."""
-        return dict(sorted(self._toolchain(exercise).dependencies(self._kit(exercise)).items()))
+        return dict(sorted(self._toolchain(exercise).dependencies.items()))
 
     def sandbox_for(self, exercise: Exercise) -> Sandbox:
-        return self.sandbox.hiding(*declared.published_copies(exercise))
+        return self.sandbox.hiding(*published_copies(exercise))
 
     def equip(self, exercise: Exercise, scratch: Path, workspace: Path) -> Access:
         """Let an agent build and test offline. Call it once, when the files are there and the agent has not yet run."""
-        trial = Trial(self._needs(exercise), scratch, workspace, 600.0, for_agent=True)
-        return self._toolchain(exercise).equip(trial, self._kit(exercise))
+        return self._toolchain(exercise).equip(Trial(self._needs(exercise), scratch, workspace, 600.0, for_agent=True))
 
     @naming_obstacles()
     def why_left_out(self, exercise: Exercise) -> str | None:
@@ -89,7 +86,7 @@ class Judge:
         if verdict.failure and verdict.rejudged and (fault := again(exercise.reference()).fault):
             raise ExerciseError(f"{complaint} {fault}")
         # The harness knows too little of a user's commands to see that they have stopped working since an earlier run.
-        if verdict.failure and not report.tests and reference.from_earlier_run and self._is_users(exercise):
+        if verdict.failure and not report.tests and reference.from_earlier_run and self._needs(exercise).declared:
             now = self._once(exercise.language, lambda: replace(again(exercise.reference()), lasting=False))
             if now.fault:
                 raise RunStopped(f"{complaint} {now.fault}")
@@ -101,7 +98,7 @@ class Judge:
             if checked.fault and checked.report.tests:  # one flaky test must not cost the exercise
                 checked = judge._check(exercise, change)
             # Exercism switches tests off to be switched on. In a user's task, one may be off because nothing passes it.
-            if checked.fault and checked.lasting and checked.all_tests and exercise.reference_folder and built_in:
+            if checked.fault and checked.lasting and checked.all_tests and is_task:
                 checked = judge._under(False)._check(exercise, change)
             if checked.fault:
                 self._require_working(exercise)
@@ -110,7 +107,8 @@ class Judge:
 
         if not exercise.examples:
             return None
-        judge, change, built_in = replace(self, reference=True), exercise.reference(), not self._is_users(exercise)
+        judge, change = replace(self, reference=True), exercise.reference()
+        is_task = exercise.reference_folder and not self._needs(exercise).declared
         return self._once(judge._key(exercise, change), check)
 
     def _stub(self, exercise: Exercise, reference: Checked | None) -> Checked:
@@ -121,7 +119,7 @@ class Judge:
     def _require_working(self, exercise: Exercise) -> None:
         """Tell a broken exercise from a broken toolchain, by the bundled sample."""
         folder = SAMPLE_SET / (language := exercise.language) / "exercises/practice/leap"
-        if folder.exists() and not self._is_users(exercise):
+        if folder.exists() and not self._needs(exercise).declared:
             sample, judge = Exercise.read(language, folder), replace(self, settings=JudgeSettings())
             with suppress(BadInput):  # the sample's own libraries may be missing
                 checked = self._once(folder, lambda: replace(judge._check(sample, sample.reference()), lasting=False))
@@ -132,7 +130,7 @@ class Judge:
         verdict, report = self.run(exercise, change, reference)
         lasting = not verdict.rejudged and verdict.failure != Failure.TIMED_OUT
         # A repository's tests seldom all pass on any one machine, so its reference is held only to passing some.
-        ended = lasting and report.built and report.whole and bool(report.named("passed"))
+        ended = verdict.failure != Failure.TIMED_OUT and report.built and report.whole and bool(report.named("passed"))
         tolerated = ended and not verdict.passed and self.reference and not reference and bool(exercise.repository)
         report = replace(report, output="", tolerated=tolerated)
         return Checked(report, "" if tolerated else output.cause(verdict), self.settings.all_tests, lasting)
@@ -141,13 +139,13 @@ class Judge:
         self, exercise: Exercise, change: Change, reference: Report | None = None, stub: Report | None = None
     ) -> tuple[Verdict, Report]:
         """Test the change, and compare its report with the reference's or the stub's, if one is given."""
-        toolchain, kit, reports = self._toolchain(exercise), self._kit(exercise), []
+        toolchain, reports = self._toolchain(exercise), []
 
         def once(evidence: machine.Evidence) -> Verdict:
             trial = evidence.leftovers.enter_context(self._needs(exercise).trial(self.settings.test_timeout))
             evidence.commands, evidence.readable = trial.commands, trial.readable
             put(exercise, trial.work, change)
-            reports.append(report := toolchain.test(trial, kit))
+            reports.append(report := toolchain.test(trial))
             evidence.text = report.output
             excused = {(name, "failed") for name in reference.named("failed")} if reference else set()
             report = replace(report, tests=[t for t in report.tests if (t.name, t.outcome) not in excused])
@@ -192,37 +190,33 @@ class Judge:
         return checked_once(key, self.sandbox, self.control, check)
 
     def _key(self, exercise: Exercise, change: Change) -> object:
-        tools = self._toolchain(exercise).version(), self._kit(exercise)
-        return exercise.id, exercise.digest(), change, tools, self.settings.all_tests, self.settings.test_timeout
+        tools = self._toolchain(exercise), self.versions([exercise])
+        return exercise.digest(), change, tools, self.settings.test_timeout
 
     def _under(self, all_tests: bool) -> "Judge":
         return replace(self, settings=replace(self.settings, all_tests=all_tests))
 
     def _needs(self, exercise: Exercise) -> Needs:
-        return Needs(exercise, self.settings.all_tests, self.reference, self.sandbox_for(exercise), self.control)
+        declared = self.settings.toolchains.get(exercise.language) or exercise.toolchain
+        if exercise.language in self.settings.test_commands:
+            declared = DeclaredToolchain(test=self.settings.test_commands[exercise.language])
+        sandbox = self.sandbox_for(exercise)
+        return Needs(exercise, self.settings.all_tests, self.reference, declared, sandbox, self.control)
 
-    def _kit(self, exercise: Exercise) -> Any:
-        return _prepared(self._toolchain(exercise), self._needs(exercise), exercise.digest(), cache_dir())
+    def _kind(self, needs: Needs) -> type[Toolchain]:
+        if (language := needs.exercise.language) in self.settings.test_commands:
+            return ShellCommand
+        if kind := Declared if needs.declared else built_in(language):
+            return kind
+        raise BadInput(
+            f"There is no toolchain for {language}.{did_you_mean(language, LANGUAGES)} "
+            f"Declare one in a toolchain.toml (see docs/tasks.md), or give --test-command {language}=COMMAND."
+        )
 
-    def _is_users(self, exercise: Exercise) -> bool:
-        return bool(exercise.toolchain) or exercise.language in (self.settings.test_commands | self.settings.toolchains)
-
-    def _toolchain(self, exercise: Exercise) -> Toolchain[Any]:
-        language, toolchain = exercise.language, None
-        if language in LANGUAGES and find_spec(f"{__package__}.{language}"):  # a module here, which defines TOOLCHAIN
-            toolchain = cast(Toolchain[Any], import_module(f"{__package__}.{language}").TOOLCHAIN)
-        if language in self.settings.test_commands:
-            return command.toolchain(language, self.settings.test_commands[language], toolchain, self.sandbox)
-        if declaration := self.settings.toolchains.get(language) or exercise.toolchain:
-            return declared.toolchain(language, declaration, self.sandbox)
-        if toolchain is None:
-            raise BadInput(
-                f"There is no toolchain for {language}.{did_you_mean(language, LANGUAGES)} "
-                f"Declare one in a toolchain.toml (see docs/tasks.md), or give --test-command {language}=COMMAND."
-            )
-        return toolchain
+    def _toolchain(self, exercise: Exercise) -> Toolchain:
+        return _prepared(self._kind(needs := self._needs(exercise)), needs, exercise.digest(), cache_dir())
 
 
 @lru_cache(maxsize=1024)
-def _prepared(toolchain: Toolchain[Any], needs: Needs, _digest: str, _cache: Path) -> Any:
-    return toolchain.prepare(needs)
+def _prepared(kind: type[Toolchain], needs: Needs, _digest: str, _cache: Path) -> Toolchain:
+    return kind(needs)

@@ -61,6 +61,20 @@ class Evidence:
         worst = max(self.commands, key=lambda done: done.lost)
         return worst.seconds / max(worst.seconds - worst.lost, 0.01)
 
+    def crowded(self) -> bool:
+        """A runner's time limit ran out under load. Tests that want several processors lose more than is measured."""
+        return self.failure != Failure.DID_NOT_COMPILE and self.lost >= 1 and self.says(_TOO_SLOW)
+
+    def starved(self) -> bool:
+        """A time limit ran out that measured the machine. Ours leaves out lost time, but only up to a point."""
+        stalled = any(done.timed_out and done.stalled for done in self.commands)
+        return stalled or (self.crowded() and self.lost >= 3 and self.slowdown >= STARVED)
+
+    def delayed(self) -> bool:
+        """A lesser doubt, worth one more run but no wait. A test may watch the clock without saying so."""
+        failed_slowly = self.lost >= 10 and self.slowdown >= STARVED and self.failure == Failure.TESTS_FAILED
+        return failed_slowly or (self.lost >= 1 and self.says(_MAYBE_TOO_SLOW))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trouble:
@@ -75,25 +89,6 @@ class Trouble:
 
     def error(self) -> HarnessError:
         return self.raises(self.cause.format(tmp=tempfile.gettempdir(), cache=cache_dir()))
-
-
-def _crowded(evidence: Evidence) -> bool:
-    """A runner's time limit ran out under load. Tests that want several processors lose more than is measured."""
-    return evidence.failure != Failure.DID_NOT_COMPILE and evidence.lost >= 1 and evidence.says(_TOO_SLOW)
-
-
-def _starved(evidence: Evidence) -> bool:
-    """A time limit ran out that measured the machine. Ours leaves out lost time, but only up to a point."""
-    if any(done.timed_out and done.stalled for done in evidence.commands):
-        return True
-    return _crowded(evidence) and evidence.lost >= 3 and evidence.slowdown >= STARVED
-
-
-def _delayed(evidence: Evidence) -> bool:
-    """A lesser doubt, worth one more run but no wait. A test may watch the clock without saying so."""
-    if evidence.lost >= 1 and evidence.says(_MAYBE_TOO_SLOW):
-        return True
-    return evidence.lost >= 10 and evidence.slowdown >= STARVED and evidence.failure == Failure.TESTS_FAILED
 
 
 def _is_busy(sandbox: Sandbox, control: Control) -> bool:
@@ -118,15 +113,15 @@ FULL_DISK = Trouble(
 )
 _LOAD = Trouble(
     cause="The machine is too busy for the tests' time limits. Lower its load, or --test-slots.",
-    seen=lambda evidence: _crowded(evidence) and not _starved(evidence),
+    seen=lambda evidence: evidence.crowded() and not evidence.starved(),
     lasts=_is_busy,
     patience=900.0,
     halts=False,
 )
 TROUBLES = (
-    replace(_LOAD, seen=_starved, may_be_own=False),
+    replace(_LOAD, seen=Evidence.starved, may_be_own=False),
     _LOAD,
-    Trouble(cause="The tests were held up.", seen=_delayed, lasts=lambda *_: False, alone=False),
+    Trouble(cause="The tests were held up.", seen=Evidence.delayed, lasts=lambda *_: False, alone=False),
     FULL_DISK,
     Trouble(
         cause="The machine is out of memory. Free some, or lower --test-slots.",

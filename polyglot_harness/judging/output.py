@@ -15,7 +15,7 @@ from polyglot_harness.userfiles import cache_dir
 
 HEAD_CHARACTERS, TAIL_CHARACTERS = 18_000, 6_000
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]{0,30}[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
-_MARGIN = re.compile(r"^(?:E |[\s>])*+(?:\d+ *[|:])?\s*")
+_MARGIN = re.compile(r"^(?>(?:E |[\s>])*)(?:\d+ *[|:])?\s*")
 # Nine digits and more, so that 32-bit values in a test's data stay as they are.
 _ADDRESS = re.compile(r"\b0x(?:0000)?[0-9a-f]{9,12}\b")
 

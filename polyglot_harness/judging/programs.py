@@ -4,13 +4,17 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
 from polyglot_harness.judging.output import one_line
 from polyglot_harness.sandbox import Completed
+
+Found = TypeVar("Found")
 
 
 class UnmetDependency(BadInput):
@@ -30,6 +34,11 @@ def require_program(name: str, install: str) -> Path:
     if not (path := shutil.which(name)):
         raise RunStopped(f"{name} is not installed. Install it with: {install}")
     return Path(path)
+
+
+def installed(name: str, install: str) -> Callable[[Callable[[Path], Found]], Callable[[], Found]]:
+    """For a function that inspects a program: give it the one on the PATH, and remember its answer."""
+    return lambda inspect: partial(lambda once: once(require_program(name, install)), cache(inspect))
 
 
 def require_version(name: str, version: str, oldest: str, install: str) -> None:

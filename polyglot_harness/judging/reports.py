@@ -16,7 +16,6 @@ Outcome = Literal["passed", "failed", "skipped"]
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # some runners copy colour codes into their reports
 _TAP_TEST = re.compile(r"(?:    )*(not )?ok(?= |$) *(\d{1,9}\b)? *(?:-(?: |$))?(.*)")
 _TAP_DIRECTIVE = re.compile(r"(?i)(?:^|\s)#\s*(?:skip|todo)")
-_WORDS: dict[str, Outcome] = {"pass": "passed", "ok": "passed", "fail": "failed", "FAIL": "failed"}
 _TAP_DURATION = re.compile(r" (?:# )?(?:in |time=|\()[\d.]+ ?(?:m?s|sec)\)?$")
 
 
@@ -39,6 +38,10 @@ class Report:
 
     def named(self, outcome: Outcome) -> list[str]:
         return [test.name for test in self.tests if test.outcome == outcome]
+
+
+def outcome_of(word: str) -> Outcome:
+    return "passed" if word.lower().startswith(("pass", "ok")) else "failed" if "fail" in word.lower() else "skipped"
 
 
 def lacks_passes(report: Report, reference: Report) -> bool:
@@ -130,7 +133,7 @@ def read_go(text: str) -> Report:
         name, function = (f"{event.Package} {each}" for each in (event.Test, event.Test.partition("/")[0]))
         said[name] += [] if event.Output.startswith("=== ") else [event.Output]
         if event.Test and event.Action in ("pass", "fail", "skip"):
-            tests.append(Test(name, _WORDS.get(event.Action, "skipped"), function))
+            tests.append(Test(name, outcome_of(event.Action), function))
             said[name] *= event.Action == "fail"
     output = "".join(chain(*said.values()))
     return Report(f"\0\n{output}", tests, bool(tests) or " failed]" not in output, whole=True)
@@ -145,7 +148,7 @@ def read_jest(text: str) -> Report:
             if suite["status"] == "failed" and all(case["status"] != "failed" for case in cases):  # it did not load
                 cases = [*cases, {"fullName": "", "status": "failed", "failureMessages": [suite.get("message", "")]}]
             for case in cases:
-                tests.append(Test(f"{file} {case['fullName']}", _WORDS.get(case["status"][:4], "skipped"), file))
+                tests.append(Test(f"{file} {case['fullName']}", outcome_of(str(case["status"])), file))
                 details = [each.partition("\n    at ")[0] for each in case["failureMessages"] or ()]
                 said += "".join(f"\0FAILED {tests[-1].name}\n{each}" for each in details)
     except (msgspec.DecodeError, LookupError, TypeError):
@@ -156,7 +159,7 @@ def read_jest(text: str) -> Report:
 def read_cargo(text: str) -> Report:
     """What `cargo test` prints. A doctest is the solution's own."""
     lines = re.findall(r"(?m)^test (.+?)( \(line \d+\))?(?: - [\w ]+)? \.\.\. (ok|FAIL|ignored)", text)
-    tests = [Test(name, _WORDS.get(word, "skipped"), None if line else name) for name, line, word in lines]
+    tests = [Test(name, outcome_of(word), None if line else name) for name, line, word in lines]
     whole = len(re.findall(r"(?m)^running \d+ tests?$", text)) == text.count("\ntest result: ")
     return Report("", tests, bool(tests) or "error: could not compile" not in text, whole)
 

@@ -1,18 +1,27 @@
 """What a language provides: it prepares, runs and parses. The judge decides."""
 
+import atexit
+import os
+import select
+import shutil
+import threading
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import ClassVar
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import BadInput
+from polyglot_harness.errors import BadInput, HarnessError
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.reports import Report
 from polyglot_harness.sandbox import Command, Completed, Sandbox
+from polyglot_harness.settings import DeclaredToolchain
 
-Kit = TypeVar("Kit")  # a language's own record of what it prepared. Its repr must change when that changes.
+JOB, BUILT = "../.job", "../.built"
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Needs:
     exercise: Exercise
     all_tests: bool
     reference: bool  # only the reference solution may bring dependencies of its own
+    declared: DeclaredToolchain | None = None  # or a --test-command, as its `test`
     sandbox: Sandbox = field(default_factory=Sandbox, compare=False)
     control: Control = field(default_factory=Control, compare=False)
 
@@ -51,6 +61,7 @@ class Trial:
     work: Path  # inside scratch
     seconds_left: float
     for_agent: bool = False  # `work` is an agent's workspace, which must get no test and no answer
+    online: Sequence[Path] = ()  # for a preparation that has the network: the folders that it fills
     commands: list[Completed] = field(default_factory=list)
     readable: set[Path] = field(default_factory=set)  # all that its commands could read
 
@@ -62,6 +73,8 @@ class Trial:
             timeout=max(self.seconds_left, 0),
             env={**access.env, **env},
             readable=access.readable,
+            writable=self.online,
+            network=bool(self.online),
         )
         self.readable.update(access.readable)
         completed = self.needs.sandbox.run(command, self.needs.control)
@@ -84,12 +97,102 @@ class Trial:
         return Sandbox.read_file(self.scratch, path) or ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Toolchain(Generic[Kit]):
-    version: Callable[[], str]  # raises RunStopped, with the command that installs it, when a program is missing
-    prepare: Callable[[Needs], Kit]  # the only step that may use the network; quick when all is cached
-    test: Callable[[Trial, Kit], Report]
-    noise: tuple[tuple[str, str], ...]  # patterns for what differs between identical runs, and their replacements
-    equip: Callable[[Trial, Kit], Access]  # lends what is prepared to an agent or a --test-command
-    equips_commands: bool = True  # if not, a --test-command needs no preparation, and so can judge any exercise
-    dependencies: Callable[[Kit], Mapping[str, str]] = lambda _: {}  # the version of each library that was fetched
+class Toolchain(ABC):
+    """Making one prepares an exercise. That is the only step that may use the network, and is quick once cached."""
+
+    version: Callable[[Needs], str]  # raises RunStopped, with the command that installs it, when a program is missing
+    noise: tuple[tuple[str, str], ...] = ()  # patterns for what differs between identical runs, and their replacements
+    equips_commands = True  # if not, a --test-command needs no preparation, and so can judge any exercise
+    dependencies: Mapping[str, str] = {}  # the version of each library that was fetched
+
+    def __init__(self, needs: Needs) -> None:
+        self.exercise, self.all_tests = needs.exercise, needs.all_tests
+
+    def __repr__(self) -> str:
+        """Changes with whatever was prepared."""
+        return repr({**vars(self), "exercise": self.exercise.id})
+
+    @abstractmethod
+    def test(self, trial: Trial) -> Report: ...
+
+    @abstractmethod
+    def equip(self, trial: Trial) -> Access:
+        """Lend what is prepared to an agent or a --test-command."""
+
+
+class WarmCompiler:
+    """A compiler that stays warm between exercises, in a sandbox of its own. It must run none of the code that it gets.
+
+    It waits for a byte from ../.requests, does the job in ../.job on the sources in its working directory, leaves its
+    results in ../.built and its messages in ../.built/output, and writes one byte, its status, to ../.replies.
+    """
+
+    idle: ClassVar[list["WarmCompiler"]] = []
+    _lock = threading.Lock()
+
+    @classmethod
+    def compile(cls, argv: Sequence[str | Path], access: Access, trial: Trial, names: list[str]) -> Completed | None:
+        """Do the trial's JOB, and bring it BUILT. None after a crash or a delay: a fresh compiler must then decide."""
+        with suppress(OSError), ExitStack() as unless_answered:
+            # A sandbox goes on seeing the old directory after the cache has rebuilt one.
+            key = (argv, trial.needs.sandbox, [path.stat().st_ctime_ns for path in access.readable])
+            with cls._lock:
+                if found := next((each for each in cls.idle[::-1] if each.key == key and each.thread.is_alive()), None):
+                    cls.idle.remove(found)
+            compiler = found or cls(argv, access, trial.needs.sandbox, key)
+            unless_answered.callback(compiler.resources.close)
+            if done := compiler._do_job(trial, names):
+                unless_answered.pop_all()
+                cls.idle.append(compiler)
+                cls.end_idle(keep=2 * trial.needs.control.limits.test_slots + 2)
+                trial.commands.append(done)
+                trial.readable.update(access.readable)
+                return done
+        return None
+
+    @classmethod
+    def end_idle(cls, keep: int = 0) -> None:
+        with cls._lock:
+            while len(cls.idle) > keep:
+                cls.idle.pop(0).resources.close()
+
+    def __init__(self, argv: Sequence[str | Path], access: Access, sandbox: Sandbox, key: object) -> None:
+        def serve() -> None:
+            with suppress(HarnessError, OSError):  # the fresh compiler meets the same trouble, and reports it
+                sandbox.run(command, control)
+
+        self.key, self.thread, control = key, threading.Thread(target=serve, daemon=True), Control()
+        with ExitStack() as stack:
+            self.scratch = scratch = stack.enter_context(sandbox.scratch())
+            (work := scratch / "work").mkdir()
+            for pipe in (pipes := [scratch / ".requests", scratch / ".replies"]):
+                os.mkfifo(pipe)
+            self._requests, self._replies = (stack.enter_context(pipe.open("r+b", buffering=0)) for pipe in pipes)
+            # It ends in ten minutes, so that a run which has gone on to other languages does not keep it.
+            command = Command(argv=list(map(str, argv)), scratch=scratch, cwd=work, timeout=600, **vars(access))
+            self.thread.start()
+            for ending in (self.thread.join, control.interrupt, self._requests.close):
+                stack.callback(ending)
+            self.resources = stack.pop_all()
+
+    def _do_job(self, trial: Trial, names: list[str]) -> Completed | None:
+        started, work, replies = time.monotonic(), self.scratch / "work", select.poll()
+        (work / BUILT).mkdir()
+        write_files(work, {name: (trial.work / name).read_bytes() for name in (JOB, *names)})
+        for path in (work / JOB, work / BUILT, *work.rglob("*")):
+            os.chown(path, self.scratch.stat().st_uid, -1)  # the sandbox may run it as another user
+        self._requests.write(b"?")
+        replies.register(self._replies, select.POLLIN)
+        while not replies.poll(100):
+            trial.needs.control.raise_if_interrupted()
+            if not self.thread.is_alive() or time.monotonic() > started + min(30, trial.seconds_left):
+                return None
+        if (output := Sandbox.read_file(self.scratch, ".built/output")) is None:
+            return None
+        for path in (work / JOB, *work.iterdir()):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        (work / BUILT).rename(trial.work / BUILT)
+        return Completed(status=self._replies.read(1)[0], output=output, seconds=time.monotonic() - started)
+
+
+atexit.register(WarmCompiler.end_idle)

@@ -11,12 +11,14 @@ from polyglot_harness.judging.judge import STUB_PASSES, Judge
 from polyglot_harness.judging.output import cause
 from polyglot_harness.records import Check, Failure
 
+REPEATS = 3
+
 
 def check_exercise(judge: Judge, exercise_set: ExerciseSet, exercise_id: str, repeats: int | None = None) -> Check:
     """The reference must pass every time, and the stub should fail."""
     try:
         judge.prepare(exercise := exercise_set.read(exercise_id))
-        return _check(replace(judge, reference=True, fair=True), exercise, repeats or 3)
+        return _check(replace(judge, reference=True, fair=True), exercise, repeats or REPEATS)
     except (BadInput, ExerciseError) as error:
         return Check(id=exercise_id, fault=str(error))
 

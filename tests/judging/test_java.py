@@ -13,8 +13,9 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging import java, output, warm
+from polyglot_harness.judging import java, output
 from polyglot_harness.judging.judge import Judge
+from polyglot_harness.judging.toolchain import WarmCompiler
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import Command, detect
 from polyglot_harness.settings import JudgeSettings
@@ -108,7 +109,7 @@ def test_a_broken_jdk_stops_the_run(tmp_path, monkeypatch):
     launcher.chmod(0o755)
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     with pytest.raises(RunStopped, match="does not work: no libjvm"):
-        java.TOOLCHAIN.version()
+        java.Java.version(None)
 
 
 def test_dependencies_are_read_in_gradles_spellings(tmp_path):
@@ -230,7 +231,7 @@ def compilers(owner=None):
 
 def judge_cold(body, monkeypatch, **options):
     with monkeypatch.context() as patch:
-        patch.setattr(warm.WarmCompiler, "compile", lambda *_: None)
+        patch.setattr(WarmCompiler, "compile", lambda *_: None)
         return judge(body, **options)
 
 
@@ -239,11 +240,11 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 @linux_only
 def test_one_compiler_serves_many_solutions_and_keeps_nothing_of_them(monkeypatch):
-    warm.end_idle()
+    WarmCompiler.end_idle()
     more = {"src/main/java/Rule.java": f"class Rule {{ static boolean holds(int year) {{ {RULE} }} }}"}
     assert judge("return Rule.holds(year);", more=more).passed
     (pid,) = compilers()
-    assert not [path for path in warm._idle[-1]._scratch.rglob("*") if path.stem in ("Rule", "Leap")]
+    assert not [path for path in WarmCompiler.idle[-1].scratch.rglob("*") if path.stem in ("Rule", "Leap")]
     body = "return Rule.holds(year) || règle;"
     verdict = judge(body)
     assert verdict.failure == Failure.DID_NOT_COMPILE
@@ -266,12 +267,12 @@ def test_a_solution_that_crashes_javac_is_judged_as_by_a_cold_one(monkeypatch):
 def test_the_place_where_javac_ran_out_of_stack_is_not_shown(top):
     error = "java.lang.StackOverflowError\n"
     parser = "\tat jdk.compiler/com.sun.tools.javac.parser.JavacParser.term3(JavacParser.java:1)\n"
-    assert output.cleaned(error + top + parser * 3, Path("/w"), Path("/s"), java.TOOLCHAIN.noise) == error.strip()
+    assert output.cleaned(error + top + parser * 3, Path("/w"), Path("/s"), java.Java.noise) == error.strip()
 
 
 @linux_only
 def test_a_solution_that_hangs_javac_times_out():
-    warm.end_idle()
+    WarmCompiler.end_idle()
     nested = "java.util.List.of(" * 120 + ")" * 120  # inferring its type keeps javac busy far past the limit
     more = {"src/main/java/Slow.java": f"class Slow {{ Object slow = {nested}; }}"}
     assert judge(RULE, more=more, test_timeout=2).failure == Failure.TIMED_OUT
@@ -297,7 +298,7 @@ def test_the_compiler_ends_when_the_harness_is_killed(tmp_path):
 
 
 def test_a_limit_on_address_space_is_named():
-    script = "from polyglot_harness.judging import java; java.TOOLCHAIN.version()"
+    script = "from polyglot_harness.judging import java; java.Java.version(None)"
     command = ["sh", "-c", 'ulimit -v 3145728 && exec "$@"', "sh", sys.executable, "-c", script]
     said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr
     assert "RunStopped: Java needs 8 GB of address space, and `ulimit -v` allows 3.0 GB" in said

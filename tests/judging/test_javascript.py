@@ -9,7 +9,7 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.judging.warm import WarmCompiler
+from polyglot_harness.judging.toolchain import WarmCompiler
 from polyglot_harness.records import Failure
 from polyglot_harness.sandbox import Command, detect
 from polyglot_harness.settings import JudgeSettings
@@ -101,7 +101,7 @@ def test_the_lock_pins_jest_29_and_holds_no_address():
 
 def test_the_script_passes_shellcheck():
     need("shellcheck")
-    subprocess.run(["shellcheck", ROOT / "npm-test.sh"], check=True)
+    subprocess.run(["shellcheck", ROOT / "npm-test.sh", *ROOT.glob("polyglot_harness/judging/go/*.sh")], check=True)
 
 
 TASK = {

@@ -109,7 +109,7 @@ def test_each_runners_own_report_is_read(language, monkeypatch):
     need(program)
     exercise = Exercise.read(language, SAMPLE / language / "exercises/practice/leap")
     if language == "javascript":
-        modules = javascript.TOOLCHAIN.prepare(Needs(exercise, False, False)).modules
+        modules = javascript.Javascript(Needs(exercise, False, False)).modules
         monkeypatch.setenv("POLYGLOT_READABLE", str(modules))
         test = f"ln -s {modules} node_modules; node_modules/.bin/{test} 2>/dev/null"
     judge = make_judge(toolchains={language: DeclaredToolchain(test=test, report=report)})

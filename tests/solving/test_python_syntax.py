@@ -3,18 +3,13 @@ import gc
 
 import pytest
 
-from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.fair import python as fair_python
-from polyglot_harness.judging import python as python_judge
 from polyglot_harness.solving.lint import lint
-from support import SAMPLE
 
 SOURCE = "import leap\n" + "leap.is_leap(1, [2, [3]])\n" * 300 + "missing\n"
-EXERCISE = open_set(str(SAMPLE)).read("python/spreadsheet")
 USES = {
     "lint": lambda: lint({"a.py": SOURCE}),
     "fair": lambda: list(fair_python.uses(SOURCE)),
-    "judge": lambda: list(python_judge._declared_tests(EXERCISE, EXERCISE.tests[0])),
 }
 
 

@@ -6,26 +6,26 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 
 import msgspec
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.judging.cache import cached
 from polyglot_harness.judging.output import one_line
-from polyglot_harness.judging.programs import require_program, run_tool
+from polyglot_harness.judging.programs import installed, require_program, run_tool
 from polyglot_harness.judging.reports import Report, Test
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
 from polyglot_harness.sandbox import Completed, installation
 
 _SOURCE_SUFFIXES = (".cpp", ".cc", ".cxx")
 _DEFINES_MAIN = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+CATCH_CONFIG_MAIN\b.*")
-_LIBRARIES = "apt install catch2 libboost-date-time-dev libtbb-dev"
+_LIBRARIES = " A library may be missing: apt install catch2 libboost-date-time-dev libtbb-dev"
 _OPTIONS = ("-GUnix Makefiles", "-DEXERCISM_RUN_ALL_TESTS=1", "-DCMAKE_EXPORT_COMPILE_COMMANDS=1")
 _DEFAULT_PROJECT = """cmake_minimum_required(VERSION 3.10)
 project(task CXX)
@@ -67,97 +67,11 @@ class CmakeBuild:
         return self.flags[self.tests[0]]
 
 
-def _tools(compiler: Path) -> Access:
-    programs = [compiler, *(Path(shutil.which(name) or name) for name in ("cmake", "make"))]
-    folders = [folder for program in programs for folder in (program.parent, program.resolve().parent)]
-    folders = [folder for folder in dict.fromkeys(folders) if folder not in (Path("/usr/bin"), Path("/bin"))]
-    prefixes = {compiler.resolve().parents[1]} - {Path("/usr")}
-    readable = [*prefixes, *(path for folder in folders for path in installation(folder))]
-    return Access({"PATH": os.pathsep.join([*map(str, folders), "/usr/bin", "/bin"])}, readable)
-
-
-def _run_step(trial: Trial, compiler: Path, *argv: str | Path, readable: tuple[Path, ...] = ()) -> str:
-    """A step of preparation. It is sandboxed, because a CMake file can run any program, and so can its flags."""
-    access = _tools(compiler)
-    done = trial.run(argv, Access(access.env, [*access.readable, *readable]))
-    if done.status:
-        said = one_line(done.output[max(done.output.find("CMake Error"), 0) :].replace(f"{trial.work}/", ""))
-        advice = f" A library may be missing: {_LIBRARIES}" if re.search("No such file|Could NOT find", said) else ""
-        raise BadInput(f"{trial.needs.exercise.id} cannot be built: {said}{advice}")
-    return done.output
-
-
-def _add_default_project(exercise: Exercise, work: Path) -> None:
-    if not exercise.has("CMakeLists.txt"):
-        sources = " ".join(f'"{name}"' for name in exercise.file_names() if name.endswith(_SOURCE_SUFFIXES))
-        write_files(work, {"CMakeLists.txt": _DEFAULT_PROJECT.format(sources=sources)})
-
-
-def _configure(needs: Needs, compiler: Path, version: str) -> CmakeBuild:
-    """Have CMake configure the exercise once, and learn from it how it would call the compiler."""
-    exercise = needs.exercise
-    # A newly installed library changes what CMake finds.
-    installed = [path.stat().st_mtime for path in map(Path, ("/usr/include", "/usr/local/include")) if path.exists()]
-
-    def build(directory: Path) -> None:
-        with needs.trial() as trial:
-            put(exercise, trial.work)
-            _add_default_project(exercise, trial.work)
-            (directory / "build.json").write_bytes(msgspec.json.encode(_read_cmake(trial, compiler)))
-
-    directory = cached("cpp-cmake", (compiler, version, installed, exercise.name, exercise.digest()), build)
-    return msgspec.json.decode((directory / "build.json").read_bytes(), type=CmakeBuild)
-
-
-def _read_cmake(trial: Trial, compiler: Path) -> CmakeBuild:
-    exercise, work, build = trial.needs.exercise, trial.work, trial.scratch / "build"
-    _run_step(trial, compiler, "cmake", "-S", work, "-B", build, f"-DCMAKE_CXX_COMPILER={compiler}", *_OPTIONS)
-    compilations = msgspec.json.decode(trial.read(build / "compile_commands.json") or "[]")
-    flags = {entry["file"].removeprefix(f"{work}/"): tuple(_flags(entry["command"], work)) for entry in compilations}
-    texts = {name: trial.read(work / name) for name in flags}
-    main = next((n for n, text in texts.items() if _DEFINES_MAIN.search(text) and not _HAS_TESTS.search(text)), None)
-    tests = tuple(name for name in flags if name in exercise.tests and name != main)
-    links = [text for text in map(trial.read, build.glob("**/CMakeFiles/*.dir/link.txt")) if " -o " in text]
-    included = _run_step(trial, compiler, compiler, *flags[tests[0]], "-w", "-M", *tests) if tests else ""
-    if len(links) != 1 or not (catch := re.search(r"(?:\S|(?<=\\) )*\bcatch\.hpp", included)):
-        raise BadInput(f"{exercise.id} is not one program with Catch 2. Judge it with --test-command cpp=COMMAND.")
-    return CmakeBuild(
-        flags={name: flags[name] for name in flags if name != main},
-        tests=tests,
-        main=main,
-        catch=catch[0].replace("\\ ", " "),
-        # The project's own libraries are left out: their sources are among the others.
-        link_flags=tuple(word for word in _flags(links[0], work) if not re.fullmatch(r"[^/].*\.a", word)),
-    )
-
-
-def _flags(command: str, work: Path) -> Iterator[str]:
-    """A command less its program, inputs and outputs, and less -g, which changes no verdict and slows it by a fifth."""
-    words = iter(shlex.split(command)[1:])
-    for word in words:
-        if word in ("-o", "-c"):
-            next(words)
-        elif word != "-g" and not word.endswith(".o") and "--dependency-file" not in word:
-            yield word.replace(str(work), ".")
-
-
-@dataclass(frozen=True)
-class CppKit:
-    compiler: Path
-    plan: CmakeBuild
-    main: Path
-    header: Path
-    linker: tuple[str, ...]
-
-
-def _installation() -> tuple[Path, str, tuple[str, ...]]:
-    compiler, *_ = (require_program(program, f"apt install {program}") for program in ("g++", "cmake", "make"))
-    return _inspect(compiler)
-
-
-@cache
-def _inspect(compiler: Path) -> tuple[Path, str, tuple[str, ...]]:
+@installed("g++", "apt install g++")
+def _installation(compiler: Path) -> tuple[Path, str, tuple[str, ...]]:
     """The real compiler, its version, and the flags for the fastest linker."""
+    for program in ("cmake", "make"):
+        require_program(program, f"apt install {program}")
     # ccache puts links to itself first on the PATH, and could not write its cache in the sandbox.
     if compiler.resolve().name == "ccache":
         compiler = Path(shutil.which("g++", path=os.defpath) or compiler)
@@ -166,112 +80,151 @@ def _inspect(compiler: Path) -> tuple[Path, str, tuple[str, ...]]:
     return compiler, run_tool([compiler, "--version"]).splitlines()[0], linker
 
 
-def _prepare(needs: Needs) -> CppKit:
-    exercise, (compiler, version, linker) = needs.exercise, _installation()
-    plan = _configure(needs, compiler, version)
-    catch = (exercise.path / plan.catch).read_bytes()
-    key = (compiler, version, hashlib.sha256(catch).hexdigest())
-    header_flags = [flag for flag in plan.test_flags if not _NOT_FOR_CATCH.match(flag)]
-    main_flags = [flag for flag in header_flags if not _NOT_FOR_MAIN.match(flag)]
-    main_source = exercise.text(plan.main) if plan.main else ""
+class Cpp(Toolchain):
+    noise, equips_commands = _NOISE, False
+    version = staticmethod(lambda _: _installation()[1])
 
-    def prebuild(product: Path, *arguments: str | Path) -> None:
+    def __init__(self, needs: Needs) -> None:
+        super().__init__(needs)
+        exercise, (self.compiler, version, self.linker) = needs.exercise, _installation()
+        programs = [self.compiler, *(Path(shutil.which(name) or name) for name in ("cmake", "make"))]
+        folders = [folder for program in programs for folder in (program.parent, program.resolve().parent)]
+        folders = [folder for folder in dict.fromkeys(folders) if folder not in (Path("/usr/bin"), Path("/bin"))]
+        readable = [*{self.compiler.resolve().parents[1]} - {Path("/usr")}, *chain(*map(installation, folders))]
+        self.access = Access({"PATH": os.pathsep.join([*map(str, folders), "/usr/bin", "/bin"])}, readable)
+        # A newly installed library changes what CMake finds.
+        libraries = [p.stat().st_mtime for p in map(Path, ("/usr/include", "/usr/local/include")) if p.exists()]
+        key = (self.compiler, version, libraries, exercise.name, exercise.digest())
+        saved = cached("cpp-cmake", key, partial(self._configure, needs)) / "build.json"
+        self.plan = plan = msgspec.json.decode(saved.read_bytes(), type=CmakeBuild)
+        catch = (exercise.path / plan.catch).read_bytes()
+        header_flags = [flag for flag in plan.test_flags if not _NOT_FOR_CATCH.match(flag)]
+        main_flags = [flag for flag in header_flags if not _NOT_FOR_MAIN.match(flag)]
+
+        def build_header(directory: Path) -> None:
+            write_files(directory, {"catch.hpp": catch, "prelude.hpp": '#include "catch.hpp"\n'})
+            self._prebuild(needs, directory / "prelude.hpp.gch", *header_flags, directory / "prelude.hpp")
+
+        def build_main(directory: Path) -> None:
+            main = ("-include", plan.main) if plan.main else ("-DCATCH_CONFIG_MAIN", "-include", plan.catch)
+            listener = shutil.copy(_LISTENER, directory)
+            self._prebuild(needs, directory / "main.o", *main_flags, *main, "-c", "-xc++", listener)
+
+        tools = (self.compiler, version, hashlib.sha256(catch).hexdigest())
+        self.header = cached("cpp-catch", (tools, header_flags), build_header) / "prelude.hpp"
+        source = exercise.text(plan.main) if plan.main else ""
+        self.main = cached("cpp-main", (tools, main_flags, source, _LISTENER.read_text()), build_main) / "main.o"
+
+    def _configure(self, needs: Needs, directory: Path) -> None:
+        """Have CMake configure the exercise once, and learn from it how it would call the compiler."""
         with needs.trial() as trial:
-            put(exercise, trial.work)
-            argv = (compiler, *arguments, "-o", trial.scratch / "product")
-            _run_step(trial, compiler, *argv, readable=(product.parent,))
+            work, build = trial.work, trial.scratch / "build"
+            put(self.exercise, work)
+            self._add_default_project(work)
+            self._step(trial, "cmake", "-S", work, "-B", build, f"-DCMAKE_CXX_COMPILER={self.compiler}", *_OPTIONS)
+            entries = msgspec.json.decode(trial.read(build / "compile_commands.json") or "[]")
+            flags = {each["file"].removeprefix(f"{work}/"): _flags(each["command"], work) for each in entries}
+            texts = {name: trial.read(work / name) for name in flags}
+            main = next((n for n in texts if _DEFINES_MAIN.search(texts[n]) and not _HAS_TESTS.search(texts[n])), None)
+            tests = tuple(name for name in flags if name in self.exercise.tests and name != main)
+            links = [text for text in map(trial.read, build.glob("**/CMakeFiles/*.dir/link.txt")) if " -o " in text]
+            included = self._step(trial, self.compiler, *flags[tests[0]], "-w", "-M", *tests) if tests else ""
+        if len(links) != 1 or not (catch := re.search(r"(?:\S|(?<=\\) )*\bcatch\.hpp", included)):
+            raise BadInput(f"{self.exercise.id} is not one program with Catch 2. Judge it with --test-command cpp=CMD.")
+        # The project's own libraries are left out: their sources are among the others.
+        link_flags = tuple(word for word in _flags(links[0], work) if not re.fullmatch(r"[^/].*\.a", word))
+        flags.pop(main, None)
+        plan = CmakeBuild(flags, tests, main, catch[0].replace("\\ ", " "), link_flags)
+        (directory / "build.json").write_bytes(msgspec.json.encode(plan))
+
+    def _add_default_project(self, work: Path) -> None:
+        if not self.exercise.has("CMakeLists.txt"):
+            sources = " ".join(f'"{name}"' for name in self.exercise.file_names() if name.endswith(_SOURCE_SUFFIXES))
+            write_files(work, {"CMakeLists.txt": _DEFAULT_PROJECT.format(sources=sources)})
+
+    def _prebuild(self, needs: Needs, product: Path, *arguments: str | Path) -> None:
+        with needs.trial() as trial:
+            put(self.exercise, trial.work)
+            self._step(trial, self.compiler, *arguments, "-o", trial.scratch / "product", also=[product.parent])
             shutil.copyfile(trial.product(trial.scratch / "product"), product)
 
-    def build_header(directory: Path) -> None:
-        (directory / "catch.hpp").write_bytes(catch)
-        (directory / "prelude.hpp").write_text('#include "catch.hpp"\n')
-        prebuild(directory / "prelude.hpp.gch", *header_flags, directory / "prelude.hpp")
+    def _step(self, trial: Trial, *argv: str | Path, also: Sequence[Path] = ()) -> str:
+        """A step of preparation. It is sandboxed, because a CMake file can run any program, and so can its flags."""
+        if (done := trial.run(argv, Access(self.access.env, [*self.access.readable, *also]))).status:
+            said = one_line(done.output[max(done.output.find("CMake Error"), 0) :].replace(f"{trial.work}/", ""))
+            lacking = re.search("No such file|Could NOT find", said)
+            raise BadInput(f"{self.exercise.id} cannot be built: {said}{_LIBRARIES if lacking else ''}")
+        return done.output
 
-    def build_main(directory: Path) -> None:
-        main = ("-include", plan.main) if plan.main else ("-DCATCH_CONFIG_MAIN", "-include", plan.catch)
-        prebuild(directory / "main.o", *main_flags, *main, "-c", "-xc++", shutil.copy(_LISTENER, directory))
+    def _run(self, trial: Trial, *argv: str | Path) -> Completed:
+        readable = [self.main.parent, self.header.parent, *self.access.readable]
+        return trial.run(argv, Access({"CATCH_OUTCOMES": str(trial.scratch / "outcomes")}, readable))
 
-    header = cached("cpp-catch", (key, header_flags), build_header)
-    main = cached("cpp-main", (key, main_flags, main_source, _LISTENER.read_text()), build_main)
-    return CppKit(compiler, plan, main / "main.o", header / "prelude.hpp", linker)
+    def test(self, trial: Trial) -> Report:
+        names = sorted(str(path.relative_to(trial.work)) for path in trial.work.rglob("*"))
+        created = [name for name in names if name.endswith(_SOURCE_SUFFIXES) and not self.exercise.has(name)]
+        sources, tests = [*self.plan.flags, *created], self.plan.tests
+        for name in () if self.plan.main else tests:  # main() is prebuilt, also where a test file asks for it
+            write_files(trial.work, {name: _DEFINES_MAIN.sub("", trial.read(trial.work / name))})
+        built = {source: self._compile(trial, source) for source in sources if source not in tests}
+        built |= {source: self._compile_tests(trial, source, built) for source in tests}
+        output = ""
+        # Like make, show nothing after the first file that fails.
+        for source in sources:
+            output += built[source].output
+            if built[source].status:
+                return Report(output, built=False)
+        inputs: list[str | Path] = [*(_object(trial, name) for name in sources), self.main, *self.plan.link_flags]
+        if (linked := self._run(trial, self.compiler, *self.linker, *inputs, "-o", trial.scratch / "tests")).status:
+            return Report(output + linked.output, built=False)
+        output += self._run(trial, trial.scratch / "tests").output
+        log = trial.read(trial.scratch / "outcomes")
+        cases = [Test(name, outcome, name) for outcome, name in re.findall(r"(?m)^(passed|failed)\t.*?\t(.*)", log)]
+        return Report(output, cases, whole=log.endswith("ended\n"))
 
+    def _compile(self, trial: Trial, source: str, *flags: str | Path) -> Completed:
+        # A new file is compiled like the first that the solver edits.
+        like = [name for name in (source, *self.exercise.editable, *self.plan.tests) if name in self.plan.flags]
+        options = (*self.plan.flags[like[0]], "-pipe", *flags)
+        return self._run(trial, self.compiler, *options, "-c", source, "-o", _object(trial, source))
 
-def _run(trial: Trial, kit: CppKit, *argv: str | Path) -> Completed:
-    readable = [kit.main.parent, kit.header.parent, *_tools(kit.compiler).readable]
-    return trial.run(argv, Access({"CATCH_OUTCOMES": str(trial.scratch / "outcomes")}, readable))
+    def _compile_tests(self, trial: Trial, source: str, built: dict[str, Completed]) -> Completed:
+        """Use the precompiled header only where it cannot change the outcome."""
+        if (header := _first_include(trial, source)) in self.exercise.editable:
+            code = _code(trial, header)
+            if not _AFFECTS_CATCH.search(_INCLUDE_GUARD.sub("", code)) and self._stands_alone(trial, header, built):
+                done = self._compile(trial, source, "-include", self.header)
+                # The header compiles alone, so an error in it may come from Catch's macros or declarations.
+                blamed = re.search(rf"(?m)^{re.escape(header)}:\d+:\d+: error", done.output)
+                if not (done.status and (blamed or _MUST_PRECEDE_CATCH.search(code))):
+                    return done
+                trial.withdraw(done)
+        return self._compile(trial, source)
+
+    def _stands_alone(self, trial: Trial, header: str, built: dict[str, Completed]) -> bool:
+        """Catch includes much of the standard library, which would hide an #include that the header lacks."""
+        if any(not done.status and _first_include(trial, source) == header for source, done in built.items()):
+            return True
+        check = ("-fsyntax-only", "-include", header, "-xc++", os.devnull)
+        done = self._run(trial, self.compiler, *self.plan.test_flags, *check)
+        trial.withdraw(done)
+        return not done.status
+
+    def equip(self, trial: Trial) -> Access:
+        """The CMake file names the tests, so an empty test file stands in for each that an agent may not see."""
+        plan = self.plan
+        self._add_default_project(trial.work)
+        files = {} if Path(plan.catch).is_absolute() else {plan.catch: self.exercise.text(plan.catch)}
+        for name in (*plan.tests, *filter(None, [plan.main])):
+            catch = plan.catch if Path(plan.catch).is_absolute() else os.path.relpath(plan.catch, Path(name).parent)
+            main = "#define CATCH_CONFIG_MAIN" if name == (plan.main or plan.tests[0]) else "// Write tests here."
+            files[name] = f'{main}\n#include "{catch}"\n'
+        write_files(trial.work, {name: text for name, text in files.items() if not (trial.work / name).exists()})
+        return self.access
 
 
 def _object(trial: Trial, source: str) -> Path:
     return trial.scratch / f"{source.replace('/', '-')}.o"
-
-
-def _compile(trial: Trial, kit: CppKit, source: str, *flags: str | Path) -> Completed:
-    # A new file is compiled like the first that the solver edits.
-    like = [name for name in (source, *trial.needs.exercise.editable, *kit.plan.tests) if name in kit.plan.flags]
-    own_flags = kit.plan.flags[like[0]]
-    return _run(trial, kit, kit.compiler, *own_flags, "-pipe", *flags, "-c", source, "-o", _object(trial, source))
-
-
-def _test(trial: Trial, kit: CppKit) -> Report:
-    exercise = trial.needs.exercise
-    names = sorted(str(path.relative_to(trial.work)) for path in trial.work.rglob("*"))
-    created = [name for name in names if name.endswith(_SOURCE_SUFFIXES) and not exercise.has(name)]
-    sources, tests = [*kit.plan.flags, *created], kit.plan.tests
-    for name in () if kit.plan.main else tests:  # main() is prebuilt, also where a test file asks for it
-        write_files(trial.work, {name: _DEFINES_MAIN.sub("", trial.read(trial.work / name))})
-    built = {source: _compile(trial, kit, source) for source in sources if source not in tests}
-    built |= {source: _compile_tests(trial, kit, source, built) for source in tests}
-    output = ""
-    # Like make, show nothing after the first file that fails.
-    for source in sources:
-        output += built[source].output
-        if built[source].status:
-            return Report(output, built=False)
-    objects = [*(_object(trial, source) for source in sources), kit.main]
-    linked = _run(trial, kit, kit.compiler, *kit.linker, *objects, *kit.plan.link_flags, "-o", trial.scratch / "tests")
-    if linked.status:
-        return Report(output + linked.output, built=False)
-    output += _run(trial, kit, trial.scratch / "tests").output
-    log = trial.read(trial.scratch / "outcomes")
-    cases = [Test(name, outcome, name) for outcome, name in re.findall(r"(?m)^(passed|failed)\t.*?\t(.*)", log)]
-    return Report(output, cases, whole=log.endswith("ended\n"))
-
-
-def _equip(trial: Trial, kit: CppKit) -> Access:
-    """The CMake file names the tests, so an empty test file stands in for each that an agent may not see."""
-    exercise, plan = trial.needs.exercise, kit.plan
-    _add_default_project(exercise, trial.work)
-    files = {} if Path(plan.catch).is_absolute() else {plan.catch: exercise.text(plan.catch)}
-    for name in (*plan.tests, *filter(None, [plan.main])):
-        catch = plan.catch if Path(plan.catch).is_absolute() else os.path.relpath(plan.catch, Path(name).parent)
-        main = "#define CATCH_CONFIG_MAIN" if name == (plan.main or plan.tests[0]) else "// Write your own tests here."
-        files[name] = f'{main}\n#include "{catch}"\n'
-    write_files(trial.work, {name: text for name, text in files.items() if not (trial.work / name).exists()})
-    return _tools(kit.compiler)
-
-
-def _compile_tests(trial: Trial, kit: CppKit, source: str, built: dict[str, Completed]) -> Completed:
-    """Use the precompiled header only where it cannot change the outcome."""
-    if (header := _first_include(trial, source)) in trial.needs.exercise.editable:
-        code = _code(trial, header)
-        if not _AFFECTS_CATCH.search(_INCLUDE_GUARD.sub("", code)) and _stands_alone(trial, kit, header, built):
-            done = _compile(trial, kit, source, "-include", kit.header)
-            # The header compiles alone, so an error in it may come from Catch's macros or declarations.
-            blamed = re.search(rf"(?m)^{re.escape(header)}:\d+:\d+: error", done.output)
-            if not (done.status and (blamed or _MUST_PRECEDE_CATCH.search(code))):
-                return done
-            trial.withdraw(done)
-    return _compile(trial, kit, source)
-
-
-def _stands_alone(trial: Trial, kit: CppKit, header: str, built: dict[str, Completed]) -> bool:
-    """Catch includes much of the standard library, which would hide an #include that the header lacks."""
-    if any(not done.status and _first_include(trial, source) == header for source, done in built.items()):
-        return True
-    check = ("-fsyntax-only", "-include", header, "-xc++", os.devnull)
-    done = _run(trial, kit, kit.compiler, *kit.plan.test_flags, *check)
-    trial.withdraw(done)
-    return not done.status
 
 
 def _code(trial: Trial, name: str) -> str:
@@ -282,6 +235,7 @@ def _first_include(trial: Trial, source: str) -> str:
     return found[1] if (found := _FIRST_INCLUDE.match(_code(trial, source))) else ""
 
 
-TOOLCHAIN = Toolchain(
-    version=lambda: _installation()[1], prepare=_prepare, test=_test, noise=_NOISE, equip=_equip, equips_commands=False
-)
+def _flags(command: str, work: Path) -> tuple[str, ...]:
+    """A command less its program, inputs and outputs, and less -g, which changes no verdict and slows it by a fifth."""
+    words = [word for before, word in pairwise(shlex.split(command)) if before not in ("-o", "-c")]
+    return tuple(word.replace(str(work), ".") for word in words if not re.search(r"^-[ocg]$|\.o$|--dependency-f", word))

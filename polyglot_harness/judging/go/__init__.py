@@ -4,17 +4,16 @@ import os
 import re
 import shutil
 import time
-from dataclasses import dataclass
-from functools import cache, partial
-from pathlib import Path, PurePosixPath
+from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached
-from polyglot_harness.judging.programs import fetching, require_program, require_version, run_tool
-from polyglot_harness.judging.reports import Outcome, Report, Test
+from polyglot_harness.judging.programs import fetching, installed, require_version, run_tool
+from polyglot_harness.judging.reports import Report, Test, outcome_of
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
 from polyglot_harness.records import Files
 from polyglot_harness.sandbox import Completed
@@ -38,20 +37,6 @@ _WARM = """
 _link_files = partial(shutil.copytree, ignore=shutil.ignore_patterns(".ready", "*.txt"), copy_function=os.symlink)
 _GUARD, _GUARD_FILE = "TestHarnessFlags", "zz_harness_test.go"
 _MARK = "\x16"  # starts each line that the testing package itself prints
-# The go command starts each package's test program through this script, in that package's folder.
-# The program prints past the go command, which would keep all of its output in memory.
-_START = f"""
-    unset GOGC GOMAXPROCS; exec >&3 2>&3 3>&-
-    echo "{_MARK}--- PACKAGE: $(pwd -P)"; exec "$@" -test.v=test2json
-"""
-# GOGC and GOMAXPROCS save the compiler's time. A time limit of go's own would hide a deadlock.
-# Outcomes also go to a file, so that none is lost when a solution prints more than the sandbox keeps.
-# tee, unlike sed, holds back no output, which would be lost when the tests are killed.
-_RUN = f"""
-    {{ GOGC=800 GOMAXPROCS=1 go test -v -count=1 -timeout=0 "$@" 2>&1 3>&1; echo $? > ../status; }} |
-        tee /dev/stderr | sed -n '/{_MARK}--- /w ../outcomes'
-    read -r status < ../status; exit "$status"
-"""
 _PACKAGE = re.compile(rf"{_MARK}--- PACKAGE: (.*)\n")
 _OUTCOME = re.compile(rf"{_MARK}--- (PASS|FAIL|SKIP): (\S+)")
 _MARKED_LINE = re.compile(rf"{_MARK}(?:(?:===|---) (\w+):? +(\S*))?.*\n?")
@@ -59,7 +44,7 @@ _MARKED_LINE = re.compile(rf"{_MARK}(?:(?:===|---) (\w+):? +(\S*))?.*\n?")
 _SUMMARY = re.compile(r"(?m)^(?:exit status \d+\n)?(?:ok|FAIL|\?) *\t\S+\t.*\n|^FAIL\n\Z")
 _OPT_IN_TAG = re.compile(r"^//go:build (?!(?:ignore|windows|darwin|race)$)(\w+)$", re.MULTILINE)
 _IMPORT = re.compile(r'(?m)^\s*(?:import\s+)?(?:[\w.]+\s+)?"([\w./~-]+)"\s*$')
-_OUTCOMES: dict[str, Outcome] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
+_REQUIRED = re.compile(r"(?m)^\s*(?:require\s+)?([^\s/]\S*)\s+(v\d\S*)\s*(?://.*)?$")
 _NOISE = (
     (r"(?m)^((?:ok|FAIL)\s+\S+)\t\d+\.\d+s", r"\1"),
     (r"(?m)^( *--- \w+: .*) \(\d+\.\d+s\)$", r"\1"),
@@ -72,153 +57,99 @@ _NOISE = (
 )
 
 
-@dataclass(frozen=True)
-class GoKit:
-    """Nothing in the cache was made from an exercise's sources, so an agent may read it all."""
-
-    files: Files  # go.mod and go.sum, as they stand in for the exercise's own
-    caches: tuple[Path, ...]  # build caches, of which the last has links to all the others' files
-    downloads: Path | None
-    tags: str
-    packages: dict[str, str]  # by folder, the name of each package that has tests
-
-
-def _installation() -> tuple[Path, str]:
-    return _inspect(require_program("go", _INSTALL))
-
-
-@cache
-def _inspect(go: Path) -> tuple[Path, str]:
+@installed("go", _INSTALL)
+def _installation(go: Path) -> tuple[Path, str]:
     root, version = run_tool([go, "env", "GOROOT", "GOVERSION"], env=_ENV).split("\n")[:2]
     require_version("Go", version, "1.20", _INSTALL)  # the first whose tests mark their own lines of output
     return Path(root), version
 
 
-def _go(*arguments: str, cwd: Path, build_cache: Path, downloads: Path | None, **env: str) -> str:
-    env = {**_ENV, "GOCACHE": str(build_cache), "GOMODCACHE": str(downloads or ""), "GOGC": "400", **env}
-    return run_tool([_installation()[0] / "bin" / "go", *arguments], cwd, env)
+class Go(Toolchain):
+    """Nothing in the cache was made from an exercise's sources, so an agent may read it all."""
 
+    noise = _NOISE
+    version = staticmethod(lambda _: _installation()[1])
 
-def _required(files: Files) -> dict[str, str]:
-    return dict(re.findall(r"(?m)^\s*(?:require\s+)?([^\s/]\S*)\s+(v\d\S*)\s*(?://.*)?$", files["go.mod"]))
+    def __init__(self, needs: Needs) -> None:
+        super().__init__(needs)
+        exercise, (root, version) = needs.exercise, _installation()
+        # The go command passes over these, and over any folder that is a module of its own.
+        names = [n for n in exercise.file_names() if not re.search(r"(?:^|/)(?:[._]|testdata/|vendor/)", n)]
+        apart = tuple(name.removesuffix("go.mod") for name in names if name.endswith("/go.mod"))
+        sources = {name: exercise.text(name) for name in names if name.endswith(".go") and not name.startswith(apart)}
+        tests = {name: text for name, text in sources.items() if name.endswith("_test.go")}
+        clauses = {str(Path(name).parent): re.search(r"(?m)^package (\w+)", text) for name, text in tests.items()}
+        self.packages = {folder: found[1] for folder, found in clauses.items() if found}
+        if not self.packages:
+            raise BadInput(f"{exercise.id} has no Go file whose name ends in _test.go.")
+        self.tags = ",".join(sorted(set(_OPT_IN_TAG.findall("\n".join(tests.values()))))) if needs.all_tests else ""
+        standard = [name for name in _WARM.split() if (root / "src" / name).is_dir()]
+        build = partial(_compile, standard, {"go.mod": "module warm"}, None, None)
+        self.caches = [cached("go", (root, version, standard, _ENV), build)]  # the last links to the others' files
+        with fetching(f"{exercise.id}:"):
+            self.files, self.downloads = _fetch(exercise)
+            self.dependencies = dict(_REQUIRED.findall(self.files["go.mod"]))
+            modules = tuple(f"{module}/" for module in self.dependencies if self.downloads)
+            if used := sorted({n for n in _IMPORT.findall("\n".join(sources.values())) if f"{n}/".startswith(modules)}):
+                build = partial(_compile, used, self.files, self.downloads, self.caches[0])
+                self.caches.append(cached("go-packages", build.args, build))
+        for oldest in re.findall(r"(?m)^go (\d+\.\d+)", self.files["go.mod"]):
+            require_version("Go", version, oldest, _INSTALL)
 
+    def test(self, trial: Trial) -> Report:
+        for path in trial.work.rglob("*.go"):  # a solver takes back a file that it added by emptying it
+            if not (path.stat().st_size or self.exercise.has(str(path.relative_to(trial.work)))):
+                path.unlink()
+        own = "".join(trial.read(trial.work / name) for name in self.exercise.editable if name.endswith("_test.go"))
+        before, *parts = _PACKAGE.split(_SUMMARY.sub("", self._go_test(trial).output))
+        output = re.sub(r"(?m)^# .*\n|^\./", "", before) + "".join(map(_without_passes, parts[1::2]))
+        _, *logs = _PACKAGE.split(trial.read(trial.work.parent / "outcomes"))
+        tests, guards = {}, []
+        for folder, log in zip(logs[::2], logs[1::2], strict=True):
+            prefix = "" if Path(folder) == trial.work else f"{os.path.relpath(folder, trial.work)}/"
+            for word, name in _OUTCOME.findall(log):
+                if (function := name.partition("/")[0]) == _GUARD:
+                    guards.append(word)
+                else:
+                    group = None if f"func {function}(" in own else prefix + function
+                    tests[prefix + name] = Test(prefix + name, outcome_of(word), group)
+        whole = guards == ["PASS"] * len(self.packages) or any(test.outcome == "failed" for test in tests.values())
+        built = max(len(logs[::2]), len(parts[::2])) >= len(self.packages)
+        return Report(output, [tests[name] for name in sorted(tests)], built, whole)
 
-def _importing(packages: list[str]) -> str:
-    return "package warm\n" + "".join(f'import _ "{name}"\n' for name in packages)
+    def _go_test(self, trial: Trial) -> Completed:
+        guard = Path(__file__).with_name("flags_test.go.txt").read_text()
+        for folder, name in self.packages.items():
+            write_files(trial.work / folder, {_GUARD_FILE: f"package {name}\n{guard}"})
+            os.utime(
+                trial.work / folder / _GUARD_FILE, (0, time.time() + 86400)
+            )  # go caches no index of so new a package
+        write_files(trial.scratch, {path.name: path.read_text() for path in Path(__file__).parent.glob("*.sh")})
+        argv = ["sh", f"{trial.scratch}/run.sh", f"-exec=sh '{trial.scratch}/start.sh'", f"-tags={self.tags}"]
+        # Go must write to its cache only to load a package that is new to it. Only a sandbox keeps it from writing.
+        if trial.needs.sandbox.kind != "none":
+            done = trial.run(argv, self.equip(trial, writable=False))
+            loaded = _PACKAGE.search(done.output) or "[build failed]" in done.output
+            if done.timed_out or done.exceeded or (loaded and "[setup failed]" not in done.output):
+                return done
+            trial.withdraw(done)
+        return trial.run(argv, self.equip(trial))
 
-
-def _prepare(needs: Needs) -> GoKit:
-    exercise, (root, version) = needs.exercise, _installation()
-    # The go command passes over these, and over any folder that is a module of its own.
-    names = [n for n in exercise.file_names() if not re.search(r"(?:^|/)(?:[._]|testdata/|vendor/)", n)]
-    apart = tuple(name.removesuffix("go.mod") for name in names if name.endswith("/go.mod"))
-    sources = {name: exercise.text(name) for name in names if name.endswith(".go") and not name.startswith(apart)}
-    tests = {name: text for name, text in sources.items() if name.endswith("_test.go")}
-    clauses = {name: re.search(r"(?m)^package (\w+)", text) for name, text in tests.items()}
-    if not (packages := {str(PurePosixPath(name).parent): found[1] for name, found in clauses.items() if found}):
-        raise BadInput(f"{exercise.id} has no Go file whose name ends in _test.go.")
-    tags = ",".join(sorted(set(_OPT_IN_TAG.findall("\n".join(tests.values()))))) if needs.all_tests else ""
-    standard = [name for name in _WARM.split() if (root / "src" / name).is_dir()]
-    build = partial(_compile, standard, {"go.mod": "module warm"}, None, None)
-    caches = [cached("go", (root, version, standard, _ENV), build)]
-    with fetching(f"{exercise.id}:"):
-        files, downloads = _fetch(exercise)
-        modules = tuple(f"{module}/" for module in _required(files)) if downloads else ()
-        if used := sorted({n for n in _IMPORT.findall("\n".join(sources.values())) if f"{n}/".startswith(modules)}):
-            build = partial(_compile, used, files, downloads, caches[0])
-            caches.append(cached("go-packages", (caches, files, downloads, used), build))
-    for oldest in re.findall(r"(?m)^go (\d+\.\d+)", files["go.mod"]):
-        require_version("Go", version, oldest, _INSTALL)
-    return GoKit(files, tuple(caches), downloads, tags, packages)
-
-
-def _fetch(exercise: Exercise) -> tuple[Files, Path | None]:
-    files = {name: exercise.text(name) for name in ("go.mod", "go.sum") if exercise.has(name)}
-    newest = ".".join(re.findall(r"\d+", _installation()[1])[:2])
-    files.setdefault("go.mod", f"module {exercise.name.replace(' ', '-')}\n\ngo {newest}\n")
-    if not _required(files) or exercise.has("vendor/modules.txt"):
-        return files, None
-
-    def fetch(directory: Path) -> None:
-        write_files(directory, files)
-        online = {name: os.environ.get(name, "") for name in ("GOENV", "GOPROXY")}  # through the user's own proxy
-        with TemporaryDirectory() as unused:
-            run = partial(_go, cwd=directory, build_cache=Path(unused), downloads=directory / ".modules", **online)
-            run("mod", "download", "-modcacherw")
-            # Importing every package of each module completes go.mod and go.sum, whichever a solution will import.
-            listing = ("list", "-mod=mod", "-modcacherw", "-e")
-            packages = run(*listing, *(f"{module}/..." for module in _required(files))).split()
-            write_files(directory, {"warm.go": _importing(packages)})
-            run(*listing, "-deps", ".")
-
-    directory = cached("go-modules", (_installation(), files), fetch)
-    return {path.name: path.read_text() for path in sorted(directory.glob("go.*"))}, directory / ".modules"
-
-
-def _compile(names: list[str], files: Files, downloads: Path | None, base: Path | None, into: Path) -> None:
-    """`go test` also fills the cache with what vet knows of each package. No test exists, and none is run."""
-    if base:
-        _link_files(base, into, dirs_exist_ok=True)
-    with TemporaryDirectory() as module:
-        write_files(Path(module), {**files, "warm_test.go": _importing(names)})
-        _go("test", "-exec=true", cwd=Path(module), build_cache=into, downloads=downloads)
-
-
-def _equip(trial: Trial, kit: GoKit, writable: bool = True) -> Access:
-    """The go command gets a cache of its own, made of links: to each shared file or, far quicker, to each folder."""
-    root, private = _installation()[0], trial.scratch / ("go-cache" if writable else "go-read-only")
-    # With these two files, go neither trims the cache nor starts its telemetry process.
-    write_files(private, {"trim.txt": str(int(time.time()))})
-    write_files(trial.scratch, {".home/.config/go/telemetry/mode": "off"})
-    write_files(trial.work, kit.files)
-    if writable:
-        _link_files(kit.caches[-1], private, dirs_exist_ok=True)
-    else:
-        (private / "shared").symlink_to(kit.caches[-1])  # a short link takes no block of the disk
-        for number in range(256):
-            (private / f"{number:02x}").symlink_to(f"shared/{number:02x}")
-    env = {"GOCACHE": str(private), "GOMODCACHE": str(kit.downloads or ""), "PATH": f"{root / 'bin'}:{os.defpath}"}
-    return Access(_ENV | env, [root, *kit.caches, *filter(None, [kit.downloads])])
-
-
-def _go_test(trial: Trial, kit: GoKit) -> Completed:
-    guard = Path(__file__).with_name("flags_test.go.txt").read_text()
-    for folder, name in kit.packages.items():
-        write_files(trial.work / folder, {_GUARD_FILE: f"package {name}\n{guard}"})
-        os.utime(trial.work / folder / _GUARD_FILE, (0, time.time() + 86400))  # go caches no index of so new a package
-    write_files(trial.scratch, {"start.sh": _START})
-    argv = ["sh", "-c", _RUN, "sh", f"-exec=sh '{trial.scratch}/start.sh'", f"-tags={kit.tags}", "./..."]
-    # Go must write to its cache only to load a package that is new to it. Only a sandbox keeps it from writing.
-    if trial.needs.sandbox.kind != "none":
-        done = trial.run(argv, _equip(trial, kit, writable=False))
-        loaded = _PACKAGE.search(done.output) or "[build failed]" in done.output
-        if done.timed_out or done.exceeded or (loaded and "[setup failed]" not in done.output):
-            return done
-        trial.withdraw(done)
-    return trial.run(argv, _equip(trial, kit))
-
-
-def _test(trial: Trial, kit: GoKit) -> Report:
-    exercise = trial.needs.exercise
-    for path in trial.work.rglob("*.go"):  # a solver takes back a file that it added by emptying it
-        if not (path.stat().st_size or exercise.has(str(path.relative_to(trial.work)))):
-            path.unlink()
-    own = "".join(trial.read(trial.work / name) for name in exercise.editable if name.endswith("_test.go"))
-    before, *parts = _PACKAGE.split(_SUMMARY.sub("", _go_test(trial, kit).output))
-    output = re.sub(r"(?m)^# .*\n|^\./", "", before) + "".join(map(_without_passes, parts[1::2]))
-    _, *logs = _PACKAGE.split(trial.read(trial.work.parent / "outcomes"))
-    tests, guards = {}, []
-    for folder, log in zip(logs[::2], logs[1::2], strict=True):
-        prefix = "" if Path(folder) == trial.work else f"{os.path.relpath(folder, trial.work)}/"
-        for word, name in _OUTCOME.findall(log):
-            if (function := name.partition("/")[0]) == _GUARD:
-                guards.append(word)
-            else:
-                group = None if f"func {function}(" in own else prefix + function
-                tests[prefix + name] = Test(prefix + name, _OUTCOMES[word], group)
-    whole = guards == ["PASS"] * len(kit.packages) or any(test.outcome == "failed" for test in tests.values())
-    built = max(len(logs[::2]), len(parts[::2])) >= len(kit.packages)
-    return Report(output, [tests[name] for name in sorted(tests)], built, whole)
+    def equip(self, trial: Trial, writable: bool = True) -> Access:
+        """Go gets a cache of its own, made of links: to each shared file or, far quicker, to each folder."""
+        root, private = _installation()[0], trial.scratch / ("go-cache" if writable else "go-read-only")
+        # With these two files, go neither trims the cache nor starts its telemetry process.
+        write_files(private, {"trim.txt": str(int(time.time()))})
+        write_files(trial.scratch, {".home/.config/go/telemetry/mode": "off"})
+        write_files(trial.work, self.files)
+        if writable:
+            _link_files(self.caches[-1], private, dirs_exist_ok=True)
+        else:
+            (private / "shared").symlink_to(self.caches[-1])  # a short link takes no block of the disk
+            for number in range(256):
+                (private / f"{number:02x}").symlink_to(f"shared/{number:02x}")
+        env = {"GOCACHE": str(private), "GOMODCACHE": str(self.downloads or ""), "PATH": f"{root / 'bin'}:{os.defpath}"}
+        return Access(_ENV | env, [root, *self.caches, *filter(None, [self.downloads])])
 
 
 def _without_passes(verbose: str) -> str:
@@ -238,11 +169,43 @@ def _without_passes(verbose: str) -> str:
     return "".join([*lines, *re.findall(rf"{_MARK}((?:PASS|FAIL)\n)", verbose)[-1:]])
 
 
-TOOLCHAIN = Toolchain(
-    version=lambda: _installation()[1],
-    prepare=_prepare,
-    test=_test,
-    noise=_NOISE,
-    equip=_equip,
-    dependencies=lambda kit: _required(kit.files),
-)
+def _go(*arguments: str, cwd: Path, build_cache: Path, downloads: Path | None, **env: str) -> str:
+    env = {**_ENV, "GOCACHE": str(build_cache), "GOMODCACHE": str(downloads or ""), "GOGC": "400", **env}
+    return run_tool([_installation()[0] / "bin" / "go", *arguments], cwd, env)
+
+
+def _importing(packages: list[str]) -> str:
+    return "package warm\n" + "".join(f'import _ "{name}"\n' for name in packages)
+
+
+def _fetch(exercise: Exercise) -> tuple[Files, Path | None]:
+    """go.mod and go.sum, as they stand in for the exercise's own, and the downloaded modules."""
+    files = {name: exercise.text(name) for name in ("go.mod", "go.sum") if exercise.has(name)}
+    newest = ".".join(re.findall(r"\d+", _installation()[1])[:2])
+    files.setdefault("go.mod", f"module {exercise.name.replace(' ', '-')}\n\ngo {newest}\n")
+    if not (required := dict(_REQUIRED.findall(files["go.mod"]))) or exercise.has("vendor/modules.txt"):
+        return files, None
+
+    def fetch(directory: Path) -> None:
+        write_files(directory, files)
+        online = {name: os.environ.get(name, "") for name in ("GOENV", "GOPROXY")}  # through the user's own proxy
+        with TemporaryDirectory() as unused:
+            run = partial(_go, cwd=directory, build_cache=Path(unused), downloads=directory / ".modules", **online)
+            run("mod", "download", "-modcacherw")
+            # Importing every package of each module completes go.mod and go.sum, whichever a solution will import.
+            listing = ("list", "-mod=mod", "-modcacherw", "-e")
+            packages = run(*listing, *(f"{module}/..." for module in required)).split()
+            write_files(directory, {"warm.go": _importing(packages)})
+            run(*listing, "-deps", ".")
+
+    directory = cached("go-modules", (_installation(), files), fetch)
+    return {path.name: path.read_text() for path in sorted(directory.glob("go.*"))}, directory / ".modules"
+
+
+def _compile(names: list[str], files: Files, downloads: Path | None, base: Path | None, into: Path) -> None:
+    """`go test` also fills the cache with what vet knows of each package. No test exists, and none is run."""
+    if base:
+        _link_files(base, into, dirs_exist_ok=True)
+    with TemporaryDirectory() as module:
+        write_files(Path(module), {**files, "warm_test.go": _importing(names)})
+        _go("test", "-exec=true", cwd=Path(module), build_cache=into, downloads=downloads)

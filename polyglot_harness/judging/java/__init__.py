@@ -14,12 +14,11 @@ from string import Template
 
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import cleaned, one_line
 from polyglot_harness.judging.programs import fetching, require_program, require_started, require_version, run_tool
 from polyglot_harness.judging.reports import Report, Test
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
-from polyglot_harness.judging.warm import BUILT, JOB, WarmCompiler
+from polyglot_harness.judging.toolchain import BUILT, JOB, Access, Needs, Toolchain, Trial, WarmCompiler
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
 
@@ -131,30 +130,10 @@ def _fetch(dependencies: list[Dependency]) -> Path:
             (directory / part).mkdir()
             for jar in sorted(directory.glob(f"{part}-jars/*.jar")):
                 with zipfile.ZipFile(jar) as archive:  # no module-info, and no versions for other JDKs
-                    archive.extractall(directory / part, filter(re.compile(r"[^-]*\.class$").match, archive.namelist()))
+                    names = [name for name in archive.namelist() if name.endswith(".class") and "-" not in name]
+                    archive.extractall(directory / part, names)
 
     return cached("java-jars", pom, build)
-
-
-@dataclass(frozen=True)
-class JavaKit:
-    jdk: Path
-    jars: Path
-    runner: Path  # runner.jar, the class archive and the stand-in for Gradle
-
-    @property
-    def access(self) -> Access:
-        # conda keeps the JDK in lib/jvm, and the libraries that it links to in lib.
-        return Access({}, [self.jdk.parent if self.jdk.parent.name == "lib" else self.jdk, self.jars, self.runner])
-
-    @property
-    def archive(self) -> str:
-        return f"-XX:SharedArchiveFile={self.runner}/classes.jsa"
-
-    def test_jvm(self, *more_classes: Path) -> list[str | Path]:
-        """The archive holds only while the class path starts as it did when the archive was made."""
-        class_path = [self.runner / "runner.jar", *sorted(self.jars.glob("test-jars/*.jar")), *more_classes]
-        return [self.jdk / "bin/java", *_JVM, *_FOR_TESTS, "-cp", os.pathsep.join(map(str, class_path))]
 
 
 def _jdk() -> tuple[Path, str]:
@@ -178,88 +157,88 @@ def _inspect(launcher: Path) -> tuple[Path, str]:
     return Path(settings["home"]), f"JDK {settings['version']}"
 
 
-def _prepare(needs: Needs) -> JavaKit:
-    if not any(name.endswith(".java") for name in needs.exercise.tests):
-        raise BadInput(f"{needs.exercise.path} lists no .java file among its tests.")
-    (jdk, version), jars = _jdk(), _fetch(declared_jars(needs.exercise.path / "build.gradle"))
-    # An archive is tied to one build of the JDK, and to the jars' modification times.
-    stamps = [path.stat().st_mtime_ns for path in (jdk / "lib/modules", jars / "pom.xml")]
-    runner = [path.read_bytes() for path in (_RUNNER / "gradle", *sorted(_RUNNER.rglob("*.java")))]
-    key = (jdk, version, jars, stamps, _JVM, _FOR_TESTS, runner)
-    return JavaKit(jdk, jars, cached("java", key, lambda directory: _build(needs, JavaKit(jdk, jars, directory))))
+class Java(Toolchain):
+    noise = _NOISE
+    version = staticmethod(lambda _: _jdk()[1])
 
+    def __init__(self, needs: Needs) -> None:
+        super().__init__(needs)
+        if not any(name.endswith(".java") for name in needs.exercise.tests):
+            raise BadInput(f"{needs.exercise.path} lists no .java file among its tests.")
+        (self.jdk, version), self.jars = _jdk(), _fetch(declared_jars(needs.exercise.path / "build.gradle"))
+        self.dependencies = dict(_RESOLVED.findall(read_text(self.jars / "resolved")))
+        # An archive is tied to one build of the JDK, and to the jars' modification times.
+        stamps = [path.stat().st_mtime_ns for path in (self.jdk / "lib/modules", self.jars / "pom.xml")]
+        sources = [path.read_bytes() for path in (_RUNNER / "gradle", *sorted(_RUNNER.rglob("*.java")))]
+        key = (self.jdk, version, self.jars, stamps, _JVM, _FOR_TESTS, sources)
+        self.runner = place_of("java", key)  # runner.jar, the class archive and the stand-in for Gradle
+        self.archive = f"-XX:SharedArchiveFile={self.runner}/classes.jsa"
+        # conda keeps the JDK in lib/jvm, and the libraries that it links to in lib.
+        home = self.jdk.parent if self.jdk.parent.name == "lib" else self.jdk
+        self.access = Access({}, [home, self.jars, self.runner])
+        cached("java", key, lambda _: self._build(needs))
 
-def _build(needs: Needs, kit: JavaKit) -> None:
-    """Compile the runner, then archive the classes that the tests of the warm-up exercise load."""
-    with tempfile.TemporaryDirectory() as classes:
-        options = ["-proc:none", "-XDstringConcat=inline", "-cp", str(kit.jars / "test"), "-d", classes]
-        run_tool([kit.jdk / "bin/javac", *options, *_RUNNER.glob("*.java")])
-        run_tool([kit.jdk / "bin/jar", "cf", kit.runner / "runner.jar", "-C", classes, "."])
-    shutil.copyfile(_RUNNER / "gradle", kit.runner / "gradle").chmod(0o755)
-    with needs.trial() as trial:
-        for path in (_RUNNER / "warmup").rglob("*.java"):
-            if path.stem != "AssertjTest" or (kit.jars / "test/org/assertj").exists():
-                write_files(trial.work, {str(path.relative_to(_RUNNER / "warmup")): path.read_text()})
-        loaded, built = trial.scratch / "loaded", _compile(trial, kit, warm=False)
-        done = built if built.status else _run_tests(trial, kit, f"-XX:DumpLoadedClassList={loaded}")
-        if not trial.read(trial.scratch / "report"):
-            raise RunStopped(f"The Java toolchain does not work here: {one_line(done.output)}")
-        run_tool([*kit.test_jvm(), "-Xshare:dump", f"-XX:SharedClassListFile={loaded}", kit.archive])
-    (kit.runner / "classes.jsa").chmod(0o644)
+    def _test_jvm(self, *more_classes: Path) -> list[str | Path]:
+        """The archive holds only while the class path starts as it did when the archive was made."""
+        class_path = [self.runner / "runner.jar", *sorted(self.jars.glob("test-jars/*.jar")), *more_classes]
+        return [self.jdk / "bin/java", *_JVM, *_FOR_TESTS, "-cp", os.pathsep.join(map(str, class_path))]
 
+    def _build(self, needs: Needs) -> None:
+        """Compile the runner, then archive the classes that the tests of the warm-up exercise load."""
+        with tempfile.TemporaryDirectory() as classes:
+            options = ["-proc:none", "-XDstringConcat=inline", "-cp", str(self.jars / "test"), "-d", classes]
+            run_tool([self.jdk / "bin/javac", *options, *_RUNNER.glob("*.java")])
+            run_tool([self.jdk / "bin/jar", "cf", self.runner / "runner.jar", "-C", classes, "."])
+        shutil.copyfile(_RUNNER / "gradle", self.runner / "gradle").chmod(0o755)
+        with needs.trial() as trial:
+            for path in (_RUNNER / "warmup").rglob("*.java"):
+                if path.stem != "AssertjTest" or (self.jars / "test/org/assertj").exists():
+                    write_files(trial.work, {str(path.relative_to(_RUNNER / "warmup")): path.read_text()})
+            loaded, built = trial.scratch / "loaded", self._compile(trial, warm=False)
+            done = built if built.status else self._run_tests(trial, f"-XX:DumpLoadedClassList={loaded}")
+            if not trial.read(trial.scratch / "report"):
+                raise RunStopped(f"The Java toolchain does not work here: {one_line(done.output)}")
+            run_tool([*self._test_jvm(), "-Xshare:dump", f"-XX:SharedClassListFile={loaded}", self.archive])
+        (self.runner / "classes.jsa").chmod(0o644)
 
-def _compile(trial: Trial, kit: JavaKit, warm: bool = True) -> Completed:
-    """Two compilations, so that the solution sees neither the tests nor their libraries."""
-    names = sorted(path.relative_to(trial.work).as_posix() for path in trial.work.rglob("*.java"))
-    tests = [name for name in names if name.startswith("src/test/java/") or name in trial.needs.exercise.tests]
-    others = sorted(set(names) - set(tests))
-    main = [name for name in others if name.startswith("src/main/java/")] or others
-    lines = [[*_OPTIONS, "-cp", f"{kit.jars}/main", "-d", f"{BUILT}/main"], main]
-    lines += [[*_OPTIONS, "-cp", f"{BUILT}/main{os.pathsep}{kit.jars}/test", "-d", f"{BUILT}/test"], tests]
-    (trial.work / JOB).write_text("\n".join(map("\0".join, lines)), encoding="utf-8")
-    jvm = (kit.jdk / "bin/java", *_JVM, *_FOR_JAVAC, "-cp", kit.runner / "runner.jar")
-    done = WarmCompiler((*jvm, *_WARM), kit.access.readable).compile(trial, [*main, *tests]) if warm else None
-    return done or trial.run([*jvm, "polyglot.Compile"], kit.access)
+    def test(self, trial: Trial) -> Report:
+        # The published rules remove only `@Disabled(...)`, and only from the listed test files.
+        exercise, pattern = self.exercise, _DISABLED if self.all_tests else _DISABLED_WITH_REASON
+        names = {*exercise.tests, *(n for n in exercise.file_names() if self.all_tests and n.startswith("src/test/"))}
+        write_files(trial.work, {n: pattern.sub("", exercise.text(n)) for n in names if n.endswith(".java")})
+        built = self._compile(trial)
+        if built.status or built.timed_out:
+            require_started("The JVM", built, built.status == _REJECTED)
+            return Report(built.output, built=False)
+        ran = self._run_tests(trial, self.archive)
+        require_started("The JVM", ran, _STARTED in ran.output)
+        log = cleaned(trial.read(trial.scratch / "report"), trial.work, trial.scratch, _NOISE)
+        found = sorted(re.findall(r"(?m)^(passed|failed|skipped) (.*)", log))
+        tests = [Test(name, outcome, name.partition(" > ")[0]) for outcome, name in found]
+        return Report(built.output + ran.output.replace(_STARTED, ""), tests, whole=log.endswith("\nwhole"))
 
+    def _compile(self, trial: Trial, warm: bool = True) -> Completed:
+        """Two compilations, so that the solution sees neither the tests nor their libraries."""
+        names = sorted(path.relative_to(trial.work).as_posix() for path in trial.work.rglob("*.java"))
+        tests = [name for name in names if name.startswith("src/test/java/") or name in self.exercise.tests]
+        others = sorted(set(names) - set(tests))
+        main = [name for name in others if name.startswith("src/main/java/")] or others
+        lines = [[*_OPTIONS, "-cp", f"{self.jars}/main", "-d", f"{BUILT}/main"], main]
+        lines += [[*_OPTIONS, "-cp", f"{BUILT}/main{os.pathsep}{self.jars}/test", "-d", f"{BUILT}/test"], tests]
+        (trial.work / JOB).write_text("\n".join(map("\0".join, lines)), encoding="utf-8")
+        jvm = (self.jdk / "bin/java", *_JVM, *_FOR_JAVAC, "-cp", self.runner / "runner.jar")
+        done = WarmCompiler.compile((*jvm, *_WARM), self.access, trial, [*main, *tests]) if warm else None
+        return done or trial.run([*jvm, "polyglot.Compile"], self.access)
 
-def _run_tests(trial: Trial, kit: JavaKit, sharing: str) -> Completed:
-    built, scratch = (trial.work / BUILT).resolve(), trial.scratch
-    jvm = kit.test_jvm(built / "test", built / "main", *sorted(trial.work.glob("src/*/resources")))
-    argv = [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", built / "test", scratch / "report"]
-    return trial.run(argv, kit.access)
+    def _run_tests(self, trial: Trial, sharing: str) -> Completed:
+        built, scratch = (trial.work / BUILT).resolve(), trial.scratch
+        jvm = self._test_jvm(built / "test", built / "main", *sorted(trial.work.glob("src/*/resources")))
+        argv = [*jvm, sharing, f"-Djava.io.tmpdir={scratch}", "polyglot.RunTests", built / "test", scratch / "report"]
+        return trial.run(argv, self.access)
 
-
-def _test(trial: Trial, kit: JavaKit) -> Report:
-    # The published rules remove only `@Disabled(...)`, and only from the listed test files.
-    exercise, all_tests = trial.needs.exercise, trial.needs.all_tests
-    names = {*exercise.tests, *(name for name in exercise.file_names() if all_tests and name.startswith("src/test/"))}
-    pattern = _DISABLED if all_tests else _DISABLED_WITH_REASON
-    write_files(trial.work, {name: pattern.sub("", exercise.text(name)) for name in names if name.endswith(".java")})
-    built = _compile(trial, kit)
-    if built.status or built.timed_out:
-        require_started("The JVM", built, built.status == _REJECTED)
-        return Report(built.output, built=False)
-    ran = _run_tests(trial, kit, kit.archive)
-    require_started("The JVM", ran, _STARTED in ran.output)
-    log = cleaned(trial.read(trial.scratch / "report"), trial.work, trial.scratch, _NOISE)
-    found = sorted(re.findall(r"(?m)^(passed|failed|skipped) (.*)", log))
-    tests = [Test(name, outcome, name.partition(" > ")[0]) for outcome, name in found]
-    return Report(built.output + ran.output.replace(_STARTED, ""), tests, whole=bool(tests) and log.endswith("\nwhole"))
-
-
-def _equip(trial: Trial, kit: JavaKit) -> Access:
-    env = {"JAVA_HOME": str(kit.jdk), "CLASSPATH": f".:{kit.jars}/test-jars/*:{kit.jars}/console/*"}
-    if trial.for_agent:  # Gradle and its wrapper need the network
-        shutil.copy(kit.runner / "gradle", trial.work / "gradlew")
-        env["PATH"] = f"{kit.runner}:{kit.jdk}/bin"
-    return Access(env, kit.access.readable)
-
-
-TOOLCHAIN = Toolchain(
-    version=lambda: _jdk()[1],
-    prepare=_prepare,
-    test=_test,
-    noise=_NOISE,
-    equip=_equip,
-    dependencies=lambda kit: dict(_RESOLVED.findall(read_text(kit.jars / "resolved"))),
-)
+    def equip(self, trial: Trial) -> Access:
+        env = {"JAVA_HOME": str(self.jdk), "CLASSPATH": f".:{self.jars}/test-jars/*:{self.jars}/console/*"}
+        if trial.for_agent:  # Gradle and its wrapper need the network
+            shutil.copy(self.runner / "gradle", trial.work / "gradlew")
+            env["PATH"] = f"{self.runner}:{self.jdk}/bin"
+        return Access(env, self.access.readable)

@@ -7,8 +7,6 @@ import shutil
 import sys
 import venv
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -43,22 +41,38 @@ _NOISE = (
 )
 
 
-@dataclass(frozen=True)
-class PythonKit:
-    packages: Path
-    libraries: tuple[Path, ...]
-    files: tuple[str, ...]  # test files that pytest would not find by their names
+class Python(Toolchain):
+    noise, equips_commands = _NOISE, False
+    version = staticmethod(lambda _: f"Python {platform.python_version()}, pytest {_CACHE_KEY[1][0]}")
 
-    @property
-    def readable(self) -> list[Path]:
-        return [self.packages, *self.libraries, Path(sys.base_prefix).resolve()]
+    def __init__(self, needs: Needs) -> None:
+        super().__init__(needs)
+        exercise, self.packages = needs.exercise, cached("python", _CACHE_KEY, _copy_pytest)
+        self.libraries = _install(exercise)
+        self.dependencies = {d.name: d.version for d in metadata.distributions(path=list(map(str, self.libraries)))}
+        self.readable = [self.packages, *self.libraries, Path(sys.base_prefix).resolve()]
+        names = {*exercise.tests, *(name for name in exercise.file_names() if "/" not in name)} - {*exercise.editable}
+        # Test files that pytest would not find by their names.
+        self.files = [] if any(map(_TEST_FILE.search, names)) else [n for n in exercise.tests if n.endswith(".py")]
 
+    def test(self, trial: Trial) -> Report:
+        (trial.scratch / "pytest.ini").touch()  # ends pytest's search of parent directories for settings
+        report = trial.scratch / "report.json"
+        # pytest's plugins among the libraries are loaded.
+        env = {"PYTHONPATH": str(self.libraries[0]), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""} if self.libraries else {}
+        argv: list[str | Path] = [_PYTHON, "-S", self.packages / _RUNNER.name, report, *_OPTIONS, *self.files]
+        output = trial.run(argv, Access(_ENV | env, self.readable)).output
+        return read_runner(trial.read(report), output, self.exercise.editable)
 
-def _prepare(needs: Needs) -> PythonKit:
-    exercise = needs.exercise
-    names = {*exercise.tests, *(name for name in exercise.file_names() if "/" not in name)} - {*exercise.editable}
-    unusual = () if any(map(_TEST_FILE.search, names)) else tuple(n for n in exercise.tests if n.endswith(".py"))
-    return PythonKit(cached("python", _CACHE_KEY, _copy_pytest), _install(exercise), unusual)
+    def equip(self, trial: Trial) -> Access:
+        """An agent gets a Python that can import just what the judge's can."""
+        home, work = trial.scratch / "python", trial.needs.sandbox.seen(trial.work)
+        venv.create(home, symlinks=True)
+        paths = "\n".join(map(str, (*self.libraries, self.packages, work, work / "src")))
+        write_files(next(home.glob("lib/*/site-packages")), {"task.pth": paths})
+        write_files(home, {"bin/pytest": '#!/bin/sh\nexec "${0%/*}/python" -m pytest "$@"\n'})
+        (home / "bin/pytest").chmod(0o755)
+        return Access({"PATH": f"{home / 'bin'}{os.pathsep}{os.defpath}"}, self.readable)
 
 
 def _copy_pytest(directory: Path) -> None:
@@ -96,35 +110,3 @@ def _requirements(path: Path, text: str) -> Iterator[str]:
         except InvalidRequirement:
             raise BadInput(f"{path} has the line {wanted!r}. Give a name and a version, as in attrs==25.3.0.") from None
         yield " ".join([str(Requirement(wanted)), *(each.split()[0] for each in hashes)])
-
-
-def _test(trial: Trial, kit: PythonKit) -> Report:
-    (trial.scratch / "pytest.ini").touch()  # ends pytest's search of parent directories for settings
-    report = trial.scratch / "report.json"
-    # pytest's plugins among the libraries are loaded.
-    env = {"PYTHONPATH": str(kit.libraries[0]), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": ""} if kit.libraries else {}
-    argv: list[str | Path] = [_PYTHON, "-S", kit.packages / _RUNNER.name, report, *_OPTIONS, *kit.files]
-    output = trial.run(argv, Access(_ENV | env, kit.readable)).output
-    return read_runner(trial.read(report), output, trial.needs.exercise.editable)
-
-
-def _equip(trial: Trial, kit: PythonKit) -> Access:
-    """An agent gets a Python that can import just what the judge's can."""
-    home, work = trial.scratch / "python", trial.needs.sandbox.seen(trial.work)
-    venv.create(home, symlinks=True)
-    paths = "\n".join(map(str, (*kit.libraries, kit.packages, work, work / "src")))
-    write_files(next(home.glob("lib/*/site-packages")), {"task.pth": paths})
-    write_files(home, {"bin/pytest": '#!/bin/sh\nexec "${0%/*}/python" -m pytest "$@"\n'})
-    (home / "bin/pytest").chmod(0o755)
-    return Access({"PATH": f"{home / 'bin'}{os.pathsep}{os.defpath}"}, kit.readable)
-
-
-TOOLCHAIN = Toolchain(
-    version=cache(lambda: f"Python {platform.python_version()}, pytest {metadata.version('pytest')}"),
-    prepare=_prepare,
-    test=_test,
-    noise=_NOISE,
-    equip=_equip,
-    equips_commands=False,
-    dependencies=lambda kit: {d.name: d.version for d in metadata.distributions(path=list(map(str, kit.libraries)))},
-)

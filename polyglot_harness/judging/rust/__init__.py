@@ -5,8 +5,6 @@ import re
 import shutil
 import tomllib
 from collections import Counter
-from dataclasses import dataclass
-from functools import cache
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,9 +13,16 @@ import msgspec
 
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import one_line
-from polyglot_harness.judging.programs import UnmetDependency, fetching, require_program, require_version, run_tool
+from polyglot_harness.judging.programs import (
+    UnmetDependency,
+    fetching,
+    installed,
+    require_program,
+    require_version,
+    run_tool,
+)
 from polyglot_harness.judging.reports import Report, Test
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
 from polyglot_harness.records import Files
@@ -33,7 +38,7 @@ _BUILD = """
     grep '^{"reason":.*}$' ../printed > ../messages; exit $status
 """
 # One thread gives one order, and keeps a test run within its slot.
-_TEST_OPTIONS = ("--include-ignored", "--test-threads=1")
+_RUN = 'cd "$0" && exec "$@" --include-ignored --test-threads=1'
 _STARTED = re.compile(r"^running (\d+) tests?$", re.MULTILINE)
 _RESULT = re.compile(r"test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored; \d+ measured; (\d+) filtered")
 _OUTCOME = re.compile(r"(?m)^test (.+?)(?: \(line \d+\))?(?: - should panic| - compile.*)? \.\.\. (FAILED)?")
@@ -51,22 +56,10 @@ _NOISE = (
 )
 
 
-@dataclass(frozen=True)
-class RustKit:
-    tools: Path
-    manifest: str
-    options: tuple[str, ...]
-    crates: Path  # made from the manifests and empty sources alone, so an agent may read it
-
-
-def _installation() -> tuple[Path, str]:
-    require_program("cc", "apt install gcc")
-    return _inspect(require_program("rustc", _INSTALL))
-
-
-@cache
-def _inspect(rustc: Path) -> tuple[Path, str]:
+@installed("rustc", _INSTALL)
+def _installation(rustc: Path) -> tuple[Path, str]:
     """The directory of the real programs, behind rustup's proxies, and their version."""
+    require_program("cc", "apt install gcc")
     tools = Path(run_tool([rustc, "--print", "sysroot"]).strip()) / "bin"
     if missing := [name for name in ("rustc", "rustdoc", "cargo") if not (tools / name).exists()]:
         raise RunStopped(f"{missing[0]} is not in {tools}. Install it with: {_INSTALL}")
@@ -75,95 +68,89 @@ def _inspect(rustc: Path) -> tuple[Path, str]:
     return tools, version
 
 
-def _prepare(needs: Needs) -> RustKit:
-    exercise, (tools, version) = needs.exercise, _installation()
-    own = [*[".meta/Cargo-example.toml"] * needs.reference, "Cargo.toml"]
-    default = f'[package]\nname = "{exercise.name.replace(" ", "-")}"\nversion = "0.1.0"\nedition = "2021"\n'
-    manifest = next((exercise.text(name) for name in own if exercise.has(name)), default)
-    try:
-        tables = tomllib.loads(manifest)
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"The Cargo.toml of {exercise.id} is not valid TOML: {error}.") from None
-    options = ("--all-features",) if tables.get("features") and needs.all_tests else ()
-    # Empty sources are enough for cargo to build the dependencies.
-    names = exercise.file_names()
-    skeleton = {name: "fn main() {}" for name in names if name.endswith(".rs")}
-    skeleton |= {name: exercise.text(name) for name in names if name.endswith(("Cargo.toml", "Cargo.lock"))}
-    skeleton["Cargo.toml"] = manifest if "workspace" in tables else f"{manifest}\n[workspace]\n"
-    key = (version, tools, skeleton, options, _PINS.read_text(), _CONFIG)
-    crates = cached("rust", key, lambda path: _build(needs, skeleton, RustKit(tools, manifest, options, path)))
-    return RustKit(tools, manifest, options, crates)
+class Rust(Toolchain):
+    noise = _NOISE
+    version = staticmethod(lambda _: _installation()[1])
 
+    def __init__(self, needs: Needs) -> None:
+        super().__init__(needs)
+        exercise, (self.tools, version) = needs.exercise, _installation()
+        own = [*[".meta/Cargo-example.toml"] * needs.reference, "Cargo.toml"]
+        default = f'[package]\nname = "{exercise.name.replace(" ", "-")}"\nversion = "0.1.0"\nedition = "2021"\n'
+        self.manifest = manifest = next((exercise.text(name) for name in own if exercise.has(name)), default)
+        try:
+            tables = tomllib.loads(manifest)
+        except tomllib.TOMLDecodeError as error:
+            raise BadInput(f"The Cargo.toml of {exercise.id} is not valid TOML: {error}.") from None
+        self.options = ("--all-features",) if tables.get("features") and needs.all_tests else ()
+        # Empty sources are enough for cargo to build the dependencies, so an agent may read all that it makes.
+        skeleton = {name: "fn main() {}" for name in exercise.file_names() if name.endswith(".rs")}
+        skeleton |= {n: exercise.text(n) for n in exercise.file_names() if n.endswith(("Cargo.toml", "Cargo.lock"))}
+        skeleton["Cargo.toml"] = manifest if "workspace" in tables else f"{manifest}\n[workspace]\n"
+        key = (version, self.tools, skeleton, self.options, _PINS.read_text(), _CONFIG)
+        self.crates = place_of("rust", key)
+        cached("rust", key, lambda _: self._build(needs, skeleton))
+        locked = [each for lock in self.crates.glob("*.lock") for each in tomllib.loads(read_text(lock))["package"]]
+        names = sorted({each["name"] for each in locked if "source" in each})
+        self.dependencies = {n: ", ".join(each["version"] for each in locked if each["name"] == n) for n in names}
 
-def _build(needs: Needs, skeleton: Files, kit: RustKit) -> None:
-    with TemporaryDirectory() as temporary, fetching(f"The Cargo.toml of {needs.exercise.id} does not work."):
-        write_files(Path(temporary), skeleton)
-        own_packages = _fetch(Path(temporary), kit)
-    if (kit.crates / "vendor").exists():
-        with needs.trial() as trial:  # a crate's build script and macros are somebody's code
-            write_files(trial.work, skeleton)
-            access = _equip(trial, kit)
-            if (done := trial.run(["cargo", "test", "-q", "--no-run", *kit.options], access)).status:
-                raise UnmetDependency(f"The crates of {needs.exercise.id} do not build: {one_line(done.output)}")
-            trial.run(["cargo", "clean", *(f"--package={name}" for name in own_packages)], access)
-            shutil.copytree(trial.product(trial.scratch / "target"), kit.crates / "target", symlinks=True)
+    def _build(self, needs: Needs, skeleton: Files) -> None:
+        with TemporaryDirectory() as temporary, fetching(f"The Cargo.toml of {needs.exercise.id} does not work."):
+            write_files(Path(temporary), skeleton)
+            own_packages = self._fetch(Path(temporary))
+        if (self.crates / "vendor").exists():
+            with needs.trial() as trial:  # a crate's build script and macros are somebody's code
+                write_files(trial.work, skeleton)
+                access = self.equip(trial)
+                if (done := trial.run(["cargo", "test", "-q", "--no-run", *self.options], access)).status:
+                    raise UnmetDependency(f"The crates of {needs.exercise.id} do not build: {one_line(done.output)}")
+                trial.run(["cargo", "clean", *(f"--package={name}" for name in own_packages)], access)
+                shutil.copytree(trial.product(trial.scratch / "target"), self.crates / "target", symlinks=True)
 
+    def _fetch(self, project: Path) -> list[str]:
+        """Download the crates, which runs none of their code. Return the names of the exercise's own packages."""
+        env = {"RUSTC": str(self.tools / "rustc"), "CARGO_TERM_COLOR": "never", "CARGO_TERM_QUIET": "false"}
+        cargo, lock = self.tools / "cargo", project / "Cargo.lock"
+        found = msgspec.json.decode(run_tool([cargo, "metadata", "--no-deps", "--format-version=1"], project, env))
+        if sources := [each["source"] for own in found["packages"] for each in own["dependencies"] if each["source"]]:
+            if not lock.exists():  # cargo keeps the entries that fit the manifest, and drops the rest
+                registry = next((source for source in sources if source.startswith("registry+")), None)
+                pins = [line.split() for line in _PINS.read_text().splitlines() if registry and line[:1] != "#"]
+                entry = '[[package]]\nname = "{}"\nversion = "{}"\nchecksum = "{}"\nsource = "{}"\n'
+                lock.write_text("version = 3\n" + "".join(entry.format(*pin, registry) for pin in pins))
+            config = run_tool([cargo, "vendor", "--respect-source-config", self.crates / "vendor"], project, env)
+            write_files(self.crates, {"config.toml": config, lock.name: read_text(lock)})
+        return [package["name"] for package in found["packages"]]
 
-def _fetch(project: Path, kit: RustKit) -> list[str]:
-    """Download the crates, which runs none of their code. Return the names of the exercise's own packages."""
-    env = {"RUSTC": str(kit.tools / "rustc"), "CARGO_TERM_COLOR": "never", "CARGO_TERM_QUIET": "false"}
-    cargo, lock = kit.tools / "cargo", project / "Cargo.lock"
-    found = msgspec.json.decode(run_tool([cargo, "metadata", "--no-deps", "--format-version=1"], project, env))
-    if sources := [each["source"] for own in found["packages"] for each in own["dependencies"] if each["source"]]:
-        if not lock.exists():  # cargo keeps the entries that fit the manifest, and drops the rest
-            registry = next((source for source in sources if source.startswith("registry+")), None)
-            pins = [line.split() for line in _PINS.read_text().splitlines() if registry and not line.startswith("#")]
-            entry = '[[package]]\nname = "{}"\nversion = "{}"\nchecksum = "{}"\nsource = "{}"\n'
-            lock.write_text("version = 3\n" + "".join(entry.format(*pin, registry) for pin in pins))
-        config = run_tool([cargo, "vendor", "--respect-source-config", kit.crates / "vendor"], project, env)
-        write_files(kit.crates, {"config.toml": config, lock.name: read_text(lock)})
-    return [package["name"] for package in found["packages"]]
+    def equip(self, trial: Trial) -> Access:
+        """Let cargo, run in the trial's folder, find the crates already built and need no network."""
+        vendored = "".join(map(read_text, self.crates.glob("config.toml")))
+        write_files(trial.scratch, {".cargo/config.toml": _CONFIG + vendored})
+        locks = {lock.name: read_text(lock) for lock in self.crates.glob("Cargo.lock")}
+        write_files(trial.work, {"Cargo.toml": self.manifest, **locks})
+        for built in self.crates.glob("target"):
+            shutil.copytree(built, trial.scratch / "target", symlinks=True)
+        env = {"PATH": f"{self.tools}{os.pathsep}{os.defpath}", "CARGO_NET_OFFLINE": "true"}
+        return Access(env, [self.tools, self.tools.parent / "lib", self.crates])
 
-
-def _versions(kit: RustKit) -> dict[str, str]:
-    locked = [each for lock in kit.crates.glob("Cargo.lock") for each in tomllib.loads(read_text(lock))["package"]]
-    names = {each["name"] for each in locked if "source" in each}
-    return {name: ", ".join(each["version"] for each in locked if each["name"] == name) for name in names}
-
-
-def _equip(trial: Trial, kit: RustKit) -> Access:
-    """Let cargo, run in the trial's folder, find the crates already built and need no network."""
-    vendored = "".join(map(read_text, kit.crates.glob("config.toml")))
-    write_files(trial.scratch, {".cargo/config.toml": _CONFIG + vendored})
-    locks = {lock.name: read_text(lock) for lock in kit.crates.glob("Cargo.lock")}
-    write_files(trial.work, {"Cargo.toml": kit.manifest, **locks})
-    for built in kit.crates.glob("target"):
-        shutil.copytree(built, trial.scratch / "target", symlinks=True)
-    env = {"PATH": f"{kit.tools}{os.pathsep}{os.defpath}", "CARGO_NET_OFFLINE": "true"}
-    return Access(env, [kit.tools, kit.tools.parent / "lib", kit.crates])
-
-
-def _test(trial: Trial, kit: RustKit) -> Report:
-    names = [path.relative_to(trial.work) for path in trial.work.rglob("*.rs")]
-    source = "\n".join(trial.read(trial.work / name) for name in names if name.parts[0] != "tests")
-    plain = {name.parts[0] for name in names} == {"src", "tests"} and not _MAY_HAVE_UNIT_TESTS.search(source)
-    access, targets = _equip(trial, kit), ["--test=*"] if plain else ["--tests", "--examples"]
-    built = trial.run(["sh", "-c", _BUILD, "sh", *targets, *kit.options], access)
-    lines = msgspec.json.Decoder().decode_lines(trial.read(trial.work.parent / "messages"))
-    # The library comes first, as it does in `cargo test`.
-    messages = [each for each in lines if "target" in each]
-    messages.sort(key=lambda each: (each["target"]["kind"] == ["test"], each["target"]["src_path"]))
-    said = _diagnostics([(each["target"]["src_path"], each["message"]) for each in messages if "message" in each])
-    if built.status:
-        return Report(said if "error: aborting" in said else built.output, built=False)
-    suites = [
-        (Path(each["manifest_path"]).parent, [each["executable"], *_TEST_OPTIONS], each["target"]["kind"] == ["test"])
-        for each in messages
-        if each.get("executable") and each["profile"]["test"]
-    ]
-    if _MAY_HAVE_DOCTESTS.search(source) and any("lib" in each["target"]["kind"] for each in messages):
-        suites.append((trial.work, ["cargo", "test", "--doc", *kit.options, "--", *_TEST_OPTIONS], False))
-    return _run_suites(trial, access, suites, said)
+    def test(self, trial: Trial) -> Report:
+        names = [path.relative_to(trial.work) for path in trial.work.rglob("*.rs")]
+        source = "\n".join(trial.read(trial.work / name) for name in names if name.parts[0] != "tests")
+        plain = {name.parts[0] for name in names} == {"src", "tests"} and not _MAY_HAVE_UNIT_TESTS.search(source)
+        access, targets = self.equip(trial), ["--test=*"] if plain else ["--tests", "--examples"]
+        built = trial.run(["sh", "-c", _BUILD, "sh", *targets, *self.options], access)
+        lines = msgspec.json.Decoder().decode_lines(trial.read(trial.work.parent / "messages"))
+        # The library comes first, as it does in `cargo test`.
+        messages = [each for each in lines if "target" in each]
+        messages.sort(key=lambda each: (each["target"]["kind"] == ["test"], each["target"]["src_path"]))
+        said = _diagnostics([(each["target"]["src_path"], each["message"]) for each in messages if "message" in each])
+        if built.status:
+            return Report(said if "error: aborting" in said else built.output, built=False)
+        programs = [each for each in messages if each.get("executable") and each["profile"]["test"]]
+        suites = [(Path(m["manifest_path"]).parent, [m["executable"]], m["target"]["kind"]) for m in programs]
+        if _MAY_HAVE_DOCTESTS.search(source) and any("lib" in each["target"]["kind"] for each in messages):
+            suites.append((trial.work, ["cargo", "test", "--doc", *self.options, "--"], ["doc"]))
+        return _run_suites(trial, access, suites, said)
 
 
 def _diagnostics(messages: list[tuple[str, dict[str, str]]]) -> str:
@@ -181,20 +168,20 @@ def _diagnostics(messages: list[tuple[str, dict[str, str]]]) -> str:
     return text
 
 
-def _run_suites(trial: Trial, access: Access, suites: list[tuple[Path, list[str], bool]], output: str) -> Report:
+def _run_suites(trial: Trial, access: Access, suites: list[tuple[Path, list[str], list[str]]], output: str) -> Report:
     """Like cargo, stop after the first suite that fails. So that this accounts for the others, all are one group."""
     tests, whole = [], False
     # Of the library's tests and doctests, only those in a test file are the exercise's own.
     files = [re.fullmatch(r"src/(.+?)(?:/mod)?\.rs", name) for name in trial.needs.exercise.tests]
     modules = tuple(f"{found[1].replace('/', '::')}::" for found in files if found)
-    for package, argv, is_exercises in suites:
-        done = trial.run(["sh", "-c", 'cd "$0" && exec "$@"', package, *argv], access, CARGO_MANIFEST_DIR=str(package))
-        text = done.output.rpartition("   Doc-tests ")[2].partition("\n")[2] if argv[0] == "cargo" else done.output
+    for package, argv, kind in suites:
+        done = trial.run(["sh", "-c", _RUN, package, *argv], access, CARGO_MANIFEST_DIR=str(package))
+        text = done.output.rpartition("   Doc-tests ")[2].partition("\n")[2] if kind == ["doc"] else done.output
         output += "" if text.strip().startswith("running 0 tests") else f"{text.strip()}\n\n"
         ran, results = _OUTCOME.findall(done.output), [list(map(int, each)) for each in _RESULT.findall(done.output)]
         # A solution's own printing can hide a test's line, so passes are counted from the totals.
         passed = sum(result[0] for result in results)
-        theirs = passed if is_exercises else sum(name.startswith(modules) for name, _ in ran)
+        theirs = passed if kind == ["test"] else sum(name.startswith(modules) for name, _ in ran)
         tests += [Test("", "passed", "all" if number < theirs else None) for number in range(min(passed, 10**6))]
         tests += [Test(name, "failed", "all") for name, failure in ran if failure]
         accounted = sum(map(int, _STARTED.findall(done.output))) == sum(sum(result[:3]) for result in results)
@@ -204,8 +191,3 @@ def _run_suites(trial: Trial, access: Access, suites: list[tuple[Path, list[str]
         if done.status or not whole:
             break
     return Report(output, tests, whole=whole)
-
-
-TOOLCHAIN = Toolchain(
-    version=lambda: _installation()[1], prepare=_prepare, test=_test, noise=_NOISE, equip=_equip, dependencies=_versions
-)

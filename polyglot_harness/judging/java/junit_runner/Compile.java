@@ -14,7 +14,7 @@ import javax.tools.ToolProvider;
 
 /**
  * Does the compilations in ../.job, until one fails. Each is two lines: options, and then sources, with NUL between
- * words. With the argument "warm" it does one job after another, as judging/warm.py describes.
+ * words. With the argument "warm" it does one job after another, as WarmCompiler describes.
  */
 public final class Compile {
     /** Differs from the 1 of a JVM that cannot start, which is no fault of the solution. */

@@ -1,4 +1,4 @@
-// Transforms one exercise after another with the default preset, as judging/warm.py describes. It runs none of them.
+// Transforms one exercise after another with the default preset, as WarmCompiler describes. It runs none of them.
 'use strict';
 
 const fs = require('fs');
