@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from polyglot_harness.cli.configure import with_rules
+from polyglot_harness.cli.from_git import make_set
 from polyglot_harness.cli.options import Options
 from polyglot_harness.cli.plans import Planner
-from polyglot_harness.cli.readiness import await_preparation, in_test_slots, judge_for
+from polyglot_harness.cli.readiness import in_test_slots, judge_for
 from polyglot_harness.cli.sources import one_run
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
@@ -29,8 +30,6 @@ from polyglot_harness.views.verification import show_checks
 
 def run_check(options: Options, prompts: Path) -> int:
     if options.from_git:
-        from polyglot_harness.cli.from_git import make_set
-
         return make_set(options)
     if options.prepare or options.verify:
         return check_set(options.with_demo_defaults())
@@ -49,15 +48,12 @@ def check_set(options: Options) -> int:
     for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
         tell(f"{language}: {version}")
     if not options.verify:
-        with in_test_slots(lambda exercise_id: judge.prepare(exercise_set.read(exercise_id)), ids, control) as done:
-            await_preparation(done, len(ids), tell)
+        in_test_slots(lambda exercise_id: judge.prepare(exercise_set.read(exercise_id)), ids, control, "Prepared")
         tell(f"Prepared {len(ids)} exercises.")
         return 0
-    checks, check_one = [], partial(check_exercise, judge, exercise_set, repeats=options.repeat)
-    with in_test_slots(check_one, ids, control) as done:
-        for check in done:
-            checks.append(check)
-            tell(f"{len(checks)}/{len(ids)} {check.id}: {check.finding}")
+    checks = in_test_slots(
+        partial(check_exercise, judge, exercise_set, repeats=options.repeat), ids, control, "Checked"
+    )
     return show_checks(checks, judge.settings.test_timeout, judge.sandbox.kind)
 
 
@@ -77,9 +73,8 @@ def judge_edited_folders(options: Options) -> int:
         raise BadInput("Give the new run a name, or choose with -k the exercises whose edited folders to test.")
     run, control = one_run(options.rejudge or "", "--rejudge"), Control(options.limits, tell)
     settings = with_rules(options, run.manifest.settings if run.manifest else PUBLISHED_RULES)
-    exercise_set = open_set(
-        options.exercises_dir or (run.manifest.exercises_dir if run.manifest else DEFAULT_SET), tell
-    )
+    usual_set = run.manifest.exercises_dir if run.manifest else DEFAULT_SET
+    exercise_set = open_set(options.exercises_dir or usual_set, tell)
     sandbox, passed = detect([benchmark_dir(), exercise_set.path, run.path, Path(".env")]), []
     if not settings.is_reference:
         sandbox.require_safe()

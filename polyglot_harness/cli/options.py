@@ -6,7 +6,6 @@
 import re
 import shlex
 from collections import Counter
-from contextlib import suppress
 from dataclasses import Field, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -38,31 +37,10 @@ _POSITIVE = {"tries", "repeat", "threads", "test_slots", "margin", "commits"}
 _POSITIVE |= {"test_timeout", "request_timeout", "agent_timeout"}
 _MOST = {"margin": 100, "tries": 100, "threads": 2000, "test_slots": 2000}
 _ALWAYS_LISTS = {"names", "model", "edit_format", "prompts", "agent_env", "agent_read", "test_command"}
+_LIMITS = ("threads", "test_slots", "sleep", "max_cost", "max_time", "outage_limit")
 # They cannot change a score, or are private. The record adds -n and --repeat as they now stand.
-_NOT_REPEATED = {
-    "names",
-    "new",
-    "cont",
-    "clean",
-    "num_tests",
-    "repeat",
-    "api_base",
-    "ray",
-    "verbose",
-    "json",
-    "markdown",
-    "fail_on_regression",
-}
-_NOT_REPEATED |= {
-    "threads",
-    "test_slots",
-    "sleep",
-    "max_cost",
-    "max_time",
-    "outage_limit",
-    "request_timeout",
-    "streaming",
-}
+_NOT_REPEATED = {"names", "new", "cont", "clean", "num_tests", "repeat", "api_base", "ray", "verbose", "json"}
+_NOT_REPEATED |= {"markdown", "fail_on_regression", "request_timeout", "streaming", *_LIMITS}
 _MOST_OF_ANYTHING = 10_000_000
 _AT_MOST_ONE_OF = (
     ("new", "cont", "clean"),
@@ -249,7 +227,7 @@ class Options:
     @property
     def given_limits(self) -> dict[str, Any]:
         """A run keeps these until they are given again."""
-        return given(**{name: getattr(self, name) for name in ("threads", "test_slots", "sleep", "max_cost", "max_time", "outage_limit")})
+        return given(**{name: getattr(self, name) for name in _LIMITS})
 
     @property
     def selector(self) -> dict[str, Any]:
@@ -307,32 +285,24 @@ def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _plain(field: Field[Any], value: Any) -> Any:
+def _plain(field: Field[Any], value: Any, *, in_list: bool = False) -> Any:
     """A program may give a path as a string, a string as a path, and a list as a tuple."""
     if isinstance(value, list | tuple):
-        return [_plain_item(field, item) for item in value]
-    if value is not None and field.name in _ALWAYS_LISTS:
+        return [_plain(field, item, in_list=True) for item in value]
+    if not isinstance(value, str | Path):
+        return value
+    if field.name in _ALWAYS_LISTS and not in_list:
         raise BadInput(f"{field.name} must be a list, not a string.")
-    return _plain_item(field, value)
-
-
-def _plain_item(field: Field[Any], item: Any) -> Any:
-    if not isinstance(item, str | Path):
-        return item
-    return Path(item) if item and "Path" in str(field.type) else str(item)
+    return Path(value) if value and "Path" in str(field.type) else str(value)
 
 
 def _seconds(text: str) -> float:
+    number, units = r"(\d+\.?\d*|\.\d+)", (86_400, 3600, 60, 1)
     parts = re.fullmatch(
-        r"(?:([\d.]+)d)?(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s)?", "".join(text.lower().split())
+        f"(?:{number}d)?(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?", "".join(text.lower().split())
     )
-    with suppress(ValueError):
-        if parts and (
-            seconds := sum(
-                float(part) * unit for part, unit in zip(parts.groups("0"), (86_400, 3600, 60, 1), strict=True)
-            )
-        ):
-            return seconds
+    if parts and (seconds := sum(float(part) * unit for part, unit in zip(parts.groups("0"), units, strict=True))):
+        return seconds
     raise BadInput(f"--max-time takes a time with its unit, such as 2h, 1h30m or 45s, not {text}.")
 
 

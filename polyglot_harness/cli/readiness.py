@@ -1,18 +1,17 @@
 """Before any money is spent: find every fault that can be found for free, and prepare the toolchains."""
 
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import TypeVar
 
 from polyglot_harness.control import Control
+from polyglot_harness.judging.cache import being_built
+from polyglot_harness.judging.judge import Judge
 from polyglot_harness.runs.planning import Assignment
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Settings
-
-if TYPE_CHECKING:
-    from polyglot_harness.judging.judge import Judge
+from polyglot_harness.solving import factory
 
 INTERVAL = 10.0  # seconds between the lines of a slow preparation
 Item = TypeVar("Item")
@@ -21,74 +20,56 @@ Outcome = TypeVar("Outcome")
 
 def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sandbox) -> dict[str, str]:
     """Return the versions of the toolchains by language, and of the libraries by exercise."""
-    from polyglot_harness.solving import factory
-
-    def judge_of(one: Assignment) -> "Judge":
-        return judge_for(one.settings, control, sandbox)
-
-    distinct = {id(one.settings): one.settings for one in assignments}.values()
+    distinct = {id(each.settings): each.settings for each in assignments}.values()
     if any(settings.runs_untrusted_code for settings in distinct):
         sandbox.require_safe()
         for gap in sandbox.gaps:
             control.notify(f"Warning: {gap}")
-    judged = {
-        one.exercise.id + str(one.settings.is_reference): one for one in assignments if one.settings.test
-    }.values()
-    versions: dict[str, str] = {}
-    for one in {one.exercise.language: one for one in judged}.values():
-        versions |= judge_of(one).versions([one.exercise])
-    for one in assignments:
-        if one.settings.is_reference:
-            one.exercise.reference()
-    with in_test_slots(lambda one: judge_of(one).prepare(one.exercise), judged, control) as prepared:
-        # Meanwhile, on this thread, litellm is imported.
-        solving = [settings for settings in distinct if not settings.rejudge]
-        for warning in dict.fromkeys(each for settings in solving for each in factory.check(settings, control.limits)):
+    for each in assignments:
+        if each.settings.is_reference:
+            each.exercise.reference()
+    # The runs of a grid need the same toolchains.
+    tested = {each.exercise.id: each for each in assignments if each.settings.test}.values()
+    judged = [(judge_for(each.settings, control, sandbox), each.exercise) for each in tested]
+    versions = judged[0][0].versions(exercise for _, exercise in judged) if judged else {}
+
+    def check_solvers() -> None:
+        warnings = (warning for settings in distinct for warning in factory.check(settings, control.limits))
+        for warning in dict.fromkeys(warnings):
             control.notify(f"Warning: {warning}")
         if versions:
-            control.notify(f"Preparing {', '.join(sorted(versions))} (slow only the first time)")
-        await_preparation(prepared, len(judged), control.notify)
-    libraries = {one.exercise.id: judge_of(one).dependencies(one.exercise) for one in judged}
+            control.notify(f"Preparing {', '.join(versions)} (slow only the first time)")
+
+    in_test_slots(lambda pair: pair[0].prepare(pair[1]), judged, control, "Prepared", meanwhile=check_solvers)
+    libraries = {exercise.id: judge.dependencies(exercise) for judge, exercise in judged}
     return versions | {id_: ", ".join(map(" ".join, found.items())) for id_, found in libraries.items() if found}
 
 
-def await_preparation(steps: Iterable[object], total: int, notify: Callable[[str], None]) -> None:
-    """Wait for one step an exercise. With a warm cache it is over before the first line."""
-    from polyglot_harness.judging.cache import being_built
-
-    started, finished, done = time.monotonic(), threading.Event(), 0
-
-    def report() -> None:
-        while not finished.wait(INTERVAL):
-            building = f"; building {', '.join(names)}" if (names := being_built()) else ""
-            notify(f"Prepared {done} of {total} exercises in {time.monotonic() - started:.0f} s{building}")
-
-    threading.Thread(target=report, daemon=True).start()
-    try:
-        for _ in steps:
-            done += 1
-    finally:
-        finished.set()
+def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> Judge:
+    return Judge(settings.judge, sandbox, control, settings.is_reference, settings.prompts, settings.fair)
 
 
-def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> "Judge":
-    from polyglot_harness.judging.judge import Judge
-
-    return Judge(
-        settings.judge, sandbox, control, reference=settings.is_reference, fair=settings.fair, prompts=settings.prompts
-    )
-
-
-@contextmanager
 def in_test_slots(
-    function: Callable[[Item], Outcome], items: Iterable[Item], control: Control
-) -> Iterator[Iterator[Outcome]]:
-    """Give the outcomes as they come. The first failure, or Ctrl-C, ends the rest."""
-    from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-
+    function: Callable[[Item], Outcome],
+    exercises: Iterable[Item],
+    control: Control,
+    done: str,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> list[Outcome]:
+    """Say now and then how many are `done`. The first failure, or Ctrl-C, ends the rest."""
     with ThreadPoolExecutor(control.limits.test_slots) as pool:
         try:
-            yield map(Future.result, as_completed([pool.submit(function, item) for item in items]))
+            started, futures = time.monotonic(), [pool.submit(function, exercise) for exercise in exercises]
+            meanwhile()
+            while True:
+                finished, waiting = wait(futures, INTERVAL, FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                if not waiting:
+                    return [future.result() for future in futures]
+                building = f"; building {', '.join(names)}" if (names := being_built()) else ""
+                seconds = time.monotonic() - started
+                control.notify(f"{done} {len(finished)} of {len(futures)} exercises in {seconds:.0f} s{building}")
         except BaseException:
             control.interrupt()
             pool.shutdown(cancel_futures=True)

@@ -9,7 +9,7 @@ from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.userfiles import benchmark_dir
-from polyglot_harness.views import summary
+from polyglot_harness.views import diffs, summary
 from polyglot_harness.views.progress import tell
 
 _YAML = (".yml", ".yaml")
@@ -23,8 +23,6 @@ def languages_of(options: Options) -> set[str] | None:
 
 def show_outcome(runs: Sequence[Run], options: Options) -> int:
     """End a run with its record or, if it has a baseline, with the comparison."""
-    from polyglot_harness.views import diffs
-
     status = int(any(result.errored for run in runs for result in run.results.values()))
     if not (against := runs[0].manifest and runs[0].manifest.against):
         summary.show_ending(runs, options.json)
@@ -43,8 +41,6 @@ def show_reports(options: Options, prompts: Path) -> int:
         show(catalog.load_runs(names), comma_list(options.keywords), languages or set())
         return 0
     if options.diffs:
-        from polyglot_harness.views import diffs
-
         sides = [cell for name in names for cell in catalog.load_cells(name)]
         return diffs.show_diffs(sides, languages, options.style, options.fail_on_regression, options.margin)
     runs = _write_page(options.report, names, languages) if options.report else catalog.load_runs(names)

@@ -8,6 +8,7 @@ import pytest
 from native_support import make_judge, sample
 
 from polyglot_harness.cli import readiness
+from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.judging import cache, judge
 
@@ -118,9 +119,6 @@ def test_slow_preparation_says_what_it_is_building(monkeypatch):
         if "building" in line:
             heard.set()
 
-    def steps():
-        yield
-        yield cache.cached("slow-thing", 1, lambda _: heard.wait(120))
-
-    readiness.await_preparation(steps(), 2, notify)
+    steps = [lambda: None, lambda: cache.cached("slow-thing", 1, lambda _: heard.wait(120))]
+    readiness.in_test_slots(lambda step: step(), steps, Control(notify=notify), "Prepared")
     assert any(line.startswith("Prepared 1 of 2 exercises") and line.endswith("building slow-thing") for line in said)
