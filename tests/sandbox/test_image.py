@@ -17,6 +17,7 @@ from sandbox_support import decoys
 
 from polyglot_harness.exercises.exercise import relative_path
 from polyglot_harness.runs.rundir import load_run
+from repository_support import commit
 from support import ROOT, SAMPLE, need
 
 # Among them are those that need Boost, TBB, further jars and crates, and the most threads.
@@ -140,6 +141,25 @@ def test_real_exercises_pass_in_the_image(real_set, enter, cli, benchmark_dir):
             shutil.copytree(real_set / path, benchmark_dir / "thirty" / path)
     enter("./benchmark.py", "real", "--model", "reference", "--exercises-dir", "thirty", "--threads", "2")
     assert_all_passed(cli, benchmark_dir, "real", 30)
+
+
+def test_tasks_are_made_from_a_repository_of_the_host_and_solved(checkout, benchmark_dir, cli, tmp_path):
+    project = '[project]\nname = "shop"\nversion = "1"\n'
+    commit(tmp_path / "my repo", {"pyproject.toml": project, "src/shop/__init__.py": "def price():\n    return 1\n"})
+    test = "import shop\n\n\ndef test_price():\n    assert shop.price() == 2\n"
+    commit(tmp_path / "my repo", {"src/shop/__init__.py": "def price():\n    return 2\n", "tests/test_shop.py": test})
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/AGENTS.md").write_text("s/1/2/")
+    agent = "sh -c 'git status && sed -i -f AGENTS.md src/shop/__init__.py && python -c \"import shop, pytest\"'"
+
+    def run(*arguments):
+        argv = [checkout / "docker.sh", "./benchmark.py", *arguments]
+        return subprocess.check_output(argv, stdin=subprocess.DEVNULL, text=True)
+
+    run("--from-git", "my repo", "--exercises-dir", "shop-tasks")
+    run("fixed", "--agent", agent, "--agent-files", "notes", "--exercises-dir", "shop-tasks")
+    assert_all_passed(cli, benchmark_dir, "fixed", 1)
+    assert run("--version") == cli("--version").stdout
 
 
 IN_THE_IMAGE = """
