@@ -12,7 +12,6 @@ import msgspec
 
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import folder, roles, task_file
-from polyglot_harness.exercises.folder import write_files as write_files
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.records import Change, Files
 from polyglot_harness.settings import DeclaredToolchain

@@ -1,10 +1,13 @@
-"""The table of languages: all that is known about each, apart from how it is judged."""
+"""The table of languages, whose rows are in languages.toml."""
 
 import re
+import tomllib
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+
+import msgspec
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Language:
     suffixes: tuple[str, ...] = ()
     nicknames: tuple[str, ...] = ()  # for --languages
     other_tags: tuple[str, ...] = ()  # what else models tag a fence of its code with
+    build_files: tuple[str, ...] = ()  # patterns for the names of files that decide how the tests are built and run
+    protected: tuple[str, ...] = ()  # patterns for the ends of further paths that test a repository, or control that
     lint: Grammar | str | None = None  # a grammar, or the name of a checker in solving/lint.py
     new_file: str | None = None  # a pattern for the names of files that a solver may add beside the editable ones
     new_file_template: str | None = None  # the template that tells a model so
@@ -34,58 +39,9 @@ class Language:
         return bool(self.new_file and re.fullmatch(self.new_file, file_name, re.ASCII))
 
 
-_CPP_RESPELLINGS = (
-    (r"=[ \t]*+\{[^{}\n]{0,200}+\}(?=\s*+[,)])", "= 0"),  # void f(std::string s = {})
-    (r"(?:->|\.)operator[ ]?(?:\(\)|[^\w\s(]{1,3}| [\w:]++)(?=\()", ".f"),  # it->operator*()
-    (r"->\*", "+"),  # (this->*method)()
-    (r"\b(?:\w{1,99}+::){1,9}\*", "*"),  # int (Robot::*method)()
-    (r"\btypename[ ](?=[\w:]++[<:])(?=[^;\n]{0,200}?::)", ""),  # return typename Tree<T>::iterator(node)
-    (r"(?m)^[ \t]*+(?:extern )?template (?:class|struct) [^;\n]*+;", ""),  # template class Tree<int>;
-    (r"([?:][ \t]*+)throw\b", r"\1"),  # valid ? value : throw Error()
-    (r"\b(typeid|va_arg)\([^()\n]{0,200}+\)", r"\1(x)"),  # typeid(int)
-    (r"(\bnew\b[^;\n*]{0,200}+)\*++[ ]?\[", r"\1["),  # new Node*[size]
-    (r"\b(?:unsigned|signed|long|short)(?>(?: (?:long|int|char))*)(?=[({])", "int"),  # unsigned(size)
-)
-_JAVA_RESPELLINGS = ((r"(\b(?:case|instanceof) )(?:final )?(?>(?:\w++\.)*)", r"\1"),)  # case Shape.Circle(var r) ->
-_RUST_RESPELLINGS = (
-    (r"\bdyn '\w++[ ]?\+", "dyn"),  # Box<dyn 'a + Fn()>
-    (r"\b(str|try|char|bool)!", "m!"),
-    (r"~", "+"),  # a macro's own operator
-)
-_ROWS = (
-    Language(
-        "cpp",
-        "C++",
-        (".cpp", ".h", ".hpp", ".cc"),
-        nicknames=("c++",),
-        other_tags=("cxx", "c"),
-        lint=Grammar("tree_sitter_cpp", _CPP_RESPELLINGS, has_preprocessor=True),
-    ),
-    Language("go", "Go", (".go",), ("golang",), lint=Grammar("tree_sitter_go")),
-    Language(
-        "java",
-        "Java",
-        (".java",),
-        lint=Grammar("tree_sitter_java", _JAVA_RESPELLINGS),
-        new_file=r"[A-Za-z_$][\w$]{0,200}\.java",
-        new_file_template="new_java_classes",
-        enable_tests=(r"@Disabled\([^)]*\)", ""),
-    ),
-    Language(
-        "javascript",
-        "JavaScript",
-        (".js", ".mjs", ".cjs", ".jsx"),
-        nicknames=("js",),
-        other_tags=("typescript", "ts"),
-        lint=Grammar("tree_sitter_javascript"),
-        enable_tests=(r"\bxtest\(", "test("),
-    ),
-    Language("python", "Python", (".py",), ("py",), ("python3",), lint="pyflakes"),
-    Language("rust", "Rust", (".rs",), ("rs",), lint=Grammar("tree_sitter_rust", _RUST_RESPELLINGS)),
-    # No lint: its grammar lags behind the language, so errors are left to the compiler.
-    Language("typescript", "TypeScript", (".ts", ".mts", ".cts", ".tsx"), ("ts",), ("javascript", "js")),
-)
-LANGUAGES = {row.name: row for row in _ROWS}
+_TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+LANGUAGES = {name: msgspec.convert({"name": name, **row}, Language) for name, row in _TABLE.items()}
+_ROWS = LANGUAGES.values()
 
 
 def language_named(name: str) -> Language:

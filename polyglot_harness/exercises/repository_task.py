@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
+from typing import Any
 
 from polyglot_harness.errors import BadInput, RunStopped, last_line
 from polyglot_harness.exercises import folder, roles
@@ -233,12 +234,12 @@ def _git(repository: Path, work_tree: Path | None = None) -> Iterator[tuple[Call
     def git(*arguments: str, lines: Iterable[str] = ()) -> bytes:
         given = os.fsencode("".join(line + ("\0" if "-z" in arguments else "\n") for line in lines))
         try:
-            done = run(["git", *arguments], input=given)
+            done: subprocess.CompletedProcess[Any] = run(["git", *arguments], input=given)
         except FileNotFoundError:
             raise BadInput("Tasks from a repository need git. Install it.") from None
         if done.returncode and (done.stderr or done.returncode != 1):  # a search that finds nothing exits with 1
             raise RunStopped(f"git cannot use {repository}: {last_line(done.stderr.decode(errors='replace'))}")
-        return done.stdout
+        return bytes(done.stdout)
 
     with tempfile.TemporaryDirectory(prefix="polyglot-git-") as aside:
         git_dir, objects = Path(aside, "git"), Path(aside, "objects")

@@ -5,27 +5,18 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import PurePosixPath
 
+from polyglot_harness.exercises.languages import LANGUAGES
+
 ANSWERS = (".meta", ".approaches", ".articles")  # these hold the answer, or discuss it
 INSTRUCTIONS = (".docs/introduction.md", ".docs/instructions.md", ".docs/instructions.append.md")
 MAX_DEPTH = 32  # parts of a path; an agent can make a tree of any depth
 
-# They decide how the tests are built and run, so they are the author's alone.
-_BUILD_FILE = re.compile(
-    r"CMakeLists\.txt|Makefile|Cargo\.(toml|lock)|build\.rs|go\.(mod|sum|work)|(build|settings)\.gradle(\.kts)?|pom\.xml"
-    r"|package(-lock)?\.json|tsconfig.*\.json|\w+\.config\.[cm]?[jt]s|requirements\.txt|pyproject\.toml|pytest\.(ini|py)"
-    r"|tox\.ini|setup\.cfg|(conftest|sitecustomize|usercustomize)\.py"
-)
+_BUILD_FILE = re.compile("|".join(pattern for row in LANGUAGES.values() for pattern in row.build_files))
 _TEST_FILE = re.compile(
     r"(^|/)(tests|__tests__|__mocks__|testdata|src/test)/|(^|/)test_[^/]*$|([._](test|spec)|[a-z\d]Tests?)\.\w+$"
 )
-# What else tests a repository, or controls its tests.
-_PROTECTED = re.compile(
-    r"(^|/)(test|__snapshots__|__fixtures__|node_modules|\.cargo|[^/]+\.dist-info)/|^(testing|fixtures|spec|_?pytest)/"
-    r"|(^|/)(tests\.py|(\w+_)?tests?\.rs|test\.[cm]?[jt]sx?|[^/]+\.(snap|lock|pth|test-d\.ts)|pnpm-\w+\.yaml"
-    r"|go\.work\.sum|rust-toolchain(\.toml)?|requirements[\w.-]*\.(txt|in)|\.?pytest\.(ini|toml)|setupTests\.\w+"
-    r"|\.(babel|swc|npm|yarn|coverage)rc[\w.]*|(jest|vitest|vite|babel)[.-][\w.-]*(config|setup|workspace)[\w.-]*)$"
-    r"|^(setup|noxfile)\.py$"
-)
+_IN_ANY_LANGUAGE = ("test/.*", "^(testing|fixtures|spec)/.*", r"[^/]+\.(snap|lock)")
+_PROTECTED = "|".join([*_IN_ANY_LANGUAGE, *(pattern for row in LANGUAGES.values() for pattern in row.protected)])
 
 
 @lru_cache(maxsize=256)
@@ -47,8 +38,9 @@ def is_named_like_a_test(name: str) -> bool:
 
 def is_protected(name: str) -> bool:
     """In a repository: a test, its data, or a file that controls how tests are built and run. No solver changes one."""
+    is_listed = bool(re.search(f"(^|/)({_PROTECTED})$", name))
     is_hidden = name.startswith(".") and "/" in name and not name.startswith(".cargo/")
-    return not is_hidden and (is_named_like_a_test(name) or is_build_file(name) or bool(_PROTECTED.search(name)))
+    return not is_hidden and (is_named_like_a_test(name) or is_build_file(name) or is_listed)
 
 
 def is_outside(name: str) -> bool:

@@ -4,7 +4,6 @@ import difflib
 import re
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import fields
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -19,60 +18,60 @@ from polyglot_harness.userfiles import read_text
 
 TASK_FILE, TOOLCHAIN_FILE = "task.toml", "toolchain.toml"
 _LANGUAGE_NAME = re.compile(r"[a-z0-9][a-z0-9_+#.-]{0,39}")
-_KEYS = ("edit", "tests", "context", "create", "language", "libraries", "instructions", "reference")
-_REPOSITORY_KEYS = ("format", "repository", "parent", "commit", "thin", "toolchain")
+_PATHS = "paths"
+_KEYS: dict[str, object] = dict.fromkeys(("edit", "tests", "context", "create"), _PATHS)
+_KEYS |= {"language": str, "libraries": tuple, "instructions": str, "reference": str}
+_REPOSITORY_KEYS = {"repository": str, "parent": str, "commit": str, "toolchain": dict, "thin": bool, "format": int}
+_SPELLINGS: dict[object, str] = {str: "text in quotes", dict: 'a heading, or a table such as { NAME = "text" }'}
 _FORMAT = 1
 _LISTS = ("tests", "edit", "context")  # where patterns overlap, the earlier one takes the file
 _MAX_PATTERNS = 100
 
 
-class _Table:
+class _Table(dict[str, Any]):
     """Keys in any letter case, and values without stray spaces. Each complaint names the file and the key."""
 
-    def __init__(self, where: str, values: Mapping[str, Any]) -> None:
+    def __init__(self, where: str, values: Mapping[str, Any], kinds: Mapping[str, object]) -> None:
         self.where = where
-        self.values: dict[str, Any] = {}
-        for key, value in values.items():
-            if (name := key.strip().lower().replace("-", "_")) in self.values:
-                raise BadInput(f"{where} has the key {name} twice.")
-            self.values[name] = value
+        for typed, value in values.items():
+            if (key := typed.strip().lower().replace("-", "_")) in self:
+                raise BadInput(f"{where} has the key {key} twice.")
+            if key not in kinds:
+                hint = did_you_mean(key, kinds) or f" The keys are: {', '.join(kinds)}."
+                raise BadInput(f"{where} has an unknown key, {key}.{hint}")
+            self[key] = self._checked(key, value, kinds[key])
 
-    def check_keys(self, known: Collection[str], required: Collection[str]) -> None:
-        for key in self.values:
-            if key not in known:
-                hint = did_you_mean(key, known) or f" The keys are: {', '.join(known)}."
-                raise BadInput(f"{self.where} has an unknown key, {key}.{hint}")
-        for key in required:
-            if str(self.values.get(key, "")).strip() in ("", "[]"):
-                raise BadInput(f"{self.where} needs a value for the key {key}.")
-
-    def text(self, key: str) -> str:
-        value = self.values.get(key, "")
-        if not isinstance(value, str):
-            raise self.mistake(key, "must be text in quotes.")
-        return value.strip()
-
-    def texts(self, key: str) -> tuple[str, ...]:
-        value = self.values.get(key, [])
-        items = value if isinstance(value, list) else [value]
-        if not all(isinstance(item, str) and item.strip() for item in items):
-            raise self.mistake(key, 'must be text in quotes, or a list such as ["one", "two"].')
-        return tuple(item.strip() for item in items)
-
-    def table(self, key: str, of: type = object) -> dict[str, Any]:
-        value = self.values[key]
-        if not (isinstance(value, dict) and all(isinstance(each, of) for each in value.values())):
-            raise self.mistake(key, 'must be a heading, or a table such as { NAME = "text" }.')
-        return value
+    def require(self, *keys: str) -> None:
+        for key in (key for key in keys if not self.get(key)):
+            raise BadInput(f"{self.where} needs a value for the key {key}.")
 
     def mistake(self, key: str, what: str) -> BadInput:
         return BadInput(f"{self.where}: {key} {what}")
 
+    def path(self, key: str, text: str) -> str:
+        path = str(PurePosixPath(text.replace("\\", "/")))
+        if is_outside(path) or path == ".":
+            raise self.mistake(key, f"names {path}, which is not inside the task's folder.")
+        if not path.isprintable():
+            raise self.mistake(key, f"names {path!r}, which holds a control character. Write paths with /.")
+        return path
 
-def _table_in(path: Path) -> _Table:
+    def _checked(self, key: str, value: Any, kind: object) -> Any:
+        if kind in (tuple, _PATHS):
+            items = value if isinstance(value, list) else [value]
+            texts = [item.strip() if isinstance(item, str) else "" for item in items]
+            if not all(texts):
+                raise self.mistake(key, 'must be text in quotes, or a list such as ["one", "two"].')
+            return tuple(dict.fromkeys(self.path(key, text) for text in texts) if kind == _PATHS else texts)
+        if kind in _SPELLINGS and type(value) is not kind:
+            raise self.mistake(key, f"must be {_SPELLINGS[kind]}.")
+        return value.strip() if kind is str else value
+
+
+def _values_in(path: Path) -> dict[str, Any]:
     try:
         # Text that is copied from a web page often has no-break spaces.
-        return _Table(str(path), tomllib.loads(read_text(path).replace("\xa0", " ")))
+        return tomllib.loads(read_text(path).replace("\xa0", " "))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInput(f'{path} is not valid TOML: {error}. A line looks like this: key = "text"') from None
 
@@ -80,34 +79,34 @@ def _table_in(path: Path) -> _Table:
 def read_toolchains(path: Path) -> dict[str, DeclaredToolchain]:
     """By language."""
     toolchains = {}
-    for name, values in _table_in(path).values.items():
+    for typed, values in _values_in(path).items():
+        name = typed.strip().lower().replace("-", "_")
         if not (isinstance(values, dict) and _LANGUAGE_NAME.fullmatch(name)):
             raise BadInput(f"{path}: {name} must stand under a heading that names a language, such as [lua].")
-        language = language_named(name).name
-        if language in toolchains:
+        if (language := language_named(name).name) in toolchains:
             raise BadInput(f"{path} declares {language} twice.")
-        toolchains[language] = _toolchain(_Table(f"{path} [{name}]", values))
+        toolchains[language] = _toolchain(f"{path} [{name}]", values)
     if not toolchains:
         raise BadInput(f'{path} declares no toolchain. It needs a heading such as [lua], and then test = "COMMAND".')
     return toolchains
 
 
-def _toolchain(table: _Table) -> DeclaredToolchain:
-    kinds = {field.name: type(getattr(DeclaredToolchain(test=""), field.name)) for field in fields(DeclaredToolchain)}
-    table.check_keys(kinds, required=("test",))
-    report = table.text("report")
+def _toolchain(where: str, values: Mapping[str, Any]) -> DeclaredToolchain:
+    table = _Table(where, values, {key: type(value) for key, value in vars(DeclaredToolchain(test="")).items()})
+    table.require("test")
+    report = table.get("report", "")
     if is_outside(report) or any("**" in part and part != "**" for part in report.split("/")) or report == ".":
         raise table.mistake("report", f"must be a path or a pattern inside the task's folder, not {report}.")
-    if table.texts("prepare_with") and not table.text("prepare"):
+    if table.get("prepare_with") and not table.get("prepare"):
         raise table.mistake("prepare_with", "has no effect without prepare.")
-    readers: dict[type, Any] = {str: table.text, tuple: table.texts, dict: lambda key: table.table(key, str)}
-    return DeclaredToolchain(**{key: readers[kinds[key]](key) for key in table.values})
+    if not all(isinstance(value, str) for value in table.get("env", {}).values()):
+        raise table.mistake("env", "must hold only text in quotes.")
+    return DeclaredToolchain(**table)
 
 
 def read_language(folder: Path) -> str:
     table = _read(folder)
-    edit = _paths(table, "edit") or _paths(table, "tests")
-    given = table.text("language").lower()
+    edit, given = table.get("edit") or table["tests"], table.get("language", "").lower()
     row = next(filter(None, map(language_of, edit)), None)
     if not given:
         if row is None:
@@ -126,75 +125,52 @@ def read_roles(folder: Path) -> dict[str, Any]:
     table = _read(folder)
     reference = _one_path(table, "reference", folder, "reference")
     instructions = _one_path(table, "instructions", folder, "instructions.md")
-    common: dict[str, Any] = {"instruction_files": (instructions,), "reference_folder": reference}
-    if "repository" in table.values:
-        return common | _repository_fields(table, folder)
-    answers = (*ANSWERS, reference, TASK_FILE)
-    entries = {key: _paths(table, key) for key in _LISTS}
-    names = file_names(folder, answers, [entry for paths in entries.values() for entry in paths])
-    lists = _assigned(table, entries, {name for name in names if name != instructions})
-    has_reference = (folder / reference).is_dir()
-    return common | {
-        "editable": lists["edit"],
-        "tests": lists["tests"],
-        "read_only": lists["context"],
-        "examples": tuple(f"{reference}/{name}" for name in file_names(folder / reference)) if has_reference else (),
-        "creatable": _patterns(table, "create", _paths(table, "create")),
-        "dependencies": table.texts("libraries") if "libraries" in table.values else libraries_in(folder),
-        "answers": answers,
-    }
+    lists = {key: table.get(key, ()) for key in _LISTS}
+    create, libraries = table.get("create", ()), table.get("libraries")
+    fields = {"instruction_files": (instructions,), "reference_folder": reference, "creatable": create}
+    if "repository" in table:
+        fields |= {"examples": lists["edit"] + create, "dependencies": libraries or (), **_repository(table, folder)}
+    else:
+        fields["answers"] = answers = (*ANSWERS, reference, TASK_FILE)
+        names = file_names(folder, answers, [entry for paths in lists.values() for entry in paths])
+        lists = _assigned(table, lists, {*names} - {instructions})
+        _check_patterns(table, "create", create)
+        examples = file_names(folder / reference) if (folder / reference).is_dir() else ()
+        fields["examples"] = tuple(f"{reference}/{name}" for name in examples)
+        fields["dependencies"] = libraries_in(folder) if libraries is None else libraries
+    return fields | {"editable": lists["edit"], "tests": lists["tests"], "read_only": lists["context"]}
 
 
 def _read(folder: Path) -> _Table:
-    table = _table_in(folder / TASK_FILE)
-    if str(table.values.get("format", _FORMAT)) != str(_FORMAT):
-        raise table.mistake("format", f"is not {_FORMAT}, so a later release made this task. Upgrade to read it.")
-    required = ("repository", "parent", "commit") if table.values.keys() & {"repository", "parent"} else ("edit",)
-    table.check_keys((*_KEYS, *_REPOSITORY_KEYS) if "parent" in required else _KEYS, (*required, "tests"))
+    values = _values_in(path := folder / TASK_FILE)
+    if str(values.get("format", _FORMAT)) != str(_FORMAT):
+        raise BadInput(f"{path}: format is not {_FORMAT}, so a later release made this task. Upgrade to read it.")
+    table = _Table(str(path), values, _KEYS | _REPOSITORY_KEYS)
+    table.require(*(("repository", "parent", "commit") if table.keys() & _REPOSITORY_KEYS else ("edit",)), "tests")
     return table
 
 
-def _repository_fields(table: _Table, folder: Path) -> dict[str, Any]:
-    repository = (folder / table.text("repository").replace("\\", "/")).resolve()
+def _repository(table: _Table, folder: Path) -> dict[str, Any]:
+    repository = (folder / table["repository"].replace("\\", "/")).resolve()
     if not (repository / "objects").is_dir():
         raise table.mistake("repository", f"names {repository}, which is no bare repository. Copy the whole set.")
-    commits = {key: table.text(key).lower() for key in ("parent", "commit")}
+    commits = {key: table[key].lower() for key in ("parent", "commit")}
     for key in (key for key, commit in commits.items() if not re.fullmatch("[0-9a-f]{40}", commit)):
         raise table.mistake(key, "must be the 40 digits of a commit's id.")
-    return {
-        **commits,
-        "repository": repository,
-        "editable": _paths(table, "edit"),
-        "creatable": _paths(table, "create"),
-        "tests": _paths(table, "tests"),
-        "read_only": _paths(table, "context"),
-        "examples": _paths(table, "edit") + _paths(table, "create"),
-        "dependencies": table.texts("libraries"),
-        "toolchain": _toolchain(_Table(table.where, table.table("toolchain"))) if "toolchain" in table.values else None,
-    }
-
-
-def _paths(table: _Table, key: str) -> tuple[str, ...]:
-    paths = tuple(dict.fromkeys(str(PurePosixPath(text.replace("\\", "/"))) for text in table.texts(key)))
-    for path in paths:
-        if is_outside(path) or path == ".":
-            raise table.mistake(key, f"names {path}, which is not inside the task's folder.")
-        if not path.isprintable():
-            raise table.mistake(key, f"names {path!r}, which holds a control character. Write paths with /.")
-    return paths
+    toolchain = _toolchain(f"{table.where} [toolchain]", table["toolchain"]) if "toolchain" in table else None
+    return {**commits, "repository": repository, "toolchain": toolchain}
 
 
 def _one_path(table: _Table, key: str, folder: Path, default: str) -> str:
-    if not table.text(key):
+    if not table.get(key):
         return next((path.name for path in sorted(folder.iterdir()) if path.name.lower() == default), default)
-    (path,) = _paths(table, key)
-    if not (folder / path).exists():
+    if not (folder / (path := table.path(key, table[key]))).exists():
         hint = did_you_mean(path, (each.name for each in folder.iterdir()))
         raise table.mistake(key, f"names {path}, which does not exist.{hint}")
     return path
 
 
-def _patterns(table: _Table, key: str, patterns: tuple[str, ...]) -> tuple[str, ...]:
+def _check_patterns(table: _Table, key: str, patterns: tuple[str, ...]) -> tuple[str, ...]:
     for number, pattern in enumerate(patterns):
         if number == _MAX_PATTERNS:
             raise table.mistake(key, f"has over {_MAX_PATTERNS} entries that name no file, such as {patterns[0]}.")
@@ -214,7 +190,7 @@ def _assigned(table: _Table, entries: dict[str, tuple[str, ...]], names: set[str
         if key == "edit" and is_build_file(name):
             raise table.mistake(key, f"names {name}, which controls the tests. To show it, list it under context.")
     for key in _LISTS:
-        for pattern in _patterns(table, key, tuple(entry for entry in entries[key] if entry not in names)):
+        for pattern in _check_patterns(table, key, tuple(entry for entry in entries[key] if entry not in names)):
             for name in _matching(table, key, pattern, names):
                 if not (key == "edit" and is_build_file(name)):
                     role.setdefault(name, key)

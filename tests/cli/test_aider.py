@@ -16,9 +16,9 @@ import pytest
 
 from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
 from netns import loopback_only
-from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.selection import Selector
+from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Aider
 from polyglot_harness.solving.agents.aider import find_aider

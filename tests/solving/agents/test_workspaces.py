@@ -11,9 +11,8 @@ import pytest
 from agent_rig import FIX_SHOP, GATEWAY, SOLVE, STAND_IN, need_sandbox, running, shell, shop, tool_results
 
 from loopback import LoopbackModel, in_turn, text_of
-from polyglot_harness.exercises.exercise import write_files
 from polyglot_harness.exercises.exercise_set import open_set
-from polyglot_harness.exercises.workspace import BUILD, SHOWN
+from polyglot_harness.exercises.workspace import BUILD, SHOWN, write_files
 from polyglot_harness.judging.cache import cache_dir
 from support import SAMPLE, local, need, record_of
 
