@@ -14,8 +14,7 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
 from polyglot_harness.exercises.selection import Selector
-from polyglot_harness.judging.judge import Judge
-from polyglot_harness.judging.verify import check_exercise
+from polyglot_harness.judging.judge import Judge, check_exercise
 from polyglot_harness.models.forecast import Forecaster
 from polyglot_harness.runs import planning, scoring
 from polyglot_harness.runs.tries import files_in

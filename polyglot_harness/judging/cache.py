@@ -1,27 +1,20 @@
-"""What is kept between runs: prepared files, and how each exercise's reference and stub fare."""
+"""Prepared files, built once and kept between runs."""
 
 import fcntl
 import hashlib
 import os
 import shutil
 import stat
-import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 import msgspec
 
-from polyglot_harness.control import Control
-from polyglot_harness.errors import RunStopped
-from polyglot_harness.judging.reports import Report
-from polyglot_harness.sandbox import Sandbox, available_cpus
-from polyglot_harness.sandbox.limits import obstacles
+from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.userfiles import cache_dir
 
 # An entry is built in place, because compilers record paths. This file, written last, lists what it must hold.
@@ -30,8 +23,6 @@ _Contents = dict[str, tuple[int, int, int]]  # by path: size, time of change, ch
 
 _in_use: dict[Path, Callable[[Path], object]] = {}  # each with its builder, and after those that it is built from
 _building: list[str] = []
-_by_run: WeakKeyDictionary[Control, dict[Path, "Checked"]] = WeakKeyDictionary()
-_locks: dict[Path, threading.Lock] = {}
 
 
 def place_of(name: str, key: object) -> Path:
@@ -59,9 +50,11 @@ def was_damaged(read: Iterable[Path], since: float) -> bool:
 
 
 def repair() -> None:
-    for directory, build in list(_in_use.items()):
-        if directory.parent == cache_dir():
-            _make_whole(directory, build)
+    try:
+        for directory in [each for each in list(_in_use) if each.parent == cache_dir()]:
+            _make_whole(directory, _in_use[directory])
+    except BadInput as error:  # or every later failure would be errored, each after a paid call
+        raise RunStopped(f"The prepared files in {cache_dir()} are damaged. {error}") from None
 
 
 def _make_whole(directory: Path, build: Callable[[Path], object]) -> None:
@@ -105,37 +98,3 @@ def _is_whole(directory: Path) -> bool:
 @cache
 def _sum(path: str, _changed: int) -> int:
     return zlib.crc32(Path(path).read_bytes())
-
-
-@dataclass(frozen=True)
-class Checked:
-    """How a reference or a stub fared."""
-
-    report: Report
-    fault: str  # why it does not pass; empty if it does
-    all_tests: bool
-    lasting: bool = False  # the machine cannot have had a hand in it, so it holds for later runs
-    from_earlier_run: bool = False
-
-
-def checked_once(key: object, sandbox: Sandbox, control: Control, check: Callable[[], Checked]) -> Checked:
-    """What `check` gives. Threads that need the same check wait for the first."""
-    path = place_of("checks/check", (key, sandbox.kind, sandbox.caps, available_cpus(), obstacles(), _own_code()))
-    known = _by_run.setdefault(control, {})
-    with _locks.setdefault(path, threading.Lock()):
-        if path in known:
-            return known[path]
-        with suppress(OSError, msgspec.DecodeError):  # a file that is cut short is no valid JSON
-            return replace(msgspec.json.decode(path.read_bytes(), type=Checked), from_earlier_run=True)
-        known[path] = checked = check()
-        if checked.lasting:
-            with suppress(OSError):  # with a cache that is only readable, each run checks for itself
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(msgspec.json.encode(checked))
-        return checked
-
-
-@cache
-def _own_code() -> str:
-    """Another release may run or name the tests in another way."""
-    return place_of("code", [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.[ps][yh]"))]).name

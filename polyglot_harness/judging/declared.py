@@ -22,10 +22,8 @@ from polyglot_harness.exercises.languages import LANGUAGES, language_named
 from polyglot_harness.exercises.roles import matcher
 from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.judging.cache import cached, place_of
-from polyglot_harness.judging.output import cleaned, one_line
-from polyglot_harness.judging.programs import UnmetDependency
-from polyglot_harness.judging.reports import Report, Test, read_report, read_tap
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.judging.output import Report, Test, cleaned, one_line, read_report, read_tap
+from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, UnmetDependency
 from polyglot_harness.runs.excerpt import failing_lines
 from polyglot_harness.sandbox import Command, Completed, Sandbox, installation, scratch
 from polyglot_harness.settings import DeclaredToolchain
@@ -33,9 +31,7 @@ from polyglot_harness.userfiles import user_path
 
 _DURATIONS = (r"\b\d+(?:\.\d+ ?s(?:ec(?:onds)?)?| ?ms)\b|(?<= in )(?:\d+m )?\d+s\b|(?<=duration_ms)[: \d.]+", "<time>")
 _WORD = re.compile(r"[\w./+~-]+")
-_NOT_FOUND = re.compile(
-    r"(?m)^\S*(?:sh|env): (?:(?:line )?\d+: )?(?:exec: )?\W??([\w./+~-]+)\W?: .*(?:t found|No such)"
-)
+_NOT_FOUND = re.compile(r"(?m)^\S*(?:sh|env): (?:(?:line )?\d+: )?(?:exec: )?\W??([\w./+~-]+)\W?: .*(t found|No such)")
 # Prints the first of its arguments that is out of reach: the command's program, or a file that the command names.
 _REACHES = """
 command -v "$1" >/dev/null || { echo "$1"; exit 1; }
@@ -66,10 +62,8 @@ def _command_version(language: str, command: str, sandbox: Sandbox) -> str:
         raise BadInput(f"{refusal} {done.output.strip()}.")
     program = re.match(r"\s*([/~][\w./+~-]+|[\w.+-]+)(?:\s|$)", command)  # a relative path is the exercise's own
     files = [word for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
-    done = _run_alone(
-        ["sh", "-c", _REACHES, "sh", program[1] if program else "true", *files], _access_to(words), sandbox
-    )
-    if done.status:
+    argv = ["sh", "-c", _REACHES, "sh", program[1] if program else "true", *files]
+    if (done := _run_alone(argv, _access_to(words), sandbox)).status:
         raise BadInput(f"{refusal} {_why_missing(done.output.strip(), sandbox)}")
     return f"command: {command}"
 
@@ -96,7 +90,7 @@ class Declared(Toolchain):
             cached("declared", key, partial(self._make, needs, names))
 
     def _make(self, needs: Needs, names: Sequence[str], entry: Path) -> None:
-        exercise, certificates = self.exercise, _variables(_CERTIFICATES)
+        exercise, found = self.exercise, {name: without_userinfo(value) for name, value in os.environ.items() if value}
         (entry / "prepared").mkdir()
         with needs.trial() as trial:
             if exercise.repository:  # its tools may need the whole tree, and nothing of that is kept
@@ -104,8 +98,9 @@ class Declared(Toolchain):
             else:
                 folder.copy(exercise.path, names, trial.work)
             trial.online = [entry / "prepared"]
-            readable = [*_access_of(self.declared).readable, *map(Path, certificates.values())]
-            access = Access({**certificates, **_variables(_ROUTES), **self._access(trial).env}, readable)
+            env = {name: found[name] for name in found if _CERTIFICATES.fullmatch(name) or _ROUTES.fullmatch(name)}
+            certificates = [Path(env[name]) for name in env if _CERTIFICATES.fullmatch(name)]
+            access = Access({**env, **self._access(trial).env}, [*_access_of(self.declared).readable, *certificates])
             done = trial.run(["sh", "-ec", self.declared.prepare], access)
             _require_success(f"The prepare command for {exercise.id}", done, needs.sandbox)
             if not exercise.repository:
@@ -150,9 +145,8 @@ class Declared(Toolchain):
         if any(test.name in declared.ignore and test.outcome == "failed" for test in tests):
             trial.withdraw(done)
         tests = sorted((test for test in tests if test.name not in declared.ignore), key=lambda test: test.name)
-        return Report(
-            output, tests, all(part.built for part in parts), bool(tests) and all(part.whole for part in parts)
-        )
+        whole = bool(tests) and all(part.whole for part in parts)
+        return Report(output, tests, all(part.built for part in parts), whole)
 
 
 class ShellCommand(Toolchain):
@@ -189,10 +183,8 @@ class ShellCommand(Toolchain):
 
 def built_in(language: str) -> type[Toolchain] | None:
     """A language's module here defines a class of its name."""
-    exists = language in LANGUAGES and find_spec(
-        module := f"{__package__}.{language}".replace("typescript", "javascript")
-    )
-    return getattr(import_module(module), language.capitalize()) if exists else None
+    module = f"{__package__}.{'javascript' if language == 'typescript' else language}"
+    return getattr(import_module(module), language.title()) if language in LANGUAGES and find_spec(module) else None
 
 
 def _with_failures(printed: str, reports: Sequence[Report], in_files: bool) -> str:
@@ -275,10 +267,6 @@ def _require_success(what: str, done: Completed, sandbox: Sandbox) -> None:
         raise BadInput(f"{what} failed: it passed the limit on {done.exceeded or 'time'}.")
     if done.status:
         raise BadInput(f"{what} failed: {failing_lines(done.output) or f'it ended with status {done.status}.'}")
-
-
-def _variables(pattern: re.Pattern[str]) -> dict[str, str]:
-    return {name: without_userinfo(value) for name, value in os.environ.items() if value and pattern.fullmatch(name)}
 
 
 def _copy(source: str | Path, destination: str | Path) -> None:

@@ -1,29 +1,49 @@
 """The one judge. A try passes when it passes the tests that the exercise's reference passes on this machine."""
 
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from functools import lru_cache, partial
 from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import msgspec
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, RunStopped, did_you_mean
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.exercises.exercise_set import SAMPLE_SET
+from polyglot_harness.exercises.exercise_set import SAMPLE_SET, ExerciseSet
 from polyglot_harness.exercises.languages import LANGUAGES
-from polyglot_harness.exercises.workspace import put
+from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.judging import machine, output
-from polyglot_harness.judging.cache import Checked, checked_once
+from polyglot_harness.judging.cache import place_of
 from polyglot_harness.judging.declared import Declared, ShellCommand, built_in, published_copies
-from polyglot_harness.judging.reports import Report, lacks_passes
+from polyglot_harness.judging.output import Report, lacks_passes
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
-from polyglot_harness.records import Change, Failure, Verdict
-from polyglot_harness.sandbox import Sandbox
-from polyglot_harness.sandbox.limits import naming_obstacles
+from polyglot_harness.records import Change, Check, Failure, Verdict
+from polyglot_harness.sandbox import Sandbox, available_cpus
+from polyglot_harness.sandbox.limits import naming_obstacles, obstacles
 from polyglot_harness.settings import DeclaredToolchain, JudgeSettings
 from polyglot_harness.userfiles import cache_dir
 
-STUB_PASSES = "its stub already passes"
+_STUB_PASSES = "its stub already passes"
+# Another release may run or name the tests in another way.
+_OWN_CODE = place_of("", [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.[ps][yh]"))]).name
+_by_run: WeakKeyDictionary[Control, dict[Path, "Checked"]] = WeakKeyDictionary()
+_locks: dict[Path, threading.Lock] = {}
+
+
+@dataclass(frozen=True)
+class Checked:
+    """How a reference or a stub fared."""
+
+    report: Report
+    fault: str  # why it does not pass; empty if it does
+    all_tests: bool
+    lasting: bool = False  # the machine cannot have had a hand in it, so it holds for later runs
+    from_earlier_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,7 +92,7 @@ class Judge:
         if reference and reference.fault:
             where = "" if self.sandbox.kind == "none" else f", in the {self.sandbox.kind} sandbox"
             return f"its reference fails here{where}: {reference.fault} {self.sandbox.lacks}".strip()
-        return STUB_PASSES if self.fair and not self._stub(exercise, reference).fault else None
+        return _STUB_PASSES if self.fair and not self._stub(exercise, reference).fault else None
 
     @naming_obstacles()
     def judge(self, exercise: Exercise, change: Change) -> Verdict:
@@ -187,7 +207,19 @@ class Judge:
         )
 
     def _once(self, key: object, check: Callable[[], Checked]) -> Checked:
-        return checked_once(key, self.sandbox, self.control, check)
+        """What `check` gives, or gave an earlier run on this machine. Threads with one key wait for the first."""
+        key = (key, self.sandbox.kind, self.sandbox.caps, available_cpus(), obstacles(), _OWN_CODE)
+        path, known = place_of("checks/check", key), _by_run.setdefault(self.control, {})
+        with _locks.setdefault(path, threading.Lock()):
+            if path in known:
+                return known[path]
+            with suppress(OSError, msgspec.DecodeError):  # a file that is cut short is no valid JSON
+                return replace(msgspec.json.decode(path.read_bytes(), type=Checked), from_earlier_run=True)
+            known[path] = checked = check()
+            if checked.lasting:
+                with suppress(OSError):  # with a cache that is only readable, each run checks for itself
+                    write_files(path.parent, {path.name: msgspec.json.encode(checked)})
+            return checked
 
     def _key(self, exercise: Exercise, change: Change) -> object:
         tools = self._toolchain(exercise), self.versions([exercise])
@@ -220,3 +252,47 @@ class Judge:
 @lru_cache(maxsize=1024)
 def _prepared(kind: type[Toolchain], needs: Needs, _digest: str, _cache: Path) -> Toolchain:
     return kind(needs)
+
+
+def check_exercise(judge: Judge, exercise_set: ExerciseSet, exercise_id: str, repeats: int | None = None) -> Check:
+    """For --verify: the reference must pass every time, and the stub should fail."""
+    try:
+        judge.prepare(exercise := exercise_set.read(exercise_id))
+        return _verify(replace(judge, reference=True, fair=True), exercise, repeats or 3)
+    except (BadInput, ExerciseError) as error:
+        return Check(id=exercise_id, fault=str(error))
+
+
+def _verify(judge: Judge, exercise: Exercise, repeats: int) -> Check:
+    from polyglot_harness.exercises.fair import unshown_names
+
+    reference = exercise.reference()
+    verdicts = [first := judge.judge(exercise, reference)]
+    if first.failure in (None, Failure.TESTS_FAILED):
+        verdicts += [judge.judge(exercise, reference) for _ in range(repeats - 1)]
+    failed, left_out = [verdict for verdict in verdicts if verdict.failure], judge.why_left_out(exercise)
+    if not (passed := next((verdict for verdict in verdicts if verdict.passed), None)):
+        return Check(id=exercise.id, fault=output.cause(first) if left_out in (None, _STUB_PASSES) else left_out)
+    has_more = not (judge.settings.all_tests or judge._needs(exercise).declared)
+    full = judge._under(True).judge(exercise, reference) if has_more else passed
+    return Check(
+        id=exercise.id,
+        flaky=f"{len(failed)} of {len(verdicts)} runs failed: {output.cause(failed[0])}" if failed else None,
+        unshown_names=tuple(unshown_names(exercise)),
+        untested_parts=tuple(_untested_parts(judge, exercise)) if exercise.repository else (),
+        stub_passes=left_out == _STUB_PASSES,
+        skipped_by_default=max(full.tests_passed + full.tests_failed - passed.tests_passed, 0),
+        seconds=max(verdict.seconds for verdict in verdicts),
+    )
+
+
+def _untested_parts(judge: Judge, exercise: Exercise) -> Iterator[str]:
+    """Take back one hunk of the fix at a time. Where the tests still pass, none of them holds it."""
+    stub, fix = ({**each, **exercise.as_judged(each)} for each in (exercise.stub(), exercise.reference()))
+    for name in fix:
+        old, new = ((side.get(name) or "").splitlines(keepends=True) for side in (stub, fix))
+        for hunk in SequenceMatcher(None, old, new).get_grouped_opcodes(1):
+            (_, old_start, _, start, _), (_, _, old_end, _, end) = hunk[0], hunk[-1]
+            without = "".join([*new[:start], *old[old_start:old_end], *new[end:]]) or None
+            if judge.judge(exercise, {**fix, name: without}).passed:
+                yield f"{name}:{start + 1}-{max(end, 1)}"

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import BadInput, ExerciseError, HarnessError, RunStopped
+from polyglot_harness.errors import ExerciseError, HarnessError, RunStopped
 from polyglot_harness.judging import cache
 from polyglot_harness.records import Failure, Verdict
 from polyglot_harness.sandbox import Command, Completed, Sandbox, limits
@@ -80,7 +80,7 @@ class Evidence:
 class Trouble:
     cause: str
     seen: Callable[[Evidence], bool]
-    lasts: Callable[[Sandbox, Control], bool]
+    lasts: Callable[[Sandbox, Control], bool | None]
     patience: float = 30.0  # seconds for which it is waited out
     raises: type[HarnessError] = ExerciseError
     alone: bool = True  # another exercise's tests may be the cause, so none run beside the next judging
@@ -95,14 +95,6 @@ def _is_busy(sandbox: Sandbox, control: Control) -> bool:
     with sandbox.scratch() as scratch:
         spin = Command(argv=["sh", "-c", "while :; do :; done"], scratch=scratch, cwd=scratch, timeout=0.5)
         return Evidence([sandbox.run(spin, control)]).slowdown >= BUSY
-
-
-def _repair_cache(_sandbox: Sandbox, _control: Control) -> bool:
-    try:
-        cache.repair()
-    except BadInput as error:  # or every later failure would be errored, each after a paid call
-        raise RunStopped(f"The prepared files in {cache_dir()} are damaged. {error}") from None
-    return False
 
 
 FULL_DISK = Trouble(
@@ -141,7 +133,7 @@ TROUBLES = (
     Trouble(
         cause="Something keeps changing the prepared files in {cache}.",
         seen=lambda evidence: cache.was_damaged(evidence.readable, evidence.started),
-        lasts=_repair_cache,
+        lasts=lambda *_: cache.repair(),
         raises=RunStopped,
         may_be_own=False,
     ),

@@ -10,15 +10,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from polyglot_harness.errors import BadInput, ExerciseError, RunStopped
+from polyglot_harness.errors import RunStopped
 from polyglot_harness.judging.output import one_line
-from polyglot_harness.sandbox import Completed
+from polyglot_harness.judging.toolchain import UnmetDependency
 
 Found = TypeVar("Found")
-
-
-class UnmetDependency(BadInput):
-    """An exercise's libraries cannot be had, so no command could test it."""
 
 
 @contextmanager
@@ -44,12 +40,6 @@ def installed(name: str, install: str) -> Callable[[Callable[[Path], Found]], Ca
 def require_version(name: str, version: str, oldest: str, install: str) -> None:
     if list(map(int, re.findall(r"\d+", version))) < list(map(int, oldest.split("."))):
         raise RunStopped(f"{name} {oldest} or later is needed, not {version}. Install it with: {install}")
-
-
-def require_started(name: str, done: Completed, started: bool) -> None:
-    """What goes wrong before any of a solution's code runs is not the solution's failure."""
-    if not (started or done.timed_out or done.exceeded):
-        raise ExerciseError(f"{name} did not start (status {done.status}): {one_line(done.output)}")
 
 
 def run_tool(argv: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:

@@ -14,14 +14,18 @@ from pathlib import Path
 from typing import ClassVar
 
 from polyglot_harness.control import Control
-from polyglot_harness.errors import BadInput, HarnessError
+from polyglot_harness.errors import BadInput, ExerciseError, HarnessError
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging.reports import Report
+from polyglot_harness.judging.output import Report, one_line
 from polyglot_harness.sandbox import Command, Completed, Sandbox
 from polyglot_harness.settings import DeclaredToolchain
 
 JOB, BUILT = "../.job", "../.built"
+
+
+class UnmetDependency(BadInput):
+    """An exercise's libraries cannot be had, so no command could test it."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,11 @@ class Trial:
         self.seconds_left -= completed.seconds - completed.lost
         self.commands.append(completed)
         return completed
+
+    def require_started(self, name: str, started: bool) -> None:
+        """What went wrong in the last command before any of a solution's code ran is not the solution's failure."""
+        if not (started or (done := self.commands[-1]).timed_out or done.exceeded):
+            raise ExerciseError(f"{name} did not start (status {done.status}): {one_line(done.output)}")
 
     def withdraw(self, completed: Completed) -> None:
         """Let the exit status of a command that was only an experiment not count against the solution."""

@@ -8,7 +8,8 @@ from native_support import ENDED_EARLY, make_judge, sample, task, variant
 
 from polyglot_harness.errors import ExerciseError, RunStopped
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging import cache, python
+from polyglot_harness.judging import judge as judging
+from polyglot_harness.judging import python
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import DeclaredToolchain
 from task_support import ANSWER, read_task
@@ -21,12 +22,8 @@ NO_REFERENCE = {"reference/answer.py": None}
 @pytest.fixture(autouse=True)
 def own_checks(tmp_path, monkeypatch):
     """An empty cache of checks, beside the shared one of toolchains."""
-    place_of = cache.place_of
-
-    def placed(name, key):
-        return tmp_path / place_of(name, key).name if name.startswith("checks") else place_of(name, key)
-
-    monkeypatch.setattr(cache, "place_of", placed)
+    place_of = judging.place_of
+    monkeypatch.setattr(judging, "place_of", lambda *key: tmp_path / "checks" / place_of(*key).name)
 
 
 @pytest.fixture
@@ -109,7 +106,7 @@ def test_a_stub_that_timed_out_is_not_kept(tmp_path, judged):
     assert len(judged) == 3
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity") or cache.available_cpus() < 2, reason="needs two cores")
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity") or judging.available_cpus() < 2, reason="needs two cores")
 def test_a_test_that_needs_two_cores_and_gets_one_is_not_scored(tmp_path):
     test = f"import os\n{TEST}    assert len(os.sched_getaffinity(0)) > 1\n"
     exercise, cores = read_task(tmp_path / "one", {"answer_test.py": test}), os.sched_getaffinity(0)

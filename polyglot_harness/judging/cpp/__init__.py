@@ -17,9 +17,8 @@ import msgspec
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.judging.cache import cached
-from polyglot_harness.judging.output import one_line
+from polyglot_harness.judging.output import Report, Test, one_line
 from polyglot_harness.judging.programs import installed, require_program, run_tool
-from polyglot_harness.judging.reports import Report, Test
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
 from polyglot_harness.sandbox import Completed, installation
 
@@ -27,14 +26,8 @@ _SOURCE_SUFFIXES = (".cpp", ".cc", ".cxx")
 _DEFINES_MAIN = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+CATCH_CONFIG_MAIN\b.*")
 _LIBRARIES = " A library may be missing: apt install catch2 libboost-date-time-dev libtbb-dev"
 _OPTIONS = ("-GUnix Makefiles", "-DEXERCISM_RUN_ALL_TESTS=1", "-DCMAKE_EXPORT_COMPILE_COMMANDS=1")
-_DEFAULT_PROJECT = """cmake_minimum_required(VERSION 3.10)
-project(task CXX)
-set(CMAKE_CXX_STANDARD 17)
-include_directories(. include src)
-add_executable(run_tests {sources})
-"""
 _HAS_TESTS = re.compile(r"TEST_CASE|SCENARIO")
-_LISTENER = Path(__file__).with_name("catch_listener.hpp")
+_LISTENER, _PROJECT = (Path(__file__).with_name(name) for name in ("catch_listener.hpp", "default.cmake"))
 _FAST_LINKERS = (("-fuse-ld=mold", "-Wl,--no-fork,--no-threads"), ("-fuse-ld=gold",))
 # Leaving these out lets exercises share what is prebuilt.
 _NOT_FOR_CATCH = re.compile(r"-D(EXERCISM|BOOST)_")
@@ -140,7 +133,7 @@ class Cpp(Toolchain):
     def _add_default_project(self, work: Path) -> None:
         if not self.exercise.has("CMakeLists.txt"):
             sources = " ".join(f'"{name}"' for name in self.exercise.file_names() if name.endswith(_SOURCE_SUFFIXES))
-            write_files(work, {"CMakeLists.txt": _DEFAULT_PROJECT.format(sources=sources)})
+            write_files(work, {"CMakeLists.txt": _PROJECT.read_text().format(sources=sources)})
 
     def _prebuild(self, needs: Needs, product: Path, *arguments: str | Path) -> None:
         with needs.trial() as trial:

@@ -15,9 +15,8 @@ from string import Template
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached, place_of
-from polyglot_harness.judging.output import cleaned, one_line
-from polyglot_harness.judging.programs import fetching, require_program, require_started, require_version, run_tool
-from polyglot_harness.judging.reports import Report, Test
+from polyglot_harness.judging.output import Report, Test, cleaned, one_line
+from polyglot_harness.judging.programs import fetching, require_program, require_version, run_tool
 from polyglot_harness.judging.toolchain import BUILT, JOB, Access, Needs, Toolchain, Trial, WarmCompiler
 from polyglot_harness.sandbox import Completed
 from polyglot_harness.userfiles import read_text
@@ -92,10 +91,7 @@ def declared_jars(build_file: Path) -> list[Dependency]:
         found |= {each for each in _read_build(build_file, _DEFAULTS) if each.artifact not in named}
     versions = [each.version for each in sorted(found) if each.version and each.group in _JUNIT_5]
     if not versions:
-        raise BadInput(
-            f"{build_file} does not take JUnit 5, with a version, from org.junit:junit-bom or org.junit.jupiter. "
-            "For another build, declare a toolchain: see docs/tasks.md."
-        )
+        raise BadInput(f"{build_file} does not take JUnit 5, with a version. Declare a toolchain: see docs/tasks.md.")
     found.add(Dependency("org.junit", "junit-bom", versions[0], "import"))
     if not any(each.artifact == "junit-platform-launcher" for each in found):
         found.add(Dependency("org.junit.platform", "junit-platform-launcher", "", "test"))
@@ -208,10 +204,10 @@ class Java(Toolchain):
         write_files(trial.work, {n: pattern.sub("", exercise.text(n)) for n in names if n.endswith(".java")})
         built = self._compile(trial)
         if built.status or built.timed_out:
-            require_started("The JVM", built, built.status == _REJECTED)
+            trial.require_started("The JVM", built.status == _REJECTED)
             return Report(built.output, built=False)
         ran = self._run_tests(trial, self.archive)
-        require_started("The JVM", ran, _STARTED in ran.output)
+        trial.require_started("The JVM", _STARTED in ran.output)
         log = cleaned(trial.read(trial.scratch / "report"), trial.work, trial.scratch, _NOISE)
         found = sorted(re.findall(r"(?m)^(passed|failed|skipped) (.*)", log))
         tests = [Test(name, outcome, name.partition(" > ")[0]) for outcome, name in found]

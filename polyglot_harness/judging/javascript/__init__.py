@@ -11,16 +11,8 @@ import msgspec
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached, place_of
-from polyglot_harness.judging.output import one_line
-from polyglot_harness.judging.programs import (
-    fetching,
-    installed,
-    require_program,
-    require_started,
-    require_version,
-    run_tool,
-)
-from polyglot_harness.judging.reports import Report, read_runner
+from polyglot_harness.judging.output import Report, one_line, read_runner
+from polyglot_harness.judging.programs import fetching, installed, require_program, require_version, run_tool
 from polyglot_harness.judging.toolchain import JOB, Access, Needs, Toolchain, Trial, WarmCompiler
 from polyglot_harness.records import Files
 from polyglot_harness.sandbox import installation
@@ -132,7 +124,7 @@ class Javascript(Toolchain):
         # The cache's copy, because Landlock's rules fail on the checkout where Docker Desktop mounts it.
         script, report = self.modules / ".jest-runner" / _SCRIPT.name, trial.scratch / "report.json"
         done = trial.run(["sh", script, self.modules, report, *arguments], self.access, NODE_ENV="test", **env)
-        require_started("jest", done, bool(_STARTED.search(done.output)))
+        trial.require_started("jest", bool(_STARTED.search(done.output)))
         return read_runner(trial.read(report), _STARTED.sub("", done.output), self.exercise.editable)
 
     def equip(self, trial: Trial) -> Access:

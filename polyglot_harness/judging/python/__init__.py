@@ -16,8 +16,8 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.output import Report, read_runner
 from polyglot_harness.judging.programs import fetching, run_tool
-from polyglot_harness.judging.reports import Report, read_runner
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
 
 _PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()  # outside any virtual environment

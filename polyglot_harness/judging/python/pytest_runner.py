@@ -35,7 +35,7 @@ class OutcomeWriter:
         self.path.write_text(json.dumps({"built": self.imported, "whole": True, "tests": tests}))
 
 
-def main() -> int:
+if __name__ == "__main__":
     gc.disable()
     sys.path.append(sys.path.pop(0))  # the versions that an exercise requires come before the harness's
     import pytest
@@ -46,8 +46,4 @@ def main() -> int:
     site.setcopyright()
     # Tests in a folder of their own import the exercise's packages by name.
     sys.path += [str(Path.cwd()), str(Path.cwd() / "src")]
-    return pytest.main(sys.argv[2:], plugins=[OutcomeWriter(Path(sys.argv[1]))])
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(pytest.main(sys.argv[2:], plugins=[OutcomeWriter(Path(sys.argv[1]))]))

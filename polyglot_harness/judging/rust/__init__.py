@@ -14,17 +14,9 @@ import msgspec
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached, place_of
-from polyglot_harness.judging.output import one_line
-from polyglot_harness.judging.programs import (
-    UnmetDependency,
-    fetching,
-    installed,
-    require_program,
-    require_version,
-    run_tool,
-)
-from polyglot_harness.judging.reports import Report, Test
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.judging.output import Report, Test, one_line
+from polyglot_harness.judging.programs import fetching, installed, require_program, require_version, run_tool
+from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, UnmetDependency
 from polyglot_harness.records import Files
 from polyglot_harness.userfiles import read_text
 

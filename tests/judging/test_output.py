@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polyglot_harness.judging.reports import read_junit, read_report, read_tap
+from polyglot_harness.judging.output import read_junit, read_report, read_tap
 
 
 @pytest.mark.parametrize(

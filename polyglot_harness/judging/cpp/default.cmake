@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.10)
+project(task CXX)
+set(CMAKE_CXX_STANDARD 17)
+include_directories(. include src)
+add_executable(run_tests {sources})
