@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ _INSTRUCTIONS = re.compile(
 )
 _SETTINGS = re.compile(r"(^|/)(\.(claude|codex|agents|opencode|qwen|gemini|cursor)/|(\.mcp|opencode)\.jsonc?$)")
 _CONFIGURATION = (".json", ".jsonc", ".toml", ".yml", ".yaml")
-_ASSIGNMENT = re.compile(r"""([\w-]+)(["']?\s*[=:]\s*["']?(?:Bearer )?)([\w./+=~-]{12,})""")
+_ASSIGNMENT = re.compile(r"""\b([\w-]{1,80})(["']?\s*[=:]\s*["']?(?:Bearer )?)(?=[\w./+=~-]*\d)([\w./+=~-]{12,})""")
 _FRONT_MATTER = re.compile(r"\A---\s*\n.*?\n---\s*\n", re.DOTALL)  # a skill's is shown whether or not it is used
 
 
@@ -45,7 +46,9 @@ def read_folder(folder: Path, flag: str, notify: Callable[[str], None]) -> dict[
         if holds_credentials(path):
             notify(f"{path} holds credentials, so the agent does not get it.")
         else:
-            texts[path.relative_to(folder).as_posix()] = _stored(path)
+            texts[path.relative_to(folder).as_posix()] = text = _stored(path)
+            if MASK in text:
+                notify(f"{path} holds a key, which the agent does not get.")
     return dict(sorted(texts.items()))
 
 
@@ -66,16 +69,14 @@ def _stored(path: Path) -> str:
 
 
 def _without_keys(text: str) -> str:
-    """In JSON the whole entry goes, as does an address of a provider, or they would win over the gateway's."""
-
-    def kept(entries: dict[str, Any]) -> dict[str, Any]:
-        own = [name for name in entries if _names_a_key(name) or name.endswith("_BASE_URL") or name == "apiKeyHelper"]
-        return {name: value for name, value in entries.items() if not (name in own and isinstance(value, str))}
-
-    with suppress(ValueError):
-        cleaned = json.loads(text, object_hook=kept)
-        text = text if cleaned == json.loads(text) else json.dumps(cleaned, indent=2)
+    with suppress(ValueError):  # in JSON the whole entry goes, or a masked key would win over the gateway's
+        kept = json.loads(text, object_hook=lambda entries: dict(filterfalse(_is_private, entries.items())))
+        text = text if kept == json.loads(text) else json.dumps(kept, indent=2)
     return _ASSIGNMENT.sub(lambda match: f"{match[1]}{match[2]}{MASK}" if _names_a_key(match[1]) else match[0], text)
+
+
+def _is_private(entry: tuple[str, Any]) -> bool:
+    return isinstance(entry[1], str) and entry[0].endswith(("_API_KEY", "_AUTH_TOKEN", "_BASE_URL", "apiKeyHelper"))
 
 
 def _names_a_key(name: str) -> bool:

@@ -175,7 +175,7 @@ def test_an_instruction_file_and_a_skill_are_loaded(cli, tiny_set, tmp_path, age
     write_files(tmp_path / "home", {skill: f"---\nname: dates\ndescription: For calendars.\n---\n{body}\n", **settings})
 
     def use_skill(request):
-        assert (rule in text_of(request), "Calendars." in text_of(request), body in str(request)) == (
+        assert (rule in text_of(request), "- dates:" in text_of(request), body in str(request)) == (
             True,
             True,
             False,
@@ -205,6 +205,19 @@ def test_a_preset_runs_a_repositorys_tests_and_solves_its_task(cli, tmp_path, ag
         True,
         True,
     )
+
+
+@real
+@loopback_only
+def test_claudes_helpers_and_long_outputs_repeat_too(cli, tiny_set):
+    tiny_set("one")
+    helper = {"description": "Look", "prompt": "Look around.", "subagent_type": "general-purpose"}
+    steps = ("seq 50000", lambda _: Answer(tool_calls=(("Agent", helper | {"run_in_background": False}),)), "ls", None, SOLVE)
+    with LoopbackModel(scripted(*steps)) as server:
+        assert record_of(cli("run", "--agent", "claude", "-m", NATIVE["claude"], "--api-base", server.url))["pass_num_1"]
+        print(text_of(server.requests[-1])[-4000:].replace("\n", " "))
+        assert cli("again", "--against", "run").exit_code == 0
+    assert len(server.requests) == 6
 
 
 @real
