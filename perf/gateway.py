@@ -17,8 +17,7 @@ from typing import Any
 import httpx
 
 from polyglot_harness.control import Control
-from polyglot_harness.models.gateway.relay import Relay
-from polyglot_harness.models.gateway.server import Gateway
+from polyglot_harness.models.gateway.server import Gateway, Relay
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import Agent, ModelSettings
 

@@ -60,9 +60,9 @@ class LiveModel:
         """One call through litellm. Both arguments are worded as in OpenAI's chat API."""
         return chat.send(self._provider, messages, parameters, self._control, self._log.activity)
 
-    def ask(self, key: str, send: Send, messages: Sequence[Message] = ()) -> Call:
-        """A saved reply to the request with this key, or else the one that `send` gets, within the budget."""
-        if not (call := self._store.take(key, messages)):
+    def ask(self, key: str, send: Send, messages: Sequence[Message] = (), fits: Callable[[Call], bool] = bool) -> Call:
+        """A saved reply to the request with this key, if it `fits`, or else the one that `send` gets."""
+        if not (call := self._store.take(key, messages, fits)):
             return self._until_answered(lambda: self._call(send, key, messages))
         if not (call.usage.reused_calls or (self._log.folder / RESULTS).exists()):
             self._provider.server.tell_once(self._control, _USED_AGAIN)

@@ -6,7 +6,7 @@ import os
 import threading
 import uuid
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -132,10 +132,10 @@ class Store:
             line_end = b"" if file.read(1) in (b"", b"\n") else b"\n"  # of a torn line
             file.write(line_end + msgspec.json.encode(Start(role)) + b"\n")
 
-    def take(self, key: str, messages: Sequence[Message]) -> Call | None:
+    def take(self, key: str, messages: Sequence[Message], fits: Callable[[Call], bool]) -> Call | None:
         """A saved reply to the request. Each is given once, so a request that is repeated gets the next."""
         with self._lock:
-            if not (calls := self._unused.get(key)):
+            if not ((calls := self._unused.get(key)) and fits(next(iter(calls.values())))):
                 return None
             call = calls.pop(next(iter(calls))).revealed()
             self._discard(-call.usage.paid)

@@ -221,6 +221,17 @@ def test_a_summary_is_made_only_for_the_leaderboard_and_is_counted(cli, tiny_set
         assert (len(server.requests), record["prompt_tokens"]) == (calls, server.prompt_tokens)
 
 
+@needs_checkout
+@loopback_only
+def test_a_retired_weak_model_does_not_stop_the_run(cli, tiny_set):
+    write_files(tiny_set("one") / "python/exercises/practice/one/.docs", {"introduction.md": "A long story. " * 3000})
+    with LoopbackModel(
+        lambda request: block("    pass", "    return 42") if request["model"] == "gpt-4o" else Refusal(404)
+    ) as server:
+        assert record_of(cli("run", *LEADERBOARD, "-m", "gpt-4o", "--api-base", server.url))["pass_num_1"] == 1
+    assert [request["model"] for request in server.requests] == ["gpt-4o", "gpt-4o-mini", "gpt-4o"]
+
+
 @needs_aider
 def test_real_exercises_in_six_languages(real_set, cli):
     """Preparation may need the network, so it comes first."""

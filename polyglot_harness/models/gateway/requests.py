@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from polyglot_harness.models.litellm.route import Json
+from polyglot_harness.models.store import Call
 from polyglot_harness.runs.logbook import Kind
 
 Part = tuple[Kind, str, str]  # of a conversation: its kind, its text, and the id of the tool call that it answers
@@ -18,11 +19,13 @@ _ELSEWHERE = ("web_search_options", "search_parameters", "enable_search", "plugi
 # The model reads none of these fields, and agents fill them with the ids of a session.
 LABELS = ("model", "metadata", "client_metadata", "prompt_cache_key", "user", "safety_identifier")
 _TODAY = re.compile(r"((?:[Tt]oday's|[Cc]urrent)[ _]date(?: is)?[:> ] ?)[\w ,/-]{0,30}?\d{4}(?:-\d\d-\d\d)?")
-# Only what a model would not act on. A reply that uses a session's id or a temporary path must not be given again.
+# Claude Code's names for a long output and for a helper. A reply that uses one holds good only where it is the same.
+_NAMES = r"[\da-f-]{36}/tool-results/\w+|\ba[\da-f]{16}\b"
 _READINGS = re.compile(
-    r"""\b\d+\.\d+\ ?(?:[mµn]?s|sec|secs|seconds)\b | \ \(\d+\ ms\) | _seconds":\ ?[\d.e-]+ | \(cached\)  # durations
-      | [A-Z][a-z]{2}\ [\ \d]\d\ \d\d:\d\d | \d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d[.\d]*  # times, as of files
-      | \ at\ 0x[\da-f]{6,} | Chunk\ ID:\ \w+ | chunk_id":\ ?"\w+" | PGID:\ \d+""",
+    _NAMES
+    + r"""| \b\d+\.\d+\ ?(?:[mµn]?s|sec|secs|seconds)\b | \ \(\d+\ ms\) | \(cached\)  # durations
+      | [A-Z][a-z]{2}\ [\ \d]\d\ \d\d:\d\d | \d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d[.\d]* | \ at\ 0x[\da-f]{6,}
+      | (?:Chunk\ ID|chunk_id"|PGID|duration_ms|_seconds"):\ ?"?[\w.-]+  # the agents' own notes on a command""",
     re.VERBOSE,
 )
 
@@ -72,6 +75,10 @@ def text_of(content: Any) -> str:
 def essence(request: Json) -> Json:
     """The request less what differs between two runs of one conversation."""
     return without(request, LABELS) | {name: _steady(request[name]) for name in _CONVERSATION if name in request}
+
+
+def fits(request: Json, saved: Call) -> bool:
+    return all(name in str(request) for name in re.findall(_NAMES, str(saved.reply)))
 
 
 def _steady(value: Any, in_result: bool = False) -> Any:

@@ -14,10 +14,8 @@ from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.exercises.lazy_comments import lazy_comments
-from polyglot_harness.exercises.repository_task import RepositoryTask
 from polyglot_harness.exercises.workspace import BUILD, FILES, TESTS, Workspace, write_files
-from polyglot_harness.models.gateway.relay import Relay
-from polyglot_harness.models.gateway.server import Gateway
+from polyglot_harness.models.gateway.server import Gateway, Relay
 from polyglot_harness.models.litellm.protocols import PATHS
 from polyglot_harness.models.store import Call, Store
 from polyglot_harness.records import Change, Failure, Turn, Usage
@@ -61,7 +59,6 @@ class AgentSolver:
     def __init__(self, job: Job) -> None:
         self._job, self._name = job, preset_name(job.agent)
         agent, exercise = job.agent, job.exercise
-        self._in_repository = isinstance(exercise, RepositoryTask) and not agent.aider
         # The same on every run that could use this one's replies, since the paths may be made from it.
         repeat = re.findall(r"-r\d+$", job.log.activity.run_dir.name)
         identity = f"{exercise.id} {self._name} {agent.model and agent.model.name} {repeat}"
@@ -102,10 +99,7 @@ class AgentSolver:
     def _open_gateway(self, token: str) -> Gateway:
         job, agent = self._job, self._job.agent
         assert agent.model
-        models = {"main": agent.model}
-        if agent.aider:  # it chooses the temperature itself
-            models = {role: replace(model, temperature=None) for role, model in aider.models(job.settings).items()}
-        relay = Relay(agent, models, job.log, job.control)
+        relay = Relay(agent, aider.models(job.settings) if agent.aider else {"main": agent.model}, job.log, job.control)
         relay.transcript.watch(setup.telling_lines(agent, job.exercise, self._workspace.names()))
         if gaps := job.sandbox.port_gaps():
             job.log.details["agent_network"] = " ".join(gaps)
@@ -149,7 +143,7 @@ class AgentSolver:
         """The first message is the task. An agent that starts each try afresh must be told it again."""
         job, is_first = self._job, not self._task
         words = Wording(job.settings.prompts, job.exercise, job.exercise.stub())
-        template = "agent_in_repository" if self._in_repository else _WORKSPACE_TEMPLATES.get(job.agent.workspace)
+        template = "agent_in_repository" if job.exercise.repository else _WORKSPACE_TEMPLATES.get(job.agent.workspace)
         self._task = self._task or paragraphs(message, template and words(template))
         if self._preset.wording:
             return self._preset.wording(message)
@@ -162,7 +156,7 @@ class AgentSolver:
     def _command(self, line: str, files: Change) -> Command:
         agent, toolchain = self._job.agent, self._toolchain
         line = line.replace("{arguments}", agent.command.removeprefix(self._name)) if self._name else line
-        names = [name for name, text in files.items() if text is not None and not self._in_repository]
+        names = [name for name, text in files.items() if text is not None and not self._job.exercise.repository]
         readable = [*access.readable_paths(agent, line), *self._preset.readable]
         return Command(
             argv=access.shell_line(line, self._scratch / "prompt.md", names, own_first_word=toolchain is not None),
@@ -206,10 +200,8 @@ class AgentSolver:
             prompt, completion = report.prompt_tokens, report.completion_tokens
             given = model.cost_at_given_prices(prompt, completion) if model and prompt + completion else None
             cost = report.cost if given is None else given
-            usage = Usage(
-                prompt_tokens=prompt, completion_tokens=completion, cost=cost or 0, unpriced_calls=int(cost is None)
-            )
-            self._store.add(Call(usage=usage))
+            usage = Usage(prompt_tokens=prompt, completion_tokens=completion, cost=cost or 0)
+            self._store.add(Call(usage=usage + Usage(unpriced_calls=cost is None)))
             job.control.charge(usage.cost)
             if cost is None and job.control.limits.max_cost is not None and not job.agent.gateway:
                 job.control.stop(RunStopped("--max-cost cannot be kept: the agent reported no cost."))

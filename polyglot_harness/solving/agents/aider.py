@@ -7,7 +7,8 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 from posixpath import basename
@@ -59,8 +60,8 @@ def find_aider(settings: Aider) -> tuple[str, Path | None]:
 
 def with_aiders_defaults(model: ModelSettings, editor: str | None, settings: Aider) -> ModelSettings:
     """The model, suggesting the edit format and the editor that this aider would choose for it."""
-    text = _settings_text(model, replace(settings, aider_inputs=aider_inputs(settings, model)))
-    return replace(model, **_describe(*find_aider(settings), model.name, editor, text)["defaults"])
+    job = _job(model, editor, replace(settings, aider_inputs=aider_inputs(settings, model)))
+    return replace(model, **_describe(*find_aider(settings), json.dumps(job))["defaults"])
 
 
 def aider_inputs(settings: Aider, model: ModelSettings) -> dict[str, str]:
@@ -86,13 +87,16 @@ def for_leaderboard(settings: Settings, aider: Aider) -> Settings:
 
 
 def models(settings: Settings) -> dict[str, ModelSettings]:
-    """Those that aider calls, by role. The weak model writes its summaries."""
+    """Those that aider calls, by role, as the gateway asks them: aider chooses the temperature itself."""
     model = settings.model
     assert model
-    name = _facts(settings).get("weak_model", model.name)
-    weak = ModelSettings(name=name, api_base=model.api_base, settings_file=model.settings_file)
-    roles = (("weak", weak), ("editor", settings.editor or model), ("main", model))
-    return dict({each.name: (role, each) for role, each in roles}.values())
+    roles = {"editor": settings.editor or model, "main": model}
+    with suppress(BadInput, KeyError):  # only --leaderboard has summaries, and aider does without a model with no key
+        weak = ModelSettings(
+            name=_facts(settings)["weak_model"], api_base=model.api_base, settings_file=model.settings_file
+        )
+        roles = {"weak": plan_route(weak).model, **roles}
+    return dict({each.name: (role, replace(each, temperature=None)) for role, each in roles.items()}.values())
 
 
 def preset(settings: Settings, exercise: Exercise, gateway: Callable[[str], dict[str, str]] | None) -> Preset:
@@ -101,28 +105,16 @@ def preset(settings: Settings, exercise: Exercise, gateway: Callable[[str], dict
     assert model and aider
     (python, checkout), editing, extra = find_aider(aider), aider.editing, dict[str, dict[str, Any]]()
     entries = _entries(model.settings_file, aider.aider_inputs.get("settings_file"))
-    for role, each in models(settings).items():
+    for each in filter(None, (editing.editor, model)):
         # A temperature of 0, or the file's own, is left to aider, which knows when a model would refuse one.
         in_file = entries.get(each.name.casefold(), {}).get("use_temperature")
         temperature = each.temperature if in_file is True or in_file != each.temperature else None
         flags = {"max_tokens": each.max_tokens, "num_ctx": each.num_ctx, "temperature": temperature}
         extra[each.name] = {name: value for name, value in flags.items() if value}
-        extra[each.name] |= gateway(role) if gateway else _own_address(each)
-    job = {
-        "model": model.name,
-        "edit_format": editing.edit_format,
-        "editor_model": editing.editor and editing.editor.name,
-        "editor_edit_format": editing.editor_edit_format,
-        "settings": _settings_text(model, aider),
-        "facts": _facts(settings).get("facts"),
-        "extra_params": extra,
-        "reasoning_effort": model.reasoning_effort,
-        "thinking_tokens": model.thinking_tokens,
-        "request_timeout": model.request_timeout,
-        "files": exercise.editable,
-        "lint": editing.lint,
-        "leaderboard": aider.leaderboard,
-    }
+    for role, each in models(settings).items():
+        extra[each.name] = extra.get(each.name, {}) | (gateway(role) if gateway else _own_address(each))
+    job = _job(model, editing.editor and editing.editor.name, aider) | asdict(editing) | {"files": exercise.editable}
+    job |= {"facts": _facts(settings).get("facts"), "extra_params": extra, "leaderboard": aider.leaderboard}
     return Preset(
         command=f'{shlex.quote(python)} "$HOME/.driver/driver.py" {{prompt_file}}',
         version=f"{shlex.quote(python)} -c 'import aider; print(aider.__version__)'",
@@ -146,13 +138,12 @@ def _facts(settings: Settings) -> dict[str, Any]:
     model, aider, editor = settings.model, settings.aider, settings.editor
     if not (model and aider and aider.leaderboard):
         return {}
-    return _describe(*find_aider(aider), model.name, editor and editor.name, _settings_text(model, aider))
+    return _describe(*find_aider(aider), json.dumps(_job(model, editor and editor.name, aider)))
 
 
 @cache
-def _describe(python: str, checkout: Path | None, model: str, editor: str | None, settings: str) -> dict[str, Any]:
+def _describe(python: str, checkout: Path | None, job: str) -> dict[str, Any]:
     """This runs outside the sandbox, so that aider can download its facts about models, as under its own harness."""
-    job = json.dumps({"model": model, "editor_model": editor, "editor_edit_format": None, "settings": settings})
     env = {name: value for name, value in os.environ.items() if not is_secret_name(name)} | _python_path(checkout)
     argv = [python, "-c", _DRIVER.read_text(), "describe"]  # run as a file, it would import this module for aider
     done = subprocess.run(argv, input=job, env=env, cwd="/", capture_output=True, text=True)
@@ -161,13 +152,13 @@ def _describe(python: str, checkout: Path | None, model: str, editor: str | None
     return dict(json.loads(done.stdout.splitlines()[-1]))
 
 
-def _settings_text(model: ModelSettings, aider: Aider) -> str:
-    """The user's settings file as aider reads it, with the temperature that is in force."""
+def _job(model: ModelSettings, editor: str | None, aider: Aider) -> dict[str, Any]:
+    """For the driver: the models, and the user's settings file with the temperature that is in force."""
     entries = _entries(model.settings_file, aider.aider_inputs.get("settings_file"))
     if own := entries.get(model.name.casefold()):
         use_temperature = model.temperature or model.temperature is not None
         entries = entries | {model.name.casefold(): own | {"name": model.name, "use_temperature": use_temperature}}
-    return yaml.safe_dump(list(entries.values()))
+    return {"model": asdict(model), "editor_model": editor, "settings": yaml.safe_dump(list(entries.values()))}
 
 
 @cache

@@ -30,7 +30,7 @@ def make_model(job: dict[str, Any]) -> Any:
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(job["settings"].encode())
         models.register_models([file.name])
-    return models.Model(job["model"], editor_model=job["editor_model"], editor_edit_format=job["editor_edit_format"])
+    return models.Model(job["model"]["name"], None, job["editor_model"], job.get("editor_edit_format"))
 
 
 def describe(job: dict[str, Any]) -> dict[str, Any]:
@@ -44,14 +44,14 @@ def describe(job: dict[str, Any]) -> dict[str, Any]:
 
 
 def make_coder(job: dict[str, Any]) -> Any:
-    import_module("aider.models").request_timeout = job["request_timeout"]  # type: ignore[attr-defined]
+    import_module("aider.models").request_timeout = job["model"]["request_timeout"]  # type: ignore[attr-defined]
     model = make_model(job)
     for each in (model, model.editor_model, model.weak_model):
         each.extra_params = {**(each.extra_params or {}), **job["extra_params"].get(each.name, {})}
         if not job["leaderboard"]:
             each.max_chat_history_tokens = _NEVER_SUMMARISE
-    model.set_reasoning_effort(job["reasoning_effort"])
-    model.set_thinking_tokens(job["thinking_tokens"])
+    model.set_reasoning_effort(job["model"]["reasoning_effort"])
+    model.set_thinking_tokens(job["model"]["thinking_tokens"])
     return import_module("aider.coders").Coder.create(
         model,
         job["edit_format"],

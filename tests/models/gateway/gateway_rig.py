@@ -8,8 +8,7 @@ import pytest
 
 from loopback import LoopbackModel
 from polyglot_harness.control import Control, Limits
-from polyglot_harness.models.gateway.relay import Relay
-from polyglot_harness.models.gateway.server import Gateway
+from polyglot_harness.models.gateway.server import Gateway, Relay
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import Agent, ModelSettings
 

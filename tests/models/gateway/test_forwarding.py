@@ -235,6 +235,14 @@ def test_a_reply_is_used_again_until_the_conversation_really_differs(open_gatewa
     assert len(upstream.requests) == calls
 
 
+@pytest.mark.parametrize(("reply", "calls"), [("Good.", 0), (f"Go on, a{'1' * 16}.", 1)])
+def test_a_reply_that_uses_a_name_of_its_own_session_is_not_used_again(open_gateway, reply, calls):
+    for digit in "12":
+        gateway, upstream = open_gateway(in_turn(reply), folder="same")
+        post(gateway, "responses", step("2030-12-31", f"agentId: a{digit * 16} duration_ms: {digit}"))
+    assert len(upstream.requests) == calls
+
+
 def test_an_agent_that_keeps_only_its_last_messages_has_each_stored_once(open_gateway):
     gateway, _ = open_gateway(in_turn("Next."))
     messages = []

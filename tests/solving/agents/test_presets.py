@@ -16,7 +16,7 @@ from loopback import Answer, LoopbackModel, Refusal, text_of
 from netns import loopback_only
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.models.gateway.relay import Relay
+from polyglot_harness.models.gateway.server import Relay
 from polyglot_harness.solving.agents.presets import PRESETS
 from support import SAMPLE, local, record_of
 
@@ -212,10 +212,17 @@ def test_a_preset_runs_a_repositorys_tests_and_solves_its_task(cli, tmp_path, ag
 def test_claudes_helpers_and_long_outputs_repeat_too(cli, tiny_set):
     tiny_set("one")
     helper = {"description": "Look", "prompt": "Look around.", "subagent_type": "general-purpose"}
-    steps = ("seq 50000", lambda _: Answer(tool_calls=(("Agent", helper | {"run_in_background": False}),)), "ls", None, SOLVE)
+    steps = (
+        "seq 50000",
+        lambda _: Answer(tool_calls=(("Agent", helper | {"run_in_background": False}),)),
+        "ls",
+        None,
+        SOLVE,
+    )
     with LoopbackModel(scripted(*steps)) as server:
-        assert record_of(cli("run", "--agent", "claude", "-m", NATIVE["claude"], "--api-base", server.url))["pass_num_1"]
-        print(text_of(server.requests[-1])[-4000:].replace("\n", " "))
+        assert record_of(cli("run", "--agent", "claude", "-m", NATIVE["claude"], "--api-base", server.url))[
+            "pass_num_1"
+        ]
         assert cli("again", "--against", "run").exit_code == 0
     assert len(server.requests) == 6
 
