@@ -118,6 +118,8 @@ class Forecaster:
     @cached_property
     def _rates(self) -> list[float]:
         model = self._settings.model
+        if model and model.input_price is not None and model.output_price is not None:
+            return [model.input_price / 1e6, model.output_price / 1e6]  # without the seconds that litellm takes to load
         # An estimate needs no key.
         return plan_route(replace(model, extra_params={"api_key": "none"} | model.extra_params)).rates if model else []
 

@@ -6,7 +6,7 @@ import json
 import operator
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -60,12 +60,6 @@ class Route:
         chosen = self.arguments | self.arguments.get("extra_body", {})
         return {name: value for name, value in chosen.items() if name not in ("model", "api_base", "api_key")}
 
-    @cached_property
-    def takes(self) -> set[str]:
-        """The parameters that litellm can word for this provider."""
-        names = load_litellm().get_supported_openai_params(self.name, self.provider) or ()
-        return {*names, *["num_ctx"] * (self.provider in _OLLAMA)} - {"stream", "stream_options"}
-
     @property
     def rates(self) -> list[float]:
         """Dollars for a token, if they are known: that of the prompt first, and that of the reply last."""
@@ -95,10 +89,12 @@ class Route:
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Json:
         """The user's settings win over a caller's parameters, and those that the model cannot take are left out."""
+        known = load_litellm().get_supported_openai_params(self.name, self.provider) or () if parameters else ()
         allowed = self.arguments.get("allowed_openai_params", [])
-        takes = {*self.takes, *allowed, "tools"} - (_LIMITS if self.arguments.keys() & _LIMITS else set())
+        takes = {*known, *allowed, "tools", *["num_ctx"] * (self.provider in _OLLAMA)} - {"stream", "stream_options"}
+        takes -= _LIMITS if self.arguments.keys() & _LIMITS else set()
         arguments = {name: value for name, value in parameters.items() if name in takes and value not in (None, [])}
-        if "tools" in arguments.keys() - self.takes:  # litellm's list lags behind the models, so the server decides
+        if "tools" in arguments.keys() - known:  # litellm's list lags behind the models, so the server decides
             return arguments | self.arguments | {"allowed_openai_params": ["tools", *allowed]}
         return arguments | self.arguments
 
@@ -197,27 +193,22 @@ def check_model(model: ModelSettings, limits: Limits) -> list[str]:
     route = plan_route(model)
     if limits.max_cost is not None and not route.prices:
         raise BadInput(f"--max-cost needs the price of {model.name}, which is unknown. {_GIVE_PRICES}")
-    return [*file_warnings(model), *_warnings(model, route)]
-
-
-def _warnings(model: ModelSettings, route: Route) -> Iterator[str]:
-    if (retired := route.listing.get("deprecation_date", "never")) <= date.today().isoformat():
-        successor = route.listing.get("successor_model")
-        yield f"{model.name} was retired on {retired}.{f' Its successor is {successor}.' if successor else ''}"
-    if not route.prices:
-        yield f"The price of {model.name} is unknown. {_GIVE_PRICES}"
-    if model.temperature is not None and "temperature" not in route.arguments:
-        yield f"{model.name} takes no temperature of 0 with these settings, so none is sent."
-    if route.other_effort:
-        yield f"{model.name} has no effort of {model.reasoning_effort}, so {route.other_effort} is sent."
-    if route.provider in _LOW_DEFAULT_LIMIT and not route.arguments.keys() & _LIMITS:
-        yield f"The token limit of {model.name} is unknown, and the provider's default is low. Give --max-tokens."
-    if route.provider in _OLLAMA and not model.num_ctx:
-        yield "Ollama silently drops input beyond its context size, which is small by default. Give --num-ctx."
-    if route.provider not in _OLLAMA and model.num_ctx:
-        yield f"--num-ctx is not sent to {model.name}: only ollama_chat/ takes it. Set the context size on the server."
-    if route.provider == "ollama":
-        yield "The ollama/ route hides replies that were cut short. Use ollama_chat/ instead."
+    name, provider, retired = model.name, route.provider, route.listing.get("deprecation_date", "never")
+    successor = route.listing.get("successor_model", "a current model")
+    sends_no_temperature = model.temperature is not None and "temperature" not in route.arguments
+    has_low_limit = provider in _LOW_DEFAULT_LIMIT and not route.arguments.keys() & _LIMITS
+    lacks_size, drops_size = provider in _OLLAMA and not model.num_ctx, provider not in _OLLAMA and model.num_ctx
+    warnings = [
+        (retired <= date.today().isoformat(), f"{name} was retired on {retired}. Use {successor}."),
+        (not route.prices, f"The price of {name} is unknown. {_GIVE_PRICES}"),
+        (sends_no_temperature, f"{name} takes no temperature of 0 with these settings, so none is sent."),
+        (route.other_effort, f"{name} has no effort of {model.reasoning_effort}, so {route.other_effort} is sent."),
+        (has_low_limit, f"The token limit of {name} is unknown, and the provider's default is low. Give --max-tokens."),
+        (lacks_size, "Ollama silently drops input beyond its context size, which is small by default. Give --num-ctx."),
+        (drops_size, f"--num-ctx is not sent to {name}: only ollama_chat/ takes it. Set the size on the server."),
+        (provider == "ollama", "The ollama/ route hides replies that were cut short. Use ollama_chat/ instead."),
+    ]
+    return [*file_warnings(model), *(warning for applies, warning in warnings if applies)]
 
 
 def is_local(url: str) -> bool:
