@@ -1,6 +1,7 @@
 """Opt-in: real servers, in a namespace with no network but loopback.
 
 POLYGLOT_SLOW_TESTS=1 runs nginx. POLYGLOT_GGUF names a small chat model, for llama-server and ollama.
+They have passed with nginx 1.31.1, llama.cpp build 9222, Ollama 0.24.0 and HuggingFaceTB/SmolLM2-135M-Instruct.
 """
 
 import os
