@@ -34,7 +34,7 @@ from polyglot_harness.stats.compare import compare
 from polyglot_harness.userfiles import nearest_file, read_text
 from polyglot_harness.views.progress import tell
 from polyglot_harness.views.summary import show_list, show_stats
-from polyglot_harness.views.terminal import tolerate_any_text
+from polyglot_harness.views.text import tolerate_any_text
 
 if TYPE_CHECKING:
     from polyglot_harness.judging.judge import Judge

@@ -21,10 +21,9 @@ from polyglot_harness.runs.tries import files_in
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import PUBLISHED_RULES, Settings
 from polyglot_harness.userfiles import benchmark_dir
-from polyglot_harness.views.estimate import show_estimate
+from polyglot_harness.views.checks import show_checks, show_estimate
 from polyglot_harness.views.progress import tell
 from polyglot_harness.views.text import printable
-from polyglot_harness.views.verification import show_checks
 
 
 def run_check(options: Options, prompts: Path) -> int:

@@ -29,7 +29,7 @@ class Language:
     other_tags: tuple[str, ...] = ()  # what else models tag a fence of its code with
     build_files: tuple[str, ...] = ()  # patterns for the names of files that decide how the tests are built and run
     protected: tuple[str, ...] = ()  # patterns for the ends of further paths that test a repository, or control that
-    lint: Grammar | str | None = None  # a grammar, or the name of a checker in solving/lint.py
+    lint: Grammar | str | None = None  # a grammar, or the name of a checker in solving/feedback.py
     new_file: str | None = None  # a pattern for the names of files that a solver may add beside the editable ones
     new_file_template: str | None = None  # the template that tells a model so
     # A pattern and its replacement, which aider's harness applies to the tests before it runs their own command.

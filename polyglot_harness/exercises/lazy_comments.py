@@ -23,5 +23,5 @@ def lazy_comments(reply: str, known: Iterable[str] = ()) -> list[str]:
 
 def _find(text: str) -> list[tuple[str, str]]:
     lines = (line.rstrip() for line in text.split("\n") if len(line) <= _LONGEST_LINE and not re.match("-(?!- )", line))
-    found = ((line, filter(_PLACEHOLDER.search, _COMMENT.findall(_STRING.sub("", line)))) for line in lines)
+    found = ((line, filter(_PLACEHOLDER.search, _COMMENT.findall(_STRING.sub("text", line)))) for line in lines)
     return [(line.strip(), words) for line, comments in found if (words := next(comments, None))]

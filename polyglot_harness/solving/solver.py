@@ -8,12 +8,10 @@ from typing import Protocol
 
 from polyglot_harness.control import Control
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.records import Files, Message, Model, Reply, Turn
+from polyglot_harness.records import Files, Turn
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Agent, Settings
-
-__all__ = ["Equipment", "Job", "Message", "Model", "Reply", "Solver", "SolverFactory"]
 
 
 class Equipment(Protocol):

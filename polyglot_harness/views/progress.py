@@ -16,7 +16,7 @@ from polyglot_harness.errors import last_line
 from polyglot_harness.records import Result
 from polyglot_harness.runs.catalog import undated
 from polyglot_harness.stats.outcomes import why_failed
-from polyglot_harness.views.terminal import harmless, outliving_stderr
+from polyglot_harness.views.text import harmless, outliving_stderr
 
 if TYPE_CHECKING:
     from rich.live import Live

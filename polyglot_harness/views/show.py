@@ -13,8 +13,7 @@ from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.outcomes import Languages, check_languages, narrow, short_names
 from polyglot_harness.stats.words import counted, printable
-from polyglot_harness.views.terminal import page
-from polyglot_harness.views.text import table, warn
+from polyglot_harness.views.text import page, table, warn
 from polyglot_harness.views.transcripts import Passage, cell_of, exercises_of, outcome_of, passages_of, tries_in_words
 
 # Two conversations are compared by their replies and, only if those are the same, by what was sent and tested.

@@ -1,18 +1,22 @@
-"""Write data and text so that nothing from a user or a model acts on a terminal or a Markdown viewer."""
+"""Write data and text so that nothing in them acts on a terminal or a viewer, whatever has become of the stream."""
 
+import io
 import json
 import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import yaml
 
+from polyglot_harness.credentials import mask
 from polyglot_harness.stats.words import counted as counted
 from polyglot_harness.stats.words import printable as printable
-from polyglot_harness.views.terminal import outliving_stderr
+
+_STDOUT, _STDERR = 1, 2
 
 
 class _Dumper(yaml.SafeDumper):
@@ -88,3 +92,46 @@ def duration(seconds: float) -> str:
 
 def _longest_ticks(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
+
+
+def harmless(line: str) -> str:
+    """With keys masked, and with no control character that a terminal could act on."""
+    return "".join(char if char.isprintable() else " " for char in mask(line))
+
+
+@contextmanager
+def outliving_stderr() -> Iterator[None]:
+    """A terminal that was closed, or a log that cannot grow, must not end a paid run. Its results are on disk."""
+    try:
+        yield
+    except BlockingIOError:
+        pass  # it is only busy
+    except OSError:
+        if os.path.sameopenfile(_STDOUT, _STDERR):
+            _give_up(_STDOUT)
+        _give_up(_STDERR)
+
+
+def page(text: str) -> None:
+    """Through a pager on a terminal, and elsewhere without colours."""
+    import click
+
+    os.environ.setdefault("LESS", "-FRX")  # as git does: keep colours, and do not page what fits on the screen
+    encoding = sys.stdout.encoding
+    try:
+        click.echo_via_pager(text.encode(encoding, "backslashreplace").decode(encoding))
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        _give_up(_STDOUT)
+
+
+def tolerate_any_text() -> None:
+    """What stdout's encoding lacks is spelt out, as it is on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _give_up(descriptor: int) -> None:
+    """Later writes would fail too, and Python's last one would change the exit status."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, descriptor)
+    os.close(nowhere)

@@ -41,13 +41,14 @@ def test_a_placeholder_counts_unless_the_file_had_it(line, newline):
         "# The rest of the row is padding.",
         "-    pass  # ... rest unchanged ...",
         "Let me think ...",
+        "// or 1..26 for 'A'..'Z'.",
     ],
 )
 def test_honest_code_does_not(line):
     assert lazy_comments(line) == []
 
 
-def test_hardly_any_real_solution_has_one(real_set):
+def test_no_real_solution_has_one(real_set):
     exercises = open_set(str(real_set))
     found = [
         line
@@ -55,4 +56,4 @@ def test_hardly_any_real_solution_has_one(real_set):
         for text in exercises.read(id).reference().values()
         for line in lazy_comments(text)
     ]
-    assert len(found) <= 2, found
+    assert found == []

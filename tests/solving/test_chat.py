@@ -1,5 +1,7 @@
 """Prompts, lint and the solvers, with scripted replies."""
 
+from dataclasses import replace
+
 import pytest
 from chat_rig import FILES, GOOD, LEAP, PROMPTS, Script, make_job
 
@@ -8,9 +10,9 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Failure, Reply
 from polyglot_harness.runs.logbook import Kind, read_events
 from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver
+from polyglot_harness.solving.factory import reference_model
+from polyglot_harness.solving.feedback import lint
 from polyglot_harness.solving.formats import FORMATS
-from polyglot_harness.solving.lint import lint
-from polyglot_harness.solving.stand_ins import reference_model
 from polyglot_harness.solving.templates import load_prompts, retry_message
 from support import ROOT, SAMPLE
 
@@ -29,6 +31,13 @@ def test_lint_and_malformed_replies_share_three_follow_ups(tmp_path):
     assert "secret" not in str(model.requests)
     kinds = [event.kind for event in read_events(tmp_path)]
     assert kinds.count(Kind.SYSTEM) == kinds.count(Kind.REASONING) == 1
+
+
+def test_an_exercises_broken_stub_does_not_turn_lint_off(tmp_path):
+    (tmp_path / "leap.py").write_text("def leap(???):\n")
+    exercise, model = replace(LEAP, path=tmp_path), Script("```python\ndef leap(year:\n```", GOOD)
+    ChatSolver(make_job(tmp_path, "whole", exercise), model).solve("task", exercise.stub())
+    assert "has a syntax error" in model.requests[1][-1].content
 
 
 def test_a_cut_reply_is_not_applied(tmp_path):

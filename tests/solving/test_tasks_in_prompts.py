@@ -8,8 +8,8 @@ from chat_rig import LEAP, PROMPTS, Script, make_job
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.solving.chat import ChatSolver
+from polyglot_harness.solving.factory import reference_model
 from polyglot_harness.solving.formats import FORMATS
-from polyglot_harness.solving.stand_ins import reference_model
 from polyglot_harness.solving.templates import first_message
 
 TASK = {

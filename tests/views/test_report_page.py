@@ -364,7 +364,7 @@ def test_repeats_are_grouped_by_setting_and_exercises_that_vary_are_marked(visit
     expect(page.locator(".cards h2")).to_have_text(["cold", "warm", "hot"])
     expect(page.locator(".score strong")).to_have_text(["100.0%", "77.5%", "100.0%"])
     expect(page.locator(".cards")).to_contain_text("Over 2 repeats: 65.0%, 90.0%.")
-    expect(page.locator(".cards .caveat")).to_contain_text(["Repeat 2: Unfinished"])
+    expect(page.locator(".cards .caveat")).to_contain_text(["Repeat 2 is not finished"])
     expect(page.locator(".cards")).to_contain_text("share of exercises that passed in at least one repeat is 90.0%")
     expect(page.locator("#grid [data-run]")).to_contain_text(["cold", "cold", "warm", "warm", "hot", "hot"])
     expect(page.locator(".failures svg")).to_contain_text("4.5 of 20")
@@ -393,7 +393,7 @@ def test_on_a_phone_every_run_is_in_view_and_the_charts_are_legible(visit, reque
 def test_an_unfinished_run_with_too_few_pairs_says_so(visit, small):
     page = visit(small)
     expect(page.locator(".verdict.undecided")).to_contain_text("22 of the 24 pairs lack a result")
-    expect(page.locator(".cards")).to_contain_text("Unfinished: only 3 of 24")
+    expect(page.locator(".cards")).to_contain_text("its rates cover 2 of 24 exercises, since 1 errored")
     expect(cell(page, "go/e03", 1)).to_have_text("unfinished")
     cell(page, "go/e03", 1).click()
     expect(page.locator("#transcript-facts")).to_contain_text("begun · unfinished")
@@ -409,7 +409,7 @@ def test_a_diagnosis_is_shown_and_a_fair_score_is_kept_apart(visit, small):
     expect(page.locator(".cards")).to_contain_text("24 of 48 replies were cut at the token limit")
     expect(page.locator(".pass-rates svg")).to_contain_text("trial · whole · fair")
     expect(page.locator("#leaderboard .ours small").first).to_contain_text("fair")
-    expect(page.locator(".verdict")).to_contain_text("--fair")
+    expect(page.locator(".verdict")).to_contain_text("--no-fair")
 
 
 def test_speed_is_drawn_unrounded(visit, small):
@@ -518,7 +518,7 @@ def test_huge_and_damaged_transcripts_are_cut_and_the_page_says_so(visit, tmp_pa
 
     page = visit(report, "#exercise=python/e009&run=run")
     expect(page.locator("#exercises .caveat").first).to_contain_text("7 of 10 conversations are left out")
-    assert re.fullmatch(r"python/e009<+\s+\[50,015 characters left out.*\s+<+last", page.text_content("#events pre"))
+    assert re.fullmatch(r"python/e009<+\s+\[50,015 characters left out.*\s+<+last\n", page.text_content("#events pre"))
     assert visit(report, "#exercise=python/e008&run=run").text_content("[data-kind=History] pre").startswith("# Try 1")
     visit(report, "#exercise=python/e007&run=run")
     expect(page.locator("#events")).to_contain_text("Try 1: passed")

@@ -1,4 +1,4 @@
-"""--dry-run: what a run would do, what it would cost, and what it could show."""
+"""What --dry-run and --verify found: what a run would cost and could show, and what is wrong with a set."""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +6,18 @@ from datetime import timedelta
 from itertools import groupby
 from typing import Any
 
+import yaml
+
 from polyglot_harness.control import Limits
 from polyglot_harness.models.forecast import Forecast
+from polyglot_harness.records import Check
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Plan
 from polyglot_harness.stats import inference
 from polyglot_harness.views.text import as_yaml, print_json
 
 NOISE = 0.2  # the share of exercises on which two runs of one model disagree
+NEAR_THE_LIMIT = 0.25  # of the time limit: a slower machine or solution could cross it
 
 
 def show_estimate(plans: Sequence[Plan], forecasts: Sequence[Forecast], limits: Limits, as_json: bool) -> None:
@@ -77,3 +81,28 @@ def _total(ranges: Sequence[tuple[float, ...] | None]) -> tuple[float, float, fl
 
 def _clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+def show_checks(checks: Sequence[Check], time_limit: float, isolation: str) -> int:
+    """Print the findings as YAML, and return the exit status."""
+    checks = sorted(checks, key=lambda check: check.id)
+    broken = {check.id: check.fault for check in checks if check.fault}
+    flaky = {check.id: check.flaky for check in checks if check.flaky}
+    findings = {
+        "isolation": isolation,
+        "exercises": len(checks),
+        "references_passed": len(checks) - len(broken) - len(flaky),
+        "broken": broken,
+        "flaky": flaky,
+        "free_points": [check.id for check in checks if check.stub_passes],
+        "names_never_shown": {check.id: ", ".join(check.unshown_names) for check in checks if check.unshown_names},
+        "fix_not_held_by_tests": {each.id: ", ".join(each.untested_parts) for each in checks if each.untested_parts},
+        "tests_skipped_by_default": {
+            check.id: check.skipped_by_default for check in checks if check.skipped_by_default
+        },
+        "seconds_near_time_limit": {
+            check.id: round(check.seconds, 1) for check in checks if check.seconds > NEAR_THE_LIMIT * time_limit
+        },
+    }
+    print(yaml.safe_dump(findings, sort_keys=False, width=math.inf, allow_unicode=True), end="")
+    return 1 if broken or flaky else 0
