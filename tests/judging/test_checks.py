@@ -7,15 +7,18 @@ import pytest
 from native_support import ENDED_EARLY, make_judge, sample, task, variant
 
 from polyglot_harness.errors import ExerciseError, RunStopped
+from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging import judge as judging
 from polyglot_harness.judging import python
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import DeclaredToolchain
+from support import need
 from task_support import ANSWER, read_task
 
 RIGHT = {"answer.py": ANSWER["reference/answer.py"]}
 TEST = ANSWER["answer_test.py"]
+STUB_PASSES = "its stub already passes"
 NO_REFERENCE = {"reference/answer.py": None}
 
 
@@ -89,7 +92,7 @@ def test_an_edited_task_is_checked_again(name, tmp_path):
 
 def test_a_stub_that_passes_is_left_out_under_fair_rules_only(tmp_path):
     exercise = read_task(tmp_path / "one", RIGHT)
-    assert [make_judge(fair=fair).why_left_out(exercise) for fair in (True, False)] == ["its stub already passes", None]
+    assert [make_judge(fair=fair).why_left_out(exercise) for fair in (True, False)] == [STUB_PASSES, None]
 
 
 def test_a_failing_reference_is_named_with_its_cause_and_the_sandbox_and_never_kept(tmp_path, judged):
@@ -170,3 +173,11 @@ def test_a_tasks_own_switched_off_test_runs_only_if_the_reference_passes_it(tmp_
         exercise = task(tmp_path / "shop", "go", files, 'edit = ["a.go"]\ntests = ["a_test.go", "b_test.go"]')
         verdict = make_judge(all_tests=True).judge(exercise, exercise.reference())
         assert (verdict.failure, verdict.tests_passed) == (None, count)
+
+
+def test_fair_rules_on_the_real_sets_irregular_exercises(real_set):
+    need("node", "npm", "go")
+    exercises, judge = open_set(str(real_set)), make_judge(fair=True, all_tests=True)
+    grep = exercises.read("javascript/grep")
+    assert judge.judge(grep, grep.reference()).tests_passed == 25
+    assert {judge.why_left_out(exercises.read(name)) for name in ("go/counter", "go/ledger")} == {STUB_PASSES}
