@@ -9,8 +9,8 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && git config --system safe.directory '*'
 
-# conda-forge builds the other four, and uv, for amd64 and arm64. Only their own programs go on the PATH.
-ARG TOOLCHAINS="go-nocgo==1.21.5 openjdk==21.0.10 maven==3.9.16 nodejs==20.20.2 rust==1.95.0 uv==0.12.21"
+# conda-forge builds the other four for amd64 and arm64. Only their own programs go on the PATH.
+ARG TOOLCHAINS="go-nocgo==1.21.5 openjdk==21.0.10 maven==3.9.16 nodejs==20.20.2 rust==1.95.0"
 RUN python3 -m venv /tmp/installer \
     && /tmp/installer/bin/pip install --no-cache-dir py-rattler==0.30.0 \
     && XDG_CACHE_HOME=/tmp/installer/cache /tmp/installer/bin/python -c "import asyncio, rattler, sys; \
@@ -18,10 +18,16 @@ machine = rattler.VirtualPackage.detect(); \
 packages = asyncio.run(rattler.solve(['conda-forge'], sys.argv[1:], virtual_packages=machine)); \
 asyncio.run(rattler.install(packages, '/usr/local/toolchains', show_progress=False))" ${TOOLCHAINS} \
     && rm -rf /tmp/installer \
-    && for program in go gofmt java javac jar mvn node npm npx cargo rustc rustdoc uv uvx; do \
+    && for program in go gofmt java javac jar mvn node npm npx cargo rustc rustdoc; do \
         test -x "/usr/local/toolchains/bin/$program" \
         && ln -s "/usr/local/toolchains/bin/$program" /usr/local/bin/ || exit 1; \
     done
+
+# uv builds a Python repository's environment, and installs agents.
+RUN python3 -m venv /tmp/installer \
+    && /tmp/installer/bin/pip install --no-cache-dir uv==0.13.15 \
+    && mv /tmp/installer/bin/uv /tmp/installer/bin/uvx /usr/local/bin/ \
+    && rm -rf /tmp/installer
 
 COPY constraints.txt /usr/local/venv/constraints.txt
 RUN python3 -m venv /usr/local/venv \

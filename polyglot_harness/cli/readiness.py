@@ -21,10 +21,8 @@ Outcome = TypeVar("Outcome")
 def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sandbox) -> dict[str, str]:
     """Return the versions of the toolchains by language, and of the libraries by exercise."""
     distinct = {id(each.settings): each.settings for each in assignments}.values()
-    if any(settings.runs_untrusted_code for settings in distinct):
+    if untrusted := any(settings.runs_untrusted_code for settings in distinct):
         sandbox.require_safe()
-        for gap in sandbox.gaps:
-            control.notify(f"Warning: {gap}")
     for each in assignments:
         if each.settings.is_reference:
             each.exercise.reference()
@@ -35,7 +33,7 @@ def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sand
 
     def check_solvers() -> None:
         warnings = (warning for settings in distinct for warning in factory.check(settings, control.limits))
-        for warning in dict.fromkeys(warnings):
+        for warning in dict.fromkeys([*warnings, *(sandbox.gaps if untrusted else ())]):
             control.notify(f"Warning: {warning}")
         if versions:
             control.notify(f"Preparing {', '.join(versions)} (slow only the first time)")

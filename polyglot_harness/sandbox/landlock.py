@@ -124,6 +124,9 @@ def _ruleset(command: Command, view: View, port: int | None, stack: ExitStack) -
     rules += [(Path(device), READ_FILE | WRITE_FILE) for device in DEVICES]
     if command.network or port:  # agents run commands in terminals; file modes keep them from other users' ones
         rules += [(Path(device), READ_FILE | WRITE_FILE | IOCTL_DEV) for device in TERMINALS]
+    # Python imports a readable package only if it can list the folder that holds it, as it can under bubblewrap.
+    holders = {path.parent for path in command.readable} & {*map(Path, command.env.get("PYTHONPATH", "").split(":"))}
+    rules += [(folder, READ_DIR) for folder in holders]
     for path in set(view.readable.values()):
         rules += _read_rules(path, view)
     ruleset = libc("syscall", CREATE_RULESET, struct.pack("QQQ", everything, network, scopes), 24, 0)

@@ -165,8 +165,7 @@ def test_tasks_are_made_from_a_repository_of_the_host_and_solved(checkout, bench
 IN_THE_IMAGE = """
 set -e
 apt-get update -qq && apt-get install -qq -y --no-install-recommends less lua-busted procps >/dev/null
-pip install -q uv
-uv pip install -q --python /usr/local/venv -c .ci/constraints.txt -r pyproject.toml --group dev
+uv pip install -q --python /usr/local/venv -c .ci/constraints.txt -e . --group dev
 unset AIDER_DOCKER AIDER_BENCHMARK_DIR
 python -m pytest -q --numprocesses=auto --dist=worksteal "$@"
 """

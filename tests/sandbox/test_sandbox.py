@@ -277,6 +277,16 @@ def test_credentials_beside_above_and_inside_a_set_are_hidden_in_a_readable_dire
 
 
 @isolating
+def test_a_readable_package_is_imported_from_a_folder_that_is_not_readable(kind, decoy):
+    (package := decoy.directory / "shown").mkdir()
+    (package / "__init__.py").write_text(f"print('imported'); print(open('{decoy.env_file}').read())")
+    with (sandbox := sandbox_of(kind)).scratch() as directory:
+        argv, env = [sys.executable, "-S", "-uc", "import shown"], {"PYTHONPATH": str(decoy.directory)}
+        done = run_in(sandbox, directory, argv, env=env, readable=[*PYTHON, package])
+    assert (done.status, done.output.split()[0], "dummy" in done.output) == (1, "imported", False)
+
+
+@isolating
 def test_a_toolchain_behind_a_private_directory_works_or_the_cause_is_named(kind, decoy, monkeypatch):
     tools = decoy.directory / "private" / "tools"
     tools.mkdir(parents=True)
