@@ -85,6 +85,9 @@ class Work:
         """Whether the exercise is still needed. If so, the replies that it may reuse are laid ready."""
         if self._stops.is_decided(assignment.run_dir):
             return False
+        paired = self._paired.get(assignment.key)  # the baseline's goes first, or both would buy the same request
+        while paired and paired.key not in self._outcomes and not self._stops.is_decided(paired.run_dir):
+            self.control.sleep(0.05)
         self.control.raise_if_stopped()
         borrowing.offer(assignment.run_dir, assignment.exercise.id)
         return True
@@ -138,13 +141,20 @@ class Work:
         return bool(plans)
 
     def _unfinished(self) -> list[Assignment]:
-        return planning.unfinished(list(self._plans.values()))
+        return planning.unfinished(list(self._plans.values()), head_start=self.control.limits.threads - 1)
 
     def _one_pass(self, assignments: Sequence[Assignment]) -> Iterator[Sequence[Assignment]]:
         options, runs, control = self._options, list(map(load_run, self._plans)), self.control
         finished = [result for run in runs for result in run.results.values() if not result.errored]
         self._stops, self._last = EarlyStops(runs), assignments[-1:]
         self._progress = Progress(finished, len(assignments), control, options.verbose, self._stops.remark)
+        latest: dict[str, Assignment] = {}
+        self._paired: dict[tuple[Path, str], Assignment] = {}
+        for each in assignments:
+            if self._plans[each.run_dir].is_baseline:
+                latest[each.exercise.id] = each
+            elif each.exercise.id in latest:
+                self._paired[each.key] = latest[each.exercise.id]
         self._pass.enter_context(self._progress.shown())
         yield assignments
         self._pass.close()

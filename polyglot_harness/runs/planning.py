@@ -57,14 +57,17 @@ def as_shown(exercise: Exercise, settings: Settings) -> Exercise:
     return made_fair(exercise)
 
 
-def unfinished(plans: Sequence[Plan]) -> list[Assignment]:
-    """What is yet to do, or errored. A grid's runs advance together, so that a part of it can be compared."""
+def unfinished(plans: Sequence[Plan], head_start: int = 0) -> list[Assignment]:
+    """What is yet to do, or errored. A grid's runs advance together, so that a part of it can be compared.
+
+    A baseline runs `head_start` exercises ahead, so that a candidate seldom waits for its replies.
+    """
     found = []
     for plan in plans:
         run = rundir.load_run(plan.path) if plan.path.exists() else None
         # A comparison is looked at repeat by repeat, and may not need the later ones.
         stage = plan.manifest.repeat if plan.manifest.against or plan.is_baseline else 0
-        for place, exercise in enumerate(plan.exercises):
+        for place, exercise in enumerate(plan.exercises, -head_start if plan.is_baseline else 0):
             if not (run and run.is_finished(exercise.id)):
                 found.append(
                     ((stage, place, not plan.is_baseline), Assignment(exercise, plan.manifest.settings, plan.path))
