@@ -269,7 +269,8 @@ class NoRepeats(TyperCommand):
         *_, seen = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(seen).items():
             if count > 1 and not option.multiple and (option.metavar or option.secondary_opts):
-                ctx.fail(f"{'/'.join([option.opts[0], *option.secondary_opts])} is given more than once.")
+                typer.echo(f"{'/'.join([option.opts[0], *option.secondary_opts])} is given more than once.", err=True)
+                raise typer.Exit(BadInput.exit_status)
         return super().parse_args(ctx, args)
 
 

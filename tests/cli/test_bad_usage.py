@@ -34,7 +34,7 @@ RUN = ("run", "--model", "reference")
         ((*RUN, "--prompts", "lost.py"), "lost.py does not exist"),
         ((*RUN, "--read-model-settings", "lost.yml"), "lost.yml does not exist"),
         ((*RUN, "--fail-on-regression"), "--diffs"),
-        ((*RUN, "--agent", "aider", "--aider-path", "lost"), "not installed"),
+        (("run", "-m", "openai/local", "--agent", "aider", "--aider-path", "lost"), "not installed"),
         (("run", "--agent", "agent --key sk-a-dummy-key-0123456789"), "holds a key"),
         (("run", "--agent", ""), "--agent is empty"),
         ((*RUN, "--replay", " "), "--replay is empty"),

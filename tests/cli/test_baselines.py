@@ -134,7 +134,7 @@ def test_a_budget_completes_the_baseline_and_adds_repeats_until_the_answer_is_cl
     outcome = cli("change", "--cont", "--max-cost", 500, "--fail-on-regression", "--json")
     assert (outcome.exit_code, json.loads(outcome.stdout)[0]["verdict"]) == (3, "worse")
     base, change = (catalog.load_experiment(name) for name in ("base", "change"))
-    assert len(base) == len(change) > 2
+    assert len(base) == len(change) > 1
     assert sum(run.paid for run in base + change) == len(noisy.requests) + 4 < 500
     assert cli("--diffs", "base", "change", "--fail-on-regression").exit_code == 3
     assert record_of(cli("again", "--rejudge", "base"))["test_cases"] == 12

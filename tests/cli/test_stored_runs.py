@@ -66,7 +66,7 @@ def test_a_template_that_is_newer_than_the_run_has_its_default(cli, stored):
 
 
 def test_it_is_a_baseline_whose_replies_are_reused(cli, stored):
-    outcome = cli("change", "--against", "stored", "--json", "--outage-limit", 0)
+    outcome = cli("change", "--against", "stored", "--json", "-k", "second,never")
     assert (json.loads(outcome.stdout)[0]["pairs"], "Nothing was bought" in outcome.stderr) == (2, True)
     assert cli("--diffs", "stored", "change").exit_code == 0
 

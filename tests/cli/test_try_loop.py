@@ -123,7 +123,7 @@ def test_what_no_verdict_could_tell_anything_about_is_neither_bought_nor_scored(
     (practice / "broken/.meta/example.py").write_text("import a_library_that_is_not_here\n")
     (practice / "solved/answer.py").write_text("def answer():\n    return 42\n")
     with LoopbackModel(in_turn(answering(42))) as server:
-        outcome = cli("run", *local(server))
+        outcome = cli("run", *local(server), "--input-price", 1, "--output-price", 1)
         nothing = cli("nothing", *local(server), "-k", "broken")
         assert list(map(asked_about, server.requests)) == ["fine"]
         published = record_of(cli("published", *local(server), "--no-fair"))
