@@ -6,7 +6,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from glob import escape
 from importlib import import_module
 from importlib.util import find_spec
@@ -140,7 +140,7 @@ class Declared(Toolchain):
         output = _with_failures(output, parts, bool(declared.report))
         if not parts and trial.needs.reference:
             output += f"\nThere is no whole JUnit XML or TAP in {declared.report}."
-        clean = partial(cleaned, work=trial.work, scratch=trial.scratch)
+        clean = cache(lambda name: cleaned(name, trial.work, trial.scratch) if "/" in name or "0x" in name else name)
         tests = [Test(clean(t.name), t.outcome, t.group and clean(t.group)) for part in parts for t in part.tests]
         if any(test.name in declared.ignore and test.outcome == "failed" for test in tests):
             trial.withdraw(done)
@@ -190,9 +190,9 @@ def built_in(language: str) -> type[Toolchain] | None:
 def _with_failures(printed: str, reports: Sequence[Report], in_files: bool) -> str:
     """Some runners print nothing once they write a report, or only JSON, and the model must still learn what failed."""
     output = re.sub(r'(?m)^\{.*"(Action|numTotalTests)":.*\n?', "", printed)
-    lines = {"", *map(str.strip, output.splitlines())}
+    lines = {"", *(line.strip("E \t") for line in output.splitlines())}  # pytest prints an E before some
     failures = [block.rstrip() for report in reports for block in report.output.split("\0")[1:]]
-    unsaid = [each for each in failures if {*map(str.strip, each.split("\n")[1:] or [each])} - lines]
+    unsaid = [each for each in failures if {line.strip("E \t\r") for line in each.split("\n")[1:] or [each]} - lines]
     return "\n\n".join([output.rstrip(), *unsaid]) if in_files or output != printed else output
 
 
@@ -252,12 +252,14 @@ def _why_missing(word: str, sandbox: Sandbox) -> str:
     return f"{needed} exists, but the sandbox hides it. Show it by setting POLYGLOT_READABLE={shlex.quote(str(shown))}."
 
 
+@lru_cache(maxsize=256)
 def published_copies(exercise: Exercise) -> list[Path]:
-    """Where this machine has the repository's own project installed, perhaps in a release that holds the fix."""
+    """The clone that a task was made from, and wherever its project is installed here. Each may hold the fix."""
+    clones = [Path(note.read_text()) for note in exercise.repository.glob("source")] if exercise.repository else []
     names = {part for name in exercise.examples if exercise.repository for part in Path(name).parts[:-1] or [name]}
     roots = [Path("/usr/lib"), Path("/usr/local/lib"), *_access_to([]).readable] if names else []
     places = ("python3*/*-packages", "*/lib/python3*/*-packages", "node_modules")
-    return sorted({path for root in roots for at in places for n in names for path in root.glob(f"{at}/{escape(n)}")})
+    return clones + [path for root in roots for at in places for n in names for path in root.glob(f"{at}/{escape(n)}")]
 
 
 def _require_success(what: str, done: Completed, sandbox: Sandbox) -> None:

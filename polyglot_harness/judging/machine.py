@@ -20,7 +20,6 @@ from polyglot_harness.records import Failure, Verdict
 from polyglot_harness.sandbox import Command, Completed, Sandbox, limits
 from polyglot_harness.userfiles import cache_dir
 
-MOST_JUDGINGS = 3
 ENOUGH_DISK, ENOUGH_MEMORY = 100 * 10**6, 512 * 2**20
 ENOUGH_TASKS = 1500  # one public exercise starts 1,000 threads
 # Both in times slower than alone.
@@ -141,9 +140,9 @@ TROUBLES = (
 
 
 def despite_trouble(judge_once: Callable[[Evidence], Verdict], sandbox: Sandbox, control: Control) -> Verdict:
-    """The first verdict that the machine had no hand in. `judge_once` fills in the evidence."""
+    """Of up to three, the first verdict that the machine had no hand in. `judge_once` fills in the evidence."""
     troubles: list[Trouble] = []
-    for number in range(MOST_JUDGINGS):
+    for number in range(3):
         alone = any(trouble.alone for trouble in troubles)
         with _turn(troubles, alone, sandbox, control) as slots:
             outcome: Verdict | Exception

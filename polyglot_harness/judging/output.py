@@ -214,8 +214,8 @@ def without_hidden_tests(text: str, exercise: Exercise) -> str:
         return text
     sources = [exercise.content(name).decode(errors="replace") for name in exercise.test_files() if exercise.has(name)]
     hidden = {line.strip() for each in (*sources, *exercise.inline_tests().values()) for line in each.splitlines()}
-    hidden.discard("")
-    return "\n".join(line for line in text.split("\n") if _MARGIN.sub("", line).rstrip() not in hidden)
+    lines = [(line, _MARGIN.sub("", line).rstrip()) for line in text.split("\n")]
+    return "\n".join(line for line, bare in lines if not bare or (bare not in hidden and bare.strip("^~ ")))
 
 
 def one_line(text: str) -> str:

@@ -46,6 +46,7 @@ def test_tests_that_fail_on_the_reference_too_are_left_out_and_the_others_must_p
     assert (right.failure, right.tests_passed, right.tests_failed) == (None, 2, 0)
     assert stub.failed_tests + regressed.failed_tests == ("tests.test_price test_new", "tests.test_price test_old")
     assert ("assert 1 == 2" in stub.output, "secret_case" in stub.output) == (True, False), stub.output
+    assert ("^^^" in stub.output, stub.output.count(" where 1 = price")) == (False, 1), stub.output
     assert not judge.judge(task, {"shop/price.py": "import os; os._exit(0)"}).passed
 
 
@@ -91,8 +92,11 @@ def test_a_copy_of_the_project_that_is_installed_here_is_hidden(tmp_path, monkey
     write_files(copy.parents[1], {"shop/price.py": "the fix", "other.py": "a library"})
     (tmp_path / "tools/bin").mkdir()
     monkeypatch.setenv("PATH", f"{tmp_path}/tools/bin{os.pathsep}{os.environ['PATH']}")
-    description = f"{PYTEST.partition('test = ')[0]}test = 'cat {copy.parents[1]}/other.py {copy}'"
-    output = judge.run(repository_task(tmp_path, PARENT, FIX, description), {})[0].output
+    write_files(clone := tmp_path / "tools/share/clone", {"price.py": "the fix"})
+    description = f"{PYTEST.partition('test = ')[0]}test = 'cat {copy.parents[1]}/other.py {copy} {clone}/price.py'"
+    task = repository_task(tmp_path, PARENT, FIX, description)
+    (task.repository / "source").write_text(str(clone))
+    output = judge.run(task, {})[0].output
     assert ("a library" in output, "the fix" in output) == (True, False)
 
 
