@@ -18,9 +18,10 @@ from sandbox_support import ISOLATING, KINDS, MB, decoys, is_napping, sandbox_of
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, Interrupted, RunStopped
+from polyglot_harness.runs.rundir import load_run
 from polyglot_harness.sandbox import Command, Sandbox, bubblewrap, detect, landlock, scratch, supervisor
 from polyglot_harness.sandbox.command import keep_ends
-from support import ROOT
+from support import ROOT, make_set
 
 PYTHON = [Path(sys.prefix), Path(sys.base_prefix)]
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -612,6 +613,18 @@ def test_a_disk_that_fills_and_has_room_again_is_the_machines_fault(kind, decoy,
         assert shell(sandbox, "echo small >file").machine_fault is None
         done = shell(sandbox, "cat /dev/zero >big; echo cut >file; sleep 1; rm big")
     assert (done.status, done.machine_fault) == (0, f"The disk of {decoy.directory} was full.")
+
+
+@linux_only
+def test_a_file_that_a_full_disk_cut_under_an_agent_is_not_scored(cli, benchmark_dir, decoy, monkeypatch):
+    make_set(benchmark_dir / "polyglot-benchmark", ["one"])
+    monkeypatch.setattr(tempfile, "tempdir", str(decoy.directory))
+    agent = "cat /dev/zero >$TMPDIR/big; yes '# more' | head -9999 >answer.py; sleep 1; rm $TMPDIR/big"
+    with mounted(120 * MB, decoy.directory):
+        assert cli("run", "--agent", agent).exit_code == 1
+    result = load_run(next(benchmark_dir.glob("*--run"))).results["python/one"]
+    assert result.errored
+    assert "was full" in result.exception
 
 
 def test_what_a_command_writes_in_tmp_is_its_own():
