@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from polyglot_harness.errors import Interrupted, LimitReached, RunStopped
+from polyglot_harness.errors import HarnessError, Interrupted, LimitReached, RunStopped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,11 +98,14 @@ class Control:
         with self._lock:
             self.spent += cost
 
+    @property
+    def is_spent(self) -> bool:
+        return self.limits.max_cost is not None and self.spent >= self.limits.max_cost
+
     def permit_call(self) -> None:
         """Raise unless a paid call may start."""
-        limit = self.limits.max_cost
-        if limit is not None and self.spent >= limit:
-            self.stop(LimitReached(f"Spent ${self.spent:.4f}, which reaches --max-cost {limit:g}."))
+        if self.is_spent:
+            self.stop(LimitReached(f"Spent ${self.spent:.4f}, which reaches --max-cost {self.limits.max_cost:g}."))
         self.raise_if_stopped()
 
     @contextmanager
@@ -112,6 +115,8 @@ class Control:
             yield
         except RunStopped as reason:
             self.stop(reason)
+        except HarnessError as error:  # the calls that are under way are still worth finishing
+            self.stop(RunStopped(str(error)))
         except OSError as error:
             self.stop(RunStopped(f"Cannot write the run: {error}. A reply that was being saved is lost."))
 

@@ -26,6 +26,10 @@ class LastingError(ExerciseError):
     """Its cause will not pass by itself, so only --cont does the exercise again."""
 
 
+class RanOut(LastingError):
+    """A replay or a rejudging needs a reply or a try that its source never made, which only a failure does."""
+
+
 class RunStopped(HarnessError):
     """No exercise can go on. Those under way stay unfinished, for --cont."""
 

@@ -8,7 +8,6 @@ from typing import Any, Literal, Protocol, Self
 import msgspec
 
 FORMAT_VERSION = 3
-RAN_OUT = "has no recorded"  # in the error of an exercise that needed more replies or tries than its source run had
 
 Files = Mapping[str, str]
 """File contents by path, relative to the exercise."""
@@ -190,7 +189,8 @@ class Result:
     indentation_errors: int = 0
     details: dict[str, Any] = field(default_factory=dict)  # the solver's own facts, such as the parameters sent
     exception: str | None = None
-    may_pass: bool = False  # whether the cause of the exception may pass by itself, as an outage does
+    transient: bool = False  # whether the cause of the exception may pass by itself, as an outage does
+    ran_out: bool = False  # a replay or a rejudging had not passed when the recorded replies or tries ended
     usage: Usage = Usage()
     unrecorded: tuple[str, ...] = ()  # token counts that an early run by aider's harness lacks: unknown, not 0
 
@@ -201,11 +201,6 @@ class Result:
     @property
     def errored(self) -> bool:
         return self.exception is not None
-
-    @property
-    def ran_out(self) -> bool:
-        """Whether a replay or a rejudging had not passed when the recorded replies or tries ended."""
-        return RAN_OUT in (self.exception or "")
 
     @property
     def passed(self) -> bool:
@@ -229,4 +224,5 @@ class Result:
         language, name = exercise_id.split("/")
         lacking = [key for key in ("prompt_tokens", "completion_tokens") if key not in data and "exception" not in data]
         derived = {"language": language, "testcase": name, "usage": data, "unrecorded": lacking}
-        return msgspec.convert({**data, **derived}, cls)
+        ran_out = "has no recorded" in str(data.get("exception"))  # formats 1 and 2 said it only in words
+        return msgspec.convert({"ran_out": ran_out, **data, **derived}, cls)

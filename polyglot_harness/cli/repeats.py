@@ -10,7 +10,7 @@ from polyglot_harness.cli.plans import Planner
 from polyglot_harness.errors import BadInput
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Plan
-from polyglot_harness.runs.rundir import Against, Run, load_run, read_manifest, write_manifest
+from polyglot_harness.runs.rundir import Against, Run, load_run, read_manifest, update_against
 from polyglot_harness.settings import Custom, Stored
 from polyglot_harness.stats.compare import compare
 
@@ -45,9 +45,7 @@ class Repeats:
         self._against = replace(self._against, baseline=(*self._against.baseline, *added))
         paid = sum(run.paid for run in self._baseline) - self._paid_before
         for plan in self._plans:
-            if (manifest := read_manifest(plan.path)) and manifest.against:
-                against = replace(manifest.against, baseline=self._against.baseline, paid_for_baseline=paid)
-                write_manifest(plan.path, replace(manifest, against=against))
+            update_against(plan.path, baseline=self._against.baseline, paid_for_baseline=paid)
 
     @property
     def _baseline(self) -> list[Run]:

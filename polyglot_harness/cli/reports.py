@@ -24,7 +24,7 @@ def languages_of(options: Options) -> set[str] | None:
 def show_outcome(runs: Sequence[Run], options: Options) -> int:
     """End a run with its record or, if it has a baseline, with the comparison."""
     status = int(any(result.errored for run in runs for result in run.results.values()))
-    if not (against := runs[0].manifest and runs[0].manifest.against):
+    if not (against := runs[0].against):
         summary.show_ending(runs, options.json)
         return status
     tell(diffs.describe_payment(runs))

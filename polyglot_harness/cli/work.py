@@ -69,10 +69,11 @@ class Work:
         if self._repeats:
             self._add(self._repeats, self._repeats.at_first)
         while True:
-            new = [each for each in self._unfinished() if each.key not in self._outcomes]
+            unfinished = planning.unfinished(list(self._plans.values()), head_start=self.control.limits.threads - 1)
+            new = [each for each in unfinished if each.key not in self._outcomes]
             yield from self._one_pass(new)
             outcomes = [(each, self._outcomes.get(each.key)) for each in new]
-            again = [each for each, outcome in outcomes if isinstance(outcome, Result) and outcome.may_pass]
+            again = [each for each, outcome in outcomes if isinstance(outcome, Result) and outcome.transient]
             if again and not self.control.reason:
                 tell(f"Trying once more what errored: {', '.join(dict.fromkeys(each.exercise.id for each in again))}")
                 yield from self._one_pass(again)
@@ -83,11 +84,11 @@ class Work:
 
     def start(self, assignment: Assignment) -> bool:
         """Whether the exercise is still needed. If so, the replies that it may reuse are laid ready."""
-        if self._stops.is_decided(assignment.run_dir):
-            return False
         paired = self._paired.get(assignment.key)  # the baseline's goes first, or both would buy the same request
         while paired and paired.key not in self._outcomes and not self._stops.is_decided(paired.run_dir):
             self.control.sleep(0.05)
+        if self._stops.is_decided(assignment.run_dir):
+            return False
         self.control.raise_if_stopped()
         borrowing.offer(assignment.run_dir, assignment.exercise.id)
         return True
@@ -118,20 +119,18 @@ class Work:
 
     def _open(self, plans: Sequence[Plan]) -> None:
         """Find every fault that can be found for free, then create or open the runs and hold their locks."""
+        assignments = planning.unfinished(plans)
         if self._options.ray:
-            toolchains, isolation = self._cluster.get_ready(get_ready, planning.unfinished(plans))
+            toolchains, isolation = self._cluster.get_ready(get_ready, assignments)
         else:
-            toolchains, isolation = (
-                get_ready(planning.unfinished(plans), self.control, self._sandbox),
-                self._sandbox.kind,
-            )
+            toolchains, isolation = get_ready(assignments, self.control, self._sandbox), self._sandbox.kind
         self._stack.enter_context(planning.open_runs(plans, toolchains, isolation, tell))
         self._plans |= {plan.path: plan for plan in plans}
 
     def _add(self, repeats: Repeats, wanted: Callable[[], list[Plan]]) -> bool:
         """Whether there is more to do. What has been bought so far stands, whatever goes wrong here."""
         try:
-            plans = [] if self._is_spent else [plan for plan in wanted() if plan.path not in self._plans]
+            plans = [] if self.control.is_spent else [plan for plan in wanted() if plan.path not in self._plans]
             if plans:
                 self._open(plans)
                 repeats.record(plans)
@@ -139,9 +138,6 @@ class Work:
             tell(f"The baseline cannot be completed or repeated. {error}")
             self._repeats, plans = None, []
         return bool(plans)
-
-    def _unfinished(self) -> list[Assignment]:
-        return planning.unfinished(list(self._plans.values()), head_start=self.control.limits.threads - 1)
 
     def _one_pass(self, assignments: Sequence[Assignment]) -> Iterator[Sequence[Assignment]]:
         options, runs, control = self._options, list(map(load_run, self._plans)), self.control
@@ -151,6 +147,7 @@ class Work:
         latest: dict[str, Assignment] = {}
         self._paired: dict[tuple[Path, str], Assignment] = {}
         for each in assignments:
+            self._outcomes.pop(each.key, None)
             if self._plans[each.run_dir].is_baseline:
                 latest[each.exercise.id] = each
             elif each.exercise.id in latest:
@@ -173,19 +170,14 @@ class Work:
         if self._repeats:
             self._repeats.record()
 
-    @property
-    def _is_spent(self) -> bool:
-        return self.control.limits.max_cost is not None and self.control.spent >= self.control.limits.max_cost
-
     def _paid(self) -> float:
         runs = self.runs()
-        against = runs[0].manifest and runs[0].manifest.against
-        return sum(run.paid for run in runs) + (against.paid_for_baseline if against else 0)
+        return sum(run.paid for run in runs) + (runs[0].against.paid_for_baseline if runs[0].against else 0)
 
     def _why_stopped(self, reason: RunStopped) -> RunStopped:
         unsaved, first = self.control.spent - self._paid(), self._asked[0]
         loss = f" Replies that cost ${unsaved:.4f} could not be saved, and are not in the record." * (unsaved > 5e-5)
-        higher = f" --max-cost {2 * self.control.spent or 1:.3g}" * self._is_spent
+        higher = f" --max-cost {2 * self.control.spent or 1:.3g}" * self.control.is_spent
         one_cell = len({plan.manifest.cell for plan in self._asked}) == 1
         name = first.manifest.cell_name if one_cell else first.manifest.experiment
         address = catalog.address_of(first.path.with_name(name) if len(self._asked) > 1 else first.path)

@@ -12,11 +12,11 @@ from typing import Any, NoReturn
 
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
-from polyglot_harness.errors import ExerciseError, LastingError, RunStopped
+from polyglot_harness.errors import ExerciseError, RanOut, RunStopped
 from polyglot_harness.models.faults import ABANDONED, Fault, Outcome, Refused, Remedy
 from polyglot_harness.models.litellm import call as chat
 from polyglot_harness.models.store import Call, Store, chat_key, pack, read_attempts
-from polyglot_harness.records import RAN_OUT, Message, Reply, Usage
+from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.runs.rundir import RESULTS
 from polyglot_harness.settings import ModelSettings
@@ -187,7 +187,7 @@ class ReplayModel:
                 self._log.add(Kind.NOTE, f"Replay: {label} differs {_difference(call.messages, messages)}")
             if reply := call.revealed().reply:
                 return reply
-        raise LastingError(f"{self._run_name} {RAN_OUT} reply for {label}.")
+        raise RanOut(f"{self._run_name} has no recorded reply for {label}.")
 
 
 def _difference(recorded: Sequence[Any], request: Sequence[Message]) -> str:

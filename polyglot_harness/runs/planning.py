@@ -88,7 +88,7 @@ def open_runs(
             if plan.is_new:
                 rundir.create(plan.path, manifest)
                 if plan is plans[0] and plan.is_only_one:
-                    _yield_to_namesake(plan)
+                    _require_sole_name(plan)
             locks.enter_context(rundir.locked(plan.path))
             rundir.write_manifest(plan.path, manifest)
             notify(f"Run: {plan.path}")
@@ -102,7 +102,7 @@ def _set_aside(run_dir: Path) -> Path:
         return run_dir.rename(destination)
 
 
-def _yield_to_namesake(plan: Plan) -> None:
+def _require_sole_name(plan: Plan) -> None:
     """Another process may have started the same run while this one got ready. Of two, the later one sees both."""
     name = plan.path.with_name(catalog.undated(plan.manifest.experiment))
     if len(catalog.find_experiments(str(name))) > 1:

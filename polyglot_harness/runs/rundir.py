@@ -97,6 +97,10 @@ class Run:
         return self.path.name
 
     @property
+    def against(self) -> Against | None:
+        return self.manifest.against if self.manifest else None
+
+    @property
     def left_out(self) -> Mapping[str, str]:
         return self.manifest.left_out if self.manifest else {}
 
@@ -253,6 +257,11 @@ def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
 
 def write_manifest(run_dir: Path, manifest: Manifest) -> None:
     _write_json(run_dir / MANIFEST, msgspec.to_builtins(manifest))
+
+
+def update_against(run_dir: Path, **changes: Any) -> None:
+    if (manifest := read_manifest(run_dir)) and manifest.against:
+        write_manifest(run_dir, replace(manifest, against=replace(manifest.against, **changes)))
 
 
 def write_result(run_dir: Path, result: Result) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from polyglot_harness.credentials import mask
-from polyglot_harness.errors import HarnessError, LastingError
+from polyglot_harness.errors import HarnessError, LastingError, RanOut
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.records import FORMAT_VERSION, RAN_OUT, Change, Failure, Files, Result, Try, Turn, Verdict
+from polyglot_harness.records import FORMAT_VERSION, Change, Failure, Files, Result, Try, Turn, Verdict
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.settings import Settings
 
@@ -64,8 +64,8 @@ def errored(
     # An expected failure needs one line. Any other is a bug, and needs its traceback.
     cause = mask(str(error) if isinstance(error, HarnessError) else "".join(traceback.format_exception(error)))
     log.add(Kind.NOTE, f"Errored, and not scored: {cause}")
-    may_pass = not (isinstance(error, LastingError) or RAN_OUT in cause)
-    return replace(score(exercise, settings, log, tries), exception=cause, may_pass=may_pass)
+    result = replace(score(exercise, settings, log, tries), exception=cause)
+    return replace(result, transient=not isinstance(error, LastingError), ran_out=isinstance(error, RanOut))
 
 
 def describe_verdict(verdict: Verdict) -> str:

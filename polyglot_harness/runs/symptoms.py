@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from polyglot_harness.control import Control
 from polyglot_harness.errors import RunStopped
 from polyglot_harness.records import Result
@@ -31,63 +33,7 @@ class Symptom:
     unit: str = REPLIES
 
 
-SYMPTOMS = {
-    "cut": Symptom(
-        "were cut at the token limit",
-        "The limit is probably too low for this model: raise --max-tokens, or the server's context size.",
-    ),
-    "overflow": Symptom(
-        "were refused because the request overflowed the context",
-        "Raise the server's context size, or lower --max-tokens, which servers set aside from it.",
-    ),
-    "endless": Symptom(
-        "repeated themselves without end",
-        "Some models do that at a temperature of 0, or with the wrong chat template: check both.",
-    ),
-    "only_reasoning": Symptom(
-        "had reasoning and no answer",
-        "The server probably takes the answer for reasoning: check its reasoning parser and chat template.",
-    ),
-    "only_tool_call": Symptom(
-        "were only a tool call, although no tool was offered",
-        "Turn off the server's tool parser, or try --edit-format tools.",
-    ),
-    "call_in_text": Symptom(
-        "had a tool call in their text",
-        "The server probably does not parse this model's calls: check its tool parser and chat template.",
-    ),
-    "empty": Symptom("were empty", "The server probably drops the model's text: check its chat template and parsers."),
-    "prompt_cut": Symptom(
-        "answered a prompt that the server had cut, to judge by the tokens that it counted",
-        "Raise --num-ctx for Ollama, or else the server's context size.",
-        useless=False,
-        common=0,
-    ),
-    "no_reasoning": Symptom(
-        "showed no reasoning, although it was asked for",
-        "The server probably ignores --reasoning-effort and --thinking-tokens for this model.",
-        useless=False,
-        common=1,
-    ),
-    "unwanted_reasoning": Symptom(
-        "had reasoning, although it was turned off",
-        "This model or server probably cannot turn it off.",
-        useless=False,
-    ),
-    "no_call": Symptom(
-        "ended with no call from the agent to the gateway",
-        "The agent probably ignores OPENAI_BASE_URL and ANTHROPIC_BASE_URL, or waits for a sign-in. "
-        "If it needs your keys and the network, give --no-gateway.",
-        unit=EXERCISES,
-    ),
-    "no_change": Symptom(
-        "ended with no file changed by the agent",
-        "It probably waits for approval, its own sandbox fails inside ours, or the server does not parse tool calls.",
-        common=0.5,
-        unit=EXERCISES,
-    ),
-}
-
+SYMPTOMS = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), type=dict[str, Symptom])
 # Results also say who answered. A run in which one of these changes is not one model's.
 CHANGES = {
     "served_model": "The model that answered changed during the run: {}. Name a fixed version of it.",
@@ -135,7 +81,7 @@ class _Diagnosis:
         changed = {key: ", ".join(sorted(values)) for key, values in self._values.items() if len(values) > 1}
         return found | {key: CHANGES[key.removeprefix("editor_")].format(seen) for key, seen in changed.items()}
 
-    def hopeless(self) -> str | None:
+    def reason_to_stop(self) -> str | None:
         for name, symptom in SYMPTOMS.items():
             if symptom.useless and self._counts[name] == self._counts[symptom.unit] >= FIRST:
                 return f"The first {self._counts[name]} {symptom.unit} all {symptom.seen}. {symptom.advice}"
@@ -155,7 +101,7 @@ class EarlyWarnings:
         label = f"{self._label_of(run_dir)}: ".removeprefix(": ")
         with self._lock:
             (diagnosis := self._diagnoses[run_dir]).update(exercise_id, details)
-            if self._may_stop and (reason := diagnosis.hopeless()):
+            if self._may_stop and (reason := diagnosis.reason_to_stop()):
                 said = f' The agent\'s last output was "{details[LAST_OUTPUT]}".' if LAST_OUTPUT in details else ""
                 self._control.stop(RunStopped(f"{label}{reason}{said} {_STOPS}"))
             for name, sentence in diagnosis.findings(_FEWEST_FOR_A_WARNING).items():

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from polyglot_harness.control import Limits
-from polyglot_harness.errors import ExerciseError
+from polyglot_harness.errors import RanOut
 from polyglot_harness.models import LiveModel, ReplayModel, check_model
-from polyglot_harness.records import RAN_OUT, Files, Message, Model, Reply, Turn
+from polyglot_harness.records import Files, Message, Model, Reply, Turn
 from polyglot_harness.runs.logbook import Kind, read_events
 from polyglot_harness.runs.rundir import exercise_folder, read_result
 from polyglot_harness.runs.tries import read_turns
@@ -76,7 +76,7 @@ class StoredSolver:
     def solve(self, message: str, files: Files) -> Turn:
         number = self._log.activity.try_number
         if number > len(self._turns):
-            raise ExerciseError(f"{self._source.name} {RAN_OUT} try {number}, because it never made one.")
+            raise RanOut(f"{self._source.name} has no recorded try {number}, because it never made one.")
         for event in self._events:
             if event.try_number == number and event.kind not in (Kind.EDIT, Kind.TESTS):
                 self._log.add(event.kind, event.text)

@@ -228,3 +228,13 @@ def test_an_editor_with_a_bare_name_uses_the_same_server(cli, tiny_set):
         record = record_of(cli("run", *architect, "--editor-model", "gpt-4o-mini", "--api-base", server.url))
     assert [request["model"] for request in server.requests] == ["gpt-4o", "gpt-4o-mini"]
     assert (record["pass_num_1"], record["editor_model"]) == (1, "gpt-4o-mini")
+
+
+def test_an_errors_wording_does_not_make_it_a_failure(cli, tiny_set):
+    tiny_set("one")
+    outcome = cli("run", "--agent", "echo session has no recorded messages; exit 1; : {files}")
+    assert (outcome.exit_code, "errored_cases: 1" in outcome.stdout, "pass_rate_1: 0" in outcome.stdout) == (
+        1,
+        True,
+        False,
+    )
