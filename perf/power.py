@@ -42,7 +42,7 @@ def drawn_anew(rng: random.Random, size: int, noise: float, drop: float) -> Iter
 
 
 def against(rng: random.Random, chances: Iterable[tuple[float, float]], size: int, repeats: int) -> StoppingRule:
-    rule = StoppingRule(size, MARGIN)
+    rule = StoppingRule(size, repeats, MARGIN)
     for _ in range(repeats):
         for after, before in [(rng.random() < after, rng.random() < before) for before, after in chances]:
             rule.tally.add(before, after)

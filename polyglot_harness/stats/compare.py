@@ -197,7 +197,7 @@ class _Test:
         self.old, self.new = ([outcomes.narrow(run, languages) for run in side] for side in (old, new))
         self.tries, self.margin = min(run.tries for run in (*old, *new)), self.rule.margin if self.rule else margin
         self.tally = self._tally(self.tries)
-        self.is_whole = not self.rule or self.rule.looked_at >= self.rule.exercises
+        self.is_whole = not self.rule or self.rule.is_whole
         self.verdict = self.tally.verdict(self._limit(self.tally), self.margin, self.is_whole)
 
     def _tally(self, tries: int) -> Tally:
@@ -259,7 +259,7 @@ class _Test:
 
     def _extent(self) -> str:
         exercises, pairs = len(self.paired), round(self.tally.pairs)
-        if self.rule and not self.is_whole:
+        if self.rule and self.rule.looked_at < self.rule.exercises:
             return f"after {self.rule.looked_at} of {self.rule.exercises} exercises"
         return f"over {f'{pairs} pairs on ' * (pairs > exercises)}{counted(exercises, 'exercise')}"
 

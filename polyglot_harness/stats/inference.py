@@ -123,8 +123,10 @@ class Tally:
         return 100 * min(low, worst), 100 * high
 
     def verdict(self, limit: float, margin: float, is_whole: bool) -> Verdict:
-        """`is_whole` says that the pairs cover every exercise. A limit of 0 says that chance plays no part."""
-        if self.pairs and not (self.unlike or self.missing) and is_whole:
+        """`is_whole` says that no pair is still to come. A limit of 0 says that chance plays no part."""
+        if not (self.unlike or is_whole):
+            return "undecided"  # the replies have been free so far, and a later pair may yet reach what was changed
+        if self.pairs and not (self.unlike or self.missing):
             return "identical"
         if limit and self.pairs < FEWEST_PAIRS:
             return "undecided"
@@ -139,13 +141,17 @@ class StoppingRule:
     Turnbull's repeated confidence intervals. They all hold the true change together, so any may end the run.
     """
 
-    def __init__(self, exercises: int, margin: float) -> None:
+    def __init__(self, exercises: int, repeats: int, margin: float) -> None:
         self.verdict: Verdict = "undecided"
         self.seen = 0
         self.tally = Tally()
         self.looked_at, self.limit, self.interval = 0, math.inf, (-100.0, 100.0)  # as of the last look
-        self.exercises, self.margin = exercises, margin
+        self.exercises, self._pairs, self.margin = exercises, exercises * repeats, margin
         self._next = _look_after(None, exercises, margin)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.looked_at >= self._pairs
 
     def advance(self) -> None:
         """Call it after each pair was added to `tally`, and for each exercise that has no pair since it is left out."""
@@ -154,10 +160,7 @@ class StoppingRule:
             return
         self.looked_at, self.limit = self.seen, self._next.limit
         self.interval = self.tally.interval(self.limit)
-        is_whole = self.seen >= self.exercises
-        # While nothing differs the replies are mostly free, and only a whole repeat can show that nothing does.
-        if is_whole or self.tally.unlike:
-            self.verdict = self.tally.verdict(self.limit, self.margin, is_whole)
+        self.verdict = self.tally.verdict(self.limit, self.margin, self.is_whole)
         self._next = _look_after(self._next, self.exercises, self.margin)
 
 

@@ -44,12 +44,12 @@ class _InOrder:
         couples = [(runs, _shared(*runs)) for runs in zip(old, new, strict=False)]
         # What is left out keeps its place, since that is learnt only during the run.
         self.pairs = [Pair(id, *runs) if id in shared else None for runs, shared in couples for id in order]
-        self.rule = StoppingRule(len(order), against.margin)
+        self.rule = StoppingRule(len(order), len(couples), against.margin)
         self._tries = min(run.tries for run in (*old, *new))
 
     @property
     def has_stopped_early(self) -> bool:
-        return self.rule.verdict != "undecided" and self.rule.seen < len(self.pairs)
+        return self.rule.verdict != "undecided" and not self.rule.is_whole
 
     def go_on(self, is_awaited: Callable[[Pair], bool], left_out: Container[str] = ()) -> None:
         while self.rule.verdict == "undecided" and self.rule.seen < len(self.pairs):

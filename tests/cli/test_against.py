@@ -85,6 +85,7 @@ def test_unchanged_settings_buy_nothing_and_say_so(cli, baseline, server, benchm
     baseline(8, "--repeat", 2, "--temperature", 0.7)
     outcome = cli("same", "--against", "base", "--max-cost", 0.0001, "--fail-on-regression")
     assert (outcome.exit_code, server.requests) == (0, [])
+    assert "same is identical" in outcome.stdout
     assert "No setting or prompt differs" in outcome.stderr
     assert "Nothing was bought: all 24 requests" in outcome.stderr
     assert not list(benchmark_dir.rglob(".aider.lent.json"))
@@ -135,7 +136,7 @@ def test_failures_that_return_first_raise_no_alarm(cli, baseline, server, benchm
 
 def test_killed_and_continued_it_reaches_the_same_verdict_at_the_same_exercise(cli, start, baseline, server):
     baseline(40)
-    command = ("--against", "base", "--prompts", "harmful.py", "--json", "-t", 3)
+    command = ("--against", "base", "--prompts", "harmful.py", "--json", "-t", 3, "--fresh")
     undisturbed = verdict(cli("calm", *command))
     server.requests.clear()
     server.respond = lambda request: Drip() if len(server.requests) > 9 else respond(request)
@@ -145,7 +146,7 @@ def test_killed_and_continued_it_reaches_the_same_verdict_at_the_same_exercise(c
     process.wait()
     server.respond = respond
     assert verdict(cli("--diffs", "base", "killed", "--json"))["conclusion"] == "too_few_pairs"
-    assert verdict(cli("killed", "--cont", "--json"))["sentence"] == undisturbed["sentence"]
+    assert verdict(cli("killed", "--cont", "--json"))["sentence"].replace("killed", "calm") == undisturbed["sentence"]
     assert undisturbed["conclusion"] == "worse"
 
 
@@ -217,10 +218,10 @@ def test_a_dry_run_says_what_it_goes_by_and_what_a_budget_can_detect(cli, tiny_s
     assert informed["within_max_cost"].startswith("111 exercises detect a drop of 15")
 
 
-def test_repeating_the_command_with_cont_adds_no_exercise_that_the_baseline_lacks(cli, baseline, benchmark_dir):
+def test_repeating_the_command_with_cont_keeps_the_baselines_whole_selection(cli, baseline, benchmark_dir):
     baseline(4)
     (path,) = benchmark_dir.glob("*--base/*/*/*/task0/.aider.results.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"exception": "The provider failed."}))
     for _ in range(2):
         cli("change", "--cont", "--against", "base", "-l", "python")
-        assert len(load_run(next(benchmark_dir.glob("*--change"))).selection) == 3
+        assert len(load_run(next(benchmark_dir.glob("*--change"))).selection) == 4

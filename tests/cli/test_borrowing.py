@@ -40,7 +40,7 @@ def test_an_agents_run_is_neither_replayed_at_full_price_nor_forecast_as_free(cl
 
 def test_a_pass_that_is_lost_after_two_rejudgings_fails_the_gate(cli, server):
     record_of(cli("once", "--rejudge", "base"))
-    cli("twice", "--rejudge", "once", "--test-command", "python=grep -q strict answer.py")
+    cli("twice", "--rejudge", "once", "--test-command", "python=grep -q 42$ answer.py || grep -q strict answer.py")
     for baseline in ("base", "once"):
         gate = cli("--diffs", baseline, "twice", "--fail-on-regression", "--json")
         assert (gate.exit_code, json.loads(gate.stdout)[0]["change"]) == (3, -50)
@@ -60,6 +60,7 @@ def test_a_reply_that_was_replayed_to_another_request_is_not_lent(cli, server, t
 
 
 def test_a_new_editor_gets_the_baselines_server_and_options(cli, server, benchmark_dir):
-    cli("change", "--against", "base", "-e", "architect", "--editor-model", "openai/editor", "--max-cost", "0")
+    server.respond = lambda request: answering(42)
+    cli("change", "--against", "base", "-e", "architect", "--editor-model", "openai/editor")
     editor = load_run(next(benchmark_dir.glob("*--change"))).manifest.settings.editor
     assert (editor.name, editor.api_base, editor.max_tokens) == ("openai/editor", server.url, 77)

@@ -59,7 +59,8 @@ def test_each_planted_cause_is_the_first_one_listed(cli, benchmark_dir, tmp_path
         assert cli("base", *options).exit_code == 0
         for number, planted in enumerate(PLANTED):
             server.respond = noisy(planted, number)
-            cli(f"v{number}", *options, "--prompts", "changed.py")
+            # Without --cont, a run whose first five replies are all cut stops itself.
+            assert cli(f"v{number}", "--cont", *options, "--prompts", "changed.py").exit_code == 0
     found = json.loads(cli("--diffs", "base", *(f"v{number}" for number in range(len(PLANTED))), "--json").stdout)
     assert [[cause["behaviour"] for cause in each["causes"][:1]] for each in found] == [[name] for name in PLANTED]
     first = found[0]["causes"][0]

@@ -23,7 +23,7 @@ def order_of(run):
     [(225, 1, 0.025), (2000, 1, 0.025), (34, 7, 0.025), (6, 38, 0.025), (34, 30, 0.03), (225, 8, 0.03)],
 )
 def test_all_looks_together_cross_no_more_often_than_stated(exercises, repeats, chance):
-    rule, looks = StoppingRule(exercises, 10), {}
+    rule, looks = StoppingRule(exercises, repeats, 10), {}
     for _ in range(exercises * repeats):
         rule.advance()
         looks[rule.looked_at] = rule.limit
@@ -47,6 +47,15 @@ def test_the_errors_stay_rare_under_any_budget_when_a_change_helps_some_and_harm
 def test_pairs_that_all_agree_clear_a_drop_only_once_it_would_have_shown(exercises):
     rule = power.against(random.Random(0), [(1, 1)] * exercises, exercises, 100)
     assert (rule.verdict, 0.9**rule.seen < 0.025) == ("cleared", True)
+
+
+def test_nothing_is_decided_early_while_no_pair_has_reached_the_change(tmp_path):
+    old = make_repeats(tmp_path, "base", [["P"] * 70] * 2)
+    against = Against(baseline=(old[0].name,))
+    for name, second, verdict in (("begun", None, "undecided"), ("same", "P", "identical"), ("late", "FF", "worse")):
+        assert (
+            compare(old, make_repeats(tmp_path, name, [["P"] * 70, [second] * 70], against=against)).verdict == verdict
+        )
 
 
 def test_a_later_repeat_decides_what_the_first_left_open(tmp_path):
