@@ -13,6 +13,7 @@ from polyglot_harness.runs.rundir import load_run
 from polyglot_harness.sandbox import Command
 from polyglot_harness.userfiles import cache_dir
 from support import need
+from task_support import verified
 
 CATCH = "#include <catch2/catch.hpp>\n"
 NESTED = {
@@ -109,10 +110,9 @@ def test_verify_lists_an_exercise_with_a_typo_as_broken_and_goes_on(language, na
     practice = tmp_path / "set" / language / "exercises" / "practice"
     variant(language, practice, {name: typo}).path.rename(practice / "typo")
     variant(language, practice, {})
-    outcome = cli("--verify", "--exercises-dir", tmp_path / "set", "--repeat", 1)
-    assert outcome.exit_code == 1
-    assert f"{language}/typo: broken" in outcome.stderr and f"{language}/leap: ok" in outcome.stderr
-    assert said in outcome.stdout
+    status, found = verified(cli, tmp_path / "set", "--repeat", 1)
+    assert (status, found["references_passed"], list(found["broken"])) == (1, 1, [f"{language}/typo"])
+    assert said in found["broken"][f"{language}/typo"]
 
 
 def test_cmake_runs_without_the_users_variables(tmp_path, monkeypatch):
