@@ -12,15 +12,15 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, Interrupted
 from polyglot_harness.exercises.task_file import TOOLCHAIN_FILE, read_toolchains
 from polyglot_harness.history.commits import Commit
-from polyglot_harness.history.rewriting import rewrite
 from polyglot_harness.history.task import Reason
-from polyglot_harness.history.task_set import Outcome, opened
+from polyglot_harness.history.task_set import Outcome, opened, rewrite
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.models import check_model
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import Settings
 from polyglot_harness.userfiles import benchmark_dir, user_path
-from polyglot_harness.views.progress import harmless, tell
+from polyglot_harness.views.progress import tell
+from polyglot_harness.views.text import harmless
 
 _COMMITS, _REPEATS = 200, 3
 _DECLARE = "Say how to build and test the repository with --toolchain FILE (see docs/history.md)."

@@ -12,7 +12,7 @@ _ENOUGH_WORDS = 20  # a title alone seldom says what goes wrong, or what should 
 _SHORTEST_LINE = 12  # shorter ones, such as `return None`, tell nothing and turn up by chance
 _SHORTEST_STRING = 5
 _MOST_STRINGS = 40
-_LONGEST_REPORT = 60  # lines
+_LONGEST_REPORT = 4000  # characters
 _WORD = re.compile(r"[A-Za-z_]\w{2,}")
 _DEFINED = re.compile(r"(?<![\w.])\w{3,}|(?<=\.)\w{3,}(?= =)|(?<=options\.)\w{3,}")  # not a library's member
 _USED = re.compile(r"(?<=[.:])\w+|\w+(?=[(:!{]|=[^=])|\b_?[A-Z]\w+")  # not a test's own variable
@@ -26,6 +26,7 @@ _PLACEHOLDER = re.compile(r"\$?\{[^{}]*\}|%(?:\(\w+\))?[-+#.\d]*[a-zA-Z]|\\[nrt]
 _BOOKKEEPING = re.compile(
     r"(?im)^(?:[\w-]+-by|change-id|reviewed-on):.*|^\(cherry picked from.*|^merge (?:pull request|branch) .*|^-{5,}$"
 )
+_PROGRESS = re.compile(r"(?m)^(.*\[ *\d+%\]|[ ^~]+)\n")
 _NO_PROSE = re.compile(r"https?://\S+|\{\w+\}|:\w+:|From the changelog:")
 _HEAD = r"\b(?:function\*?|interface|class|type|enum|def|func|fn) {}\b(?:(?:<[^(\n]*>)?\([^(){{}}]*\)[^{{\n;=]*)?"
 
@@ -38,21 +39,16 @@ class Statement:
     @cached_property
     def description(self) -> str:
         """The commit's message and its changelog entry."""
-        commit = self.commit
-        entry = "\n".join(
-            line[1:] for line in commit.diff(commit.changelogs).split("\n") if re.match(r"\+(?!\+\+ )", line)
-        )
-        parts = [_BOOKKEEPING.sub("", message).strip() for message in commit.messages]
-        parts += [f"From the changelog:\n\n{entry.strip()}"] if entry.strip() else []
+        entry = "".join(re.findall(r"(?m)^\+(?!\+\+ )(.*\n)", self.commit.diff(self.commit.changelogs))).strip()
+        parts = [_BOOKKEEPING.sub("", message).strip() for message in self.commit.messages]
+        parts.append(entry and f"From the changelog:\n\n{entry}")
         return self.without_the_fix("\n\n".join(dict.fromkeys(filter(None, parts))))
 
     def text(self, description: str, failures: str = "") -> str:
         """Whoever wrote the description, the same is taken out of it, and the same is added."""
         parts = [description := self.without_the_fix(description).strip(), *self._needs(description)]
-        if lines := self.without_the_fix(failures).strip().split("\n")[:_LONGEST_REPORT] if failures else []:
-            parts.append(
-                "This is how the new tests fail at present:\n\n" + _block("\n".join(each[:300] for each in lines))
-            )
+        if report := self.without_the_fix(_PROGRESS.sub("", failures)).strip()[:_LONGEST_REPORT]:
+            parts.append(f"This is how the new tests fail at present:\n\n{_block(report)}")
         return "\n\n".join(parts) + "\n"
 
     def without_the_fix(self, text: str) -> str:
@@ -79,11 +75,8 @@ class Statement:
     @cached_property
     def _source(self) -> tuple[str, str]:
         """The files of the fix, before and after it."""
-        before, after = (
-            "\n".join(split_tests(name, read(name))[0] for name in self.commit.fix)
-            for read in (self.commit.before, self.commit.after)
-        )
-        return before, after
+        before = "\n".join(split_tests(name, self.commit.before(name))[0] for name in self.commit.fix)
+        return before, "\n".join(split_tests(name, self.commit.after(name))[0] for name in self.commit.fix)
 
     @cached_property
     def _tests(self) -> str:
@@ -107,9 +100,8 @@ class Statement:
         return sorted(names - {name for _, name in known})
 
     def _head_of(self, name: str) -> str:
-        found = re.search(
-            _HEAD.format(name), _COMMENT_OR_STRING.sub(lambda m: m[0] * bool(m.lastindex), self._source[1])
-        )
+        without_comments = _COMMENT_OR_STRING.sub(lambda match: match[0] if match.lastindex else "", self._source[1])
+        found = re.search(_HEAD.format(name), without_comments)
         return " ".join(found[0].split()).rstrip(":") if found else name
 
     def _is_imported(self, name: str) -> bool:
@@ -125,12 +117,10 @@ class Statement:
         before += "\n".join(old)
         for string in dict.fromkeys(each for each in _strings(after) if each not in old):
             pieces = [piece for piece in _pieces(string) if piece not in before]
-            is_phrase = " " in string.strip()
-            if any(piece in (tests if is_phrase else expected) for piece in pieces) or (
-                is_phrase and any(piece in string for piece in expected)
-            ):
-                # What stands in a placeholder is the fix's own code.
-                yield re.sub(r"\$?\{[^{}]+\}", "{}", string)
+            # A test may hold a phrase within a longer text, or look for a part of it. A single word must be the same.
+            overlaps = any(piece in tests for piece in pieces) or any(piece in string for piece in expected)
+            if overlaps if " " in string.strip() else expected.intersection(pieces):
+                yield re.sub(r"\$?\{[^{}]+\}", "{}", string)  # what stands in a placeholder is the fix's own code
 
 
 def is_thin(description: str) -> bool:

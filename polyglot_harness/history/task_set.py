@@ -1,7 +1,8 @@
-"""A set that is made from a history, and its record of what has been looked at."""
+"""A set that is made from a history: fill it, record what was looked at, and have a model rewrite its statements."""
 
 import fcntl
 import os
+import re
 import shutil
 import threading
 from collections.abc import Callable, Iterator
@@ -12,18 +13,49 @@ from pathlib import Path
 
 import msgspec
 
-from polyglot_harness.errors import BadInput
-from polyglot_harness.history import proof
-from polyglot_harness.history.commits import Commit, last_commits
-from polyglot_harness.history.repository import Repository, checked_source
-from polyglot_harness.history.task import FORMAT, Dropped, Reason, describe, folder_name
+from polyglot_harness.control import Control
+from polyglot_harness.errors import BadInput, ExerciseError, LimitReached
+from polyglot_harness.exercises import fair
+from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.task_file import TASK_FILE, read_language
+from polyglot_harness.history.commits import Commit, Repository, checked_source, last_commits
+from polyglot_harness.history.statement import Statement, is_thin
+from polyglot_harness.history.task import (
+    FORMAT,
+    INSTRUCTIONS,
+    Dropped,
+    Reason,
+    describe,
+    digest_of,
+    folder_name,
+    make_task,
+)
 from polyglot_harness.judging.judge import Judge
+from polyglot_harness.models import LiveModel
+from polyglot_harness.records import Message
+from polyglot_harness.runs.logbook import Logbook
+from polyglot_harness.settings import ModelSettings
 from polyglot_harness.userfiles import read_text
 
 _RECORD, _REPOSITORY = "history.json", "repository.git"
 _STAGING = ".new"  # runs pass over hidden folders, so a task appears whole or not at all
 # These took test runs to find, and no other set-up would change them. The rest are looked at again each time.
 _SETTLED = {Reason.PASSES_BEFORE.name, Reason.FLAKY.name}
+_MOST_CHARACTERS = 40_000  # of each diff
+_PROMPT = """\
+Below are the notes, the fix and the tests of one change to a repository. Write the issue that asked for it.
+
+A developer will get only your text and the repository as it was before, and must pass those tests without seeing them.
+So describe every behaviour that the tests check: what happens now, and what should happen instead. Give the exact names
+and wording that the tests depend on. Do not say how to make the change or which files to edit, and quote no line of the
+fix or of the tests. Reply with the issue alone, in Markdown.
+
+# Notes
+{notes}
+# Fix
+{fix}
+# Tests
+{tests}"""
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):
@@ -83,7 +115,7 @@ class TaskSet:
         staged = self.path / _STAGING / name
         try:
             keys = describe(commit, judge.settings.toolchains)
-            outcome = Outcome(task=name, statement=proof.make_task(commit, keys, staged, judge, repeats))
+            outcome = Outcome(task=name, statement=make_task(commit, keys, staged, judge, repeats))
             if not (self.path / name).exists():  # it does if we were killed just before noting it
                 staged.rename(self.path / name)
         except Dropped as dropped:
@@ -132,9 +164,7 @@ def _load(file: Path) -> Record:
     try:
         record = msgspec.json.decode(read_text(file), type=Record)
     except msgspec.DecodeError as error:
-        raise BadInput(
-            f"{file} is damaged: {error}. Replace its text with {{}} to look at every commit again."
-        ) from None
+        raise BadInput(f"{file} is damaged: {error}. Replace its text with {{}}, and run this again.") from None
     if record.format > FORMAT:
         raise BadInput(f"{file} was written by a later release. Upgrade to add to this set.")
     return record
@@ -143,3 +173,35 @@ def _load(file: Path) -> Record:
 def _save(path: Path, record: Record) -> None:
     (aside := path / f".{_RECORD}").write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
     aside.replace(path / _RECORD)
+
+
+def rewrite(task_set: TaskSet, commits: list[Commit], model: ModelSettings, control: Control) -> None:
+    """A statement stays if a person has edited it, or if this model has written it."""
+    for commit in commits:
+        try:
+            _rewrite(task_set, commit, model, control)
+        except ExerciseError as error:
+            control.notify(f"The statement of {commit.sha[:7]} stays as it was: {error}")
+        except LimitReached as limit:
+            raise LimitReached(f"{limit} The set is ready. Repeat the command to rewrite the rest.") from None
+
+
+def _rewrite(task_set: TaskSet, commit: Commit, model: ModelSettings, control: Control) -> None:
+    outcome = task_set.record.changes[commit.sha]
+    folder = task_set.path / outcome.task
+    notes = read_text(folder / INSTRUCTIONS) if folder.exists() else ""
+    if digest_of(notes) != outcome.statement or outcome.rewritten_by == model.name:
+        return
+    statement = Statement(commit, fair.declarations(Exercise.read(read_language(folder), folder)))
+    fix, tests = (commit.diff(names)[:_MOST_CHARACTERS] for names in (commit.fix, commit.tests))
+    # The reply is saved there as it comes, so that it is never paid for twice.
+    (calls := task_set.path / ".calls" / digest_of(model.name) / outcome.task).mkdir(parents=True, exist_ok=True)
+    request = Message("user", _PROMPT.format(notes=notes, fix=fix, tests=tests))
+    reply = LiveModel(model, Logbook(calls), control)([request])
+    if reply.exhausted or is_thin(statement.without_the_fix(reply.text)):
+        raise ExerciseError("the reply was cut, or says too little.")
+    text = statement.text(reply.text)
+    (folder / INSTRUCTIONS).write_text(text, encoding="utf-8")
+    (folder / TASK_FILE).write_text(re.sub("(?m)^thin = true", "thin = false", read_text(folder / TASK_FILE)), "utf-8")
+    task_set.note(commit, msgspec.structs.replace(outcome, statement=digest_of(text), rewritten_by=model.name))
+    control.notify(f"Rewrote the statement of {outcome.task}. Spent so far: ${control.spent:.2f}.")

@@ -5,8 +5,7 @@ import tomllib
 from polyglot_harness.control import Control
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.history.commits import last_commits
-from polyglot_harness.history.repository import Repository
+from polyglot_harness.history.commits import Repository, last_commits
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import JudgeSettings

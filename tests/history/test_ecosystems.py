@@ -17,6 +17,7 @@ PROJECT = """\
 [project]
 name = "six"
 version = "7.7"
+description = "Text"
 requires-python = ">=3.9"
 [build-system]
 requires = ["flit_core"]
