@@ -20,7 +20,6 @@ from polyglot_harness.runs import planning, scoring
 from polyglot_harness.runs.tries import files_in
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import PUBLISHED_RULES, Settings
-from polyglot_harness.userfiles import benchmark_dir
 from polyglot_harness.views.checks import show_checks, show_estimate
 from polyglot_harness.views.progress import tell
 from polyglot_harness.views.text import printable
@@ -42,7 +41,7 @@ def check_set(options: Options) -> int:
     ids = Selector(**options.selector).select(exercise_set.folders)
     control = Control(options.limits, tell)
     settings = exercise_set.with_toolchains(with_rules(options, Settings()).judge)
-    judge = Judge(settings, detect([exercise_set.path, benchmark_dir(), Path(".env")]), control)
+    judge = Judge(settings, detect([exercise_set.path]), control)
     for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
         tell(f"{language}: {version}")
     if not options.verify:
@@ -73,7 +72,7 @@ def judge_edited_folders(options: Options) -> int:
     settings = with_rules(options, run.manifest.settings if run.manifest else PUBLISHED_RULES)
     usual_set = run.manifest.exercises_dir if run.manifest else DEFAULT_SET
     exercise_set = open_set(options.exercises_dir or usual_set, tell)
-    sandbox, passed = detect([benchmark_dir(), exercise_set.path, run.path, Path(".env")]), []
+    sandbox, passed = detect([exercise_set.path, run.path]), []
     if not settings.is_reference:
         sandbox.require_safe()
     judge = judge_for(settings, control, sandbox)

@@ -4,7 +4,6 @@ import shlex
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 from polyglot_harness.cli.configure import configure, with_rules
 from polyglot_harness.cli.options import Options
@@ -18,7 +17,7 @@ from polyglot_harness.judging.judge import Judge
 from polyglot_harness.models import check_model
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import Settings
-from polyglot_harness.userfiles import benchmark_dir, user_path
+from polyglot_harness.userfiles import user_path
 from polyglot_harness.views.progress import tell
 from polyglot_harness.views.text import harmless
 
@@ -39,7 +38,7 @@ def make_set(options: Options) -> int:
     settings = with_rules(options, Settings()).judge
     if (path / TOOLCHAIN_FILE).exists():
         settings = replace(settings, toolchains=read_toolchains(path / TOOLCHAIN_FILE) | settings.toolchains)
-    judge = Judge(settings, detect([path, user_path(options.from_git), benchmark_dir(), Path(".env")]), control)
+    judge = Judge(settings, detect([path, user_path(options.from_git)]), control)
     judge.sandbox.require_safe()
     outcomes: dict[Commit, Outcome] = {}
     try:

@@ -50,6 +50,7 @@ class Work:
         options, plans, against = self._options, self._asked, self._asked[0].manifest.against
         require_open_files(self.control.limits, len(plans), agents=any(plan.manifest.settings.agent for plan in plans))
         runs = [*(plan.path for plan in plans), *map(catalog.find_again, against.baseline if against else ())]
+        # In full, since a Ray node may share this machine's files but not its working directory.
         hidden = [benchmark_dir(), plans[0].exercise_set.path, *runs, Path(".env").absolute()]
         with self._stack, self._pass:
             if options.ray:

@@ -13,7 +13,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
-from polyglot_harness.control import Control
 from polyglot_harness.credentials import without_userinfo
 from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises import folder
@@ -25,7 +24,7 @@ from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import Report, Test, cleaned, one_line, read_report, read_tap
 from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, UnmetDependency
 from polyglot_harness.runs.excerpt import failing_lines
-from polyglot_harness.sandbox import Command, Completed, Sandbox, installation, scratch
+from polyglot_harness.sandbox import Completed, Sandbox, installation, scratch
 from polyglot_harness.settings import DeclaredToolchain
 from polyglot_harness.userfiles import user_path
 
@@ -50,7 +49,7 @@ def _declared_version(language: str, declared: DeclaredToolchain, sandbox: Sandb
         raise BadInput(f"The commands for {language} are trusted no more than a model's code. {error}") from None
     if not declared.version:
         return "declared"
-    done = _run_alone(["sh", "-ec", declared.version], _access_of(declared), sandbox)
+    done = sandbox.run_once(["sh", "-ec", declared.version], **vars(_access_of(declared)))
     _require_success(f"The version command for {language}", done, sandbox)
     return f"declared: {one_line(done.output)[:200]}"
 
@@ -58,12 +57,12 @@ def _declared_version(language: str, declared: DeclaredToolchain, sandbox: Sandb
 @cache
 def _command_version(language: str, command: str, sandbox: Sandbox) -> str:
     refusal, words = f"The test command for {language} cannot run:", _WORD.findall(command)
-    if (done := _run_alone(["sh", "-n", "-c", command], Access(), sandbox)).status:
+    if (done := sandbox.run_once(["sh", "-n", "-c", command])).status:
         raise BadInput(f"{refusal} {done.output.strip()}.")
     program = re.match(r"\s*([/~][\w./+~-]+|[\w.+-]+)(?:\s|$)", command)  # a relative path is the exercise's own
     files = [word for word in words if word.startswith("/") and os.path.isfile(word)]  # noqa: PTH113
     argv = ["sh", "-c", _REACHES, "sh", program[1] if program else "true", *files]
-    if (done := _run_alone(argv, _access_to(words), sandbox)).status:
+    if (done := sandbox.run_once(argv, **vars(_access_to(words)))).status:
         raise BadInput(f"{refusal} {_why_missing(done.output.strip(), sandbox)}")
     return f"command: {command}"
 
@@ -211,11 +210,6 @@ def _run_script(trial: Trial, script: str, access: Access, flags: str = "-ec") -
         if not (is_built or (program in solution and program not in _WORD.findall(script))):
             raise ExerciseError(f"The test command could not run: {_why_missing(program, trial.needs.sandbox)}")
     return done
-
-
-def _run_alone(argv: list[str], access: Access, sandbox: Sandbox) -> Completed:
-    with sandbox.scratch() as scratch:
-        return sandbox.run(Command(argv=argv, scratch=scratch, cwd=scratch, timeout=300, **vars(access)), Control())
 
 
 def _access_to(words: list[str]) -> Access:

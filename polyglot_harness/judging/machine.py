@@ -17,7 +17,7 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import ExerciseError, HarnessError, RunStopped
 from polyglot_harness.judging import cache
 from polyglot_harness.records import Failure, Verdict
-from polyglot_harness.sandbox import Command, Completed, Sandbox, limits
+from polyglot_harness.sandbox import Completed, Sandbox, limits
 from polyglot_harness.userfiles import cache_dir
 
 ENOUGH_DISK, ENOUGH_MEMORY = 100 * 10**6, 512 * 2**20
@@ -91,9 +91,8 @@ class Trouble:
 
 
 def _is_busy(sandbox: Sandbox, control: Control) -> bool:
-    with sandbox.scratch() as scratch:
-        spin = Command(argv=["sh", "-c", "while :; do :; done"], scratch=scratch, cwd=scratch, timeout=0.5)
-        return Evidence([sandbox.run(spin, control)]).slowdown >= BUSY
+    control.raise_if_interrupted()
+    return Evidence([sandbox.run_once(["sh", "-c", "while :; do :; done"], timeout=0.5)]).slowdown >= BUSY
 
 
 FULL_DISK = Trouble(

@@ -49,7 +49,7 @@ class Node:
         self._under_way: dict[Path, Future[Result | LeftOut]] = {}
 
     def prove(self, get_ready: GetReady, assignments: list[Assignment], packs: dict[Path, Any]) -> tuple[Any, str]:
-        self._sandbox = detect([*self._hidden, Path(".env")])
+        self._sandbox = detect(self._hidden)
         versions = get_ready([self._local(each, packs) for each in assignments], self._control, self._sandbox)
         return versions | {"polyglot-harness": __version__}, self._sandbox.kind
 

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, HarnessError, RunStopped, did_you_mean
 from polyglot_harness.sandbox import bubblewrap, landlock, relay, scratch, seccomp
 from polyglot_harness.sandbox.command import Caps, Command, Completed, View, installation, launch
 from polyglot_harness.sandbox.limits import available_cpus
+from polyglot_harness.userfiles import benchmark_dir, nearest_file
 
 __all__ = ["Caps", "Command", "Completed", "Sandbox", "available_cpus", "detect", "installation"]
 
@@ -115,14 +117,19 @@ class Sandbox:
                 afterwards.callback(subprocess.call, ["chmod", "-Rf", "ug-s,go-w,a+rX", *map(str, command.writable)])
             return ISOLATING[self.kind](command, view, port, self.caps, control)
 
+    def run_once(self, argv: Sequence[str], timeout: float = 300, **access: Any) -> Completed:
+        """A short command that needs no files. `access` are further fields of Command."""
+        with self.scratch() as empty:
+            return self.run(Command(argv=argv, scratch=empty, cwd=empty, timeout=timeout, **access), Control())
+
 
 def detect(hidden: Sequence[Path] = ()) -> Sandbox:
-    """The best isolation that works here."""
+    """The best isolation that works here. The runs and .env are always hidden."""
     forced = os.environ.get("POLYGLOT_SANDBOX", "").strip().lower()
     if forced and forced not in KINDS:
         raise BadInput(f"POLYGLOT_SANDBOX must be one of {', '.join(KINDS)}.{did_you_mean(forced, KINDS)}")
     scratch.remove_abandoned()
-    sandbox = Sandbox().hiding(*hidden)
+    sandbox = Sandbox().hiding(*hidden, benchmark_dir(), Path(".env"), *filter(None, [nearest_file(".env")]))
     if forced == "none":
         return replace(sandbox, passed_over=("POLYGLOT_SANDBOX is set to none.",))
     for kind in [forced] if forced else ISOLATING:
@@ -140,8 +147,6 @@ def _probed(sandbox: Sandbox) -> Sandbox:
     """Only a real command shows that a kind works: containers and security modules refuse in many ways."""
     if sys.platform != "linux":
         raise RunStopped("it needs Linux")
-    with sandbox.scratch() as directory:
-        completed = sandbox.run(Command(argv=["true"], scratch=directory, cwd=directory, timeout=60), Control())
-    if completed.status:
-        raise RunStopped(f"`true` ended with status {completed.status}")
+    if status := sandbox.run_once(["true"]).status:
+        raise RunStopped(f"`true` ended with status {status}")
     return sandbox

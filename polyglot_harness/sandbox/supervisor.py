@@ -23,8 +23,8 @@ import warnings  # noqa: F401 (os.execvpe imports it, when Python's library may 
 
 # uid, Landlock ruleset, whether it may pass any directory, the number of seccomp(2), and its filter
 Confinement = tuple[int, int, bool, int, bytes]
-Limits = tuple[float, float, int, int]  # seconds, seconds that may be lost, bytes of memory, threads
-Usage = dict[int, tuple[int, int, float, bool]]  # pid -> bytes of memory, threads, CPU seconds, whether it is runnable
+Bounds = tuple[float, float, int, int]  # seconds, seconds that may be lost, bytes of memory, threads
+Processes = dict[int, tuple[int, int, float, bool]]  # pid -> bytes of memory, threads, CPU seconds, is runnable
 
 WATCH_INTERVAL = 0.1  # seconds between looks at the caps; an exit is noticed at once
 SILENCE = 1.0  # seconds without a look, or without a word from the harness, that count as a pause
@@ -158,7 +158,7 @@ class Watch:
         self.lost = self.excused = self._cpu = 0.0
         self.endings: _queue.SimpleQueue[int | None] = _queue.SimpleQueue()  # its exit code, or None to give up
 
-    def until_end(self, child: int, limits: Limits) -> str:
+    def until_end(self, child: int, limits: Bounds) -> str:
         """The report: the command's status, its seconds, those that it lost, and what ended it."""
         _thread.start_new_thread(self._listen, ())
         _thread.start_new_thread(self._reap, (child,))
@@ -187,7 +187,7 @@ class Watch:
             return
         self.endings.put(os.waitstatus_to_exitcode(ended[1]))
 
-    def _look(self, usage: Usage, limits: Limits) -> str | None:
+    def _look(self, usage: Processes, limits: Bounds) -> str | None:
         """The limit that the command has passed."""
         now = time.monotonic()
         interval, self.looked = now - self.looked, now
@@ -224,13 +224,13 @@ def _kill(pid: int) -> None:
         return
 
 
-def descendants() -> Usage:
+def descendants() -> Processes:
     find = descendants_by_proc if os.access("/proc/thread-self/children", os.R_OK) else descendants_by_ps
     return find(os.getpid())
 
 
-def descendants_by_proc(root: int) -> Usage:
-    usage: Usage = {}
+def descendants_by_proc(root: int) -> Processes:
+    usage: Processes = {}
     pending = [root]
     while pending:
         pid = pending.pop()
@@ -249,7 +249,7 @@ def descendants_by_proc(root: int) -> Usage:
     return usage
 
 
-def descendants_by_ps(root: int) -> Usage:
+def descendants_by_ps(root: int) -> Processes:
     """For macOS. It counts no threads and no CPU time, so only a pause is noticed there."""
     with os.popen("echo $$; exec ps -A -o pid= -o ppid= -o rss=") as ps:
         own, table = int(ps.readline()), [tuple(map(int, line.split())) for line in ps]

@@ -288,6 +288,16 @@ def test_a_readable_package_is_imported_from_a_folder_that_is_not_readable(kind,
 
 
 @isolating
+def test_the_runs_and_the_nearest_env_file_are_always_hidden(kind, decoy, monkeypatch):
+    (runs := decoy.directory / "work" / "tmp.benchmarks").mkdir(parents=True)
+    (runs / "answer").write_text("42")
+    monkeypatch.delenv("AIDER_BENCHMARK_DIR", raising=False)
+    monkeypatch.chdir(runs.parent)
+    script = f"cat {decoy.env_file} {runs}/answer 2>/dev/null"
+    assert shell(sandbox_of(kind), script, readable=[decoy.directory, decoy.env_file]).output == ""
+
+
+@isolating
 def test_a_toolchain_behind_a_private_directory_works_or_the_cause_is_named(kind, decoy, monkeypatch):
     tools = decoy.directory / "private" / "tools"
     tools.mkdir(parents=True)
