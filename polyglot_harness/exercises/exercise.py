@@ -100,7 +100,7 @@ class Exercise:
 
     def may_write(self, name: str) -> bool:
         """Whether a solver may write this path: an editable file, or a new one that the task or its language allows."""
-        if name in self._editable:
+        if name in self.editable:
             return True
         directory, _, file_name = name.rpartition("/")
         if directory in self._editable_folders and language_named(self.language).allows_new_file(file_name):
@@ -168,10 +168,6 @@ class Exercise:
         return {*self.editable, *self.tests, *self.read_only}
 
     @cached_property
-    def _editable(self) -> frozenset[str]:
-        return frozenset(self.editable)
-
-    @cached_property
     def _editable_folders(self) -> frozenset[str]:
         return frozenset(name.rpartition("/")[0] for name in self.editable)
 
@@ -220,8 +216,7 @@ def _exercism_fields(path: Path) -> dict[str, Any]:
     for name in (*files.solution, *files.test):
         if not (path / name).is_file():
             raise BadInput(f"{config} lists {name}, which does not exist.")
-    not_editable = {*_NEVER_EDITED, *files.test}
-    editable = tuple(name for name in files.solution if name not in not_editable)
+    editable = tuple(name for name in files.solution if name not in {*_NEVER_EDITED, *files.test})
     if not editable:
         raise BadInput(f"{config} lists no solution file that a model may edit.")
     taken = {*files.solution, *files.test, *files.example}

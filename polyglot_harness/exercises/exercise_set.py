@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -22,7 +21,6 @@ DEFAULT_URL = "https://github.com/Aider-AI/polyglot-benchmark"
 DEFAULT_COMMIT = "7e0611e77b54e2dea774cdc0aa00cf9f7ed6144f"
 SAMPLE_SET = Path(__file__).resolve().parent / "sample"
 _FORMER_SAMPLE_SET = SAMPLE_SET.parents[1] / "sample"  # as manifests of format 1 name it
-_URL = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
 MAX_EXERCISES = 20_000
 _DEPTH = 3  # tasks may be sorted into folders, and those into folders
 _MAX_FOLDERS = 2 * MAX_EXERCISES  # ends the search soon when it is given a home directory
@@ -117,7 +115,7 @@ def _folders_in(folder: Path) -> list[Path]:
 
 
 def _locate(address: str, notify: Callable[[str], None]) -> Path:
-    if _URL.match(address):
+    if repositories.URL.match(address):
         url = address.rstrip("/").removesuffix(".git")
         if url.lower() == DEFAULT_URL.lower():
             return _locate(DEFAULT_SET, notify)
@@ -138,9 +136,5 @@ def _locate(address: str, notify: Callable[[str], None]) -> Path:
 def _cloned(url: str, path: Path, notify: Callable[[str], None], commit: str | None = None) -> Path:
     if not path.is_dir():
         notify(f"Cloning the exercises into {path}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Cloned aside, so that an interrupted clone is never taken for a smaller set.
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".clone-") as aside:
-            repositories.clone(url, Path(aside) / path.name, commit, home=path)
-            (Path(aside) / path.name).rename(path)
+        repositories.clone(url, path, commit)
     return path

@@ -3,21 +3,20 @@
 import hashlib
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
-from typing import Any
 
-from polyglot_harness.errors import BadInput, RunStopped, last_line
+from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises import folder, roles
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.inline_tests import split_tests, with_tests_of
+from polyglot_harness.exercises.repositories import cause_of, run_git
 from polyglot_harness.records import Change, Files
 from polyglot_harness.userfiles import MAX_FILE_BYTES
 
@@ -77,7 +76,7 @@ class RepositoryTask(Exercise):
     def reference(self) -> Change:
         for name in (name for name in self._in_folder(self.reference_folder) if not self.may_write(name)):
             raise BadInput(f"{self.path}/{self.reference_folder}/{name} is a file that no solver may write.")
-        names = dict.fromkeys([*self.examples, *self._in_folder(self.reference_folder)])
+        names = [*self.examples, *self._in_folder(self.reference_folder)]
         return {name: None if name in self.deletable else self._decoded(name, self._fixed(name)) for name in names}
 
     def may_write(self, name: str) -> bool:
@@ -233,13 +232,11 @@ def _git(repository: Path, work_tree: Path | None = None) -> Iterator[tuple[Call
 
     def git(*arguments: str, lines: Iterable[str] = ()) -> bytes:
         given = os.fsencode("".join(line + ("\0" if "-z" in arguments else "\n") for line in lines))
-        try:
-            done: subprocess.CompletedProcess[Any] = run(["git", *arguments], input=given)
-        except FileNotFoundError:
-            raise BadInput("Tasks from a repository need git. Install it.") from None
+        # In a session of its own, Ctrl-C does not make it fail.
+        done = run_git(*arguments, env=env, inherit=False, given=given, cwd=work_tree or aside, start_new_session=True)
         if done.returncode and (done.stderr or done.returncode != 1):  # a search that finds nothing exits with 1
-            raise RunStopped(f"git cannot use {repository}: {last_line(done.stderr.decode(errors='replace'))}")
-        return bytes(done.stdout)
+            raise RunStopped(f"git cannot use {repository}: {cause_of(done)}.")
+        return done.stdout
 
     with tempfile.TemporaryDirectory(prefix="polyglot-git-") as aside:
         git_dir, objects = Path(aside, "git"), Path(aside, "objects")
@@ -248,9 +245,6 @@ def _git(repository: Path, work_tree: Path | None = None) -> Iterator[tuple[Call
             (git_dir / name).mkdir(parents=True)
         for name, text in _GIT_FILES.items():
             (git_dir / name).write_text(text)
-        env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": str(git_dir)}
+        env = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_DIR": str(git_dir), "GIT_ALTERNATE_OBJECT_DIRECTORIES": str(objects)}
         env |= dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{DATE} +0000")
-        env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(objects)
-        # In a session of its own, Ctrl-C does not make it fail.
-        run = partial(subprocess.run, capture_output=True, env=env, cwd=work_tree or aside, start_new_session=True)
         yield git, git_dir

@@ -3,7 +3,7 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -191,23 +191,17 @@ def _assigned(table: _Table, entries: dict[str, tuple[str, ...]], names: set[str
             raise table.mistake(key, f"names {name}, which controls the tests. To show it, list it under context.")
     for key in _LISTS:
         for pattern in _check_patterns(table, key, tuple(entry for entry in entries[key] if entry not in names)):
-            for name in _matching(table, key, pattern, names):
-                if not (key == "edit" and is_build_file(name)):
-                    role.setdefault(name, key)
+            # Editors and file managers leave hidden files among the sources.
+            found = sorted(name for name in filter(matcher(pattern), names) if name.rpartition("/")[2][0] != ".")
+            if not found:
+                nearest = did_you_mean(pattern, names) or did_you_mean(pattern.lower(), names)
+                raise table.mistake(key, f"names {pattern}, which matches no file of the task.{nearest}")
+            role |= {name: key for name in found if name not in role and not (key == "edit" and is_build_file(name))}
     lists = {key: tuple(name for name in role if role[name] == key) for key in _LISTS}
     for key in ("edit", "tests"):
         if not lists[key]:
             raise table.mistake(key, "matches only files that have another role.")
     return lists
-
-
-def _matching(table: _Table, key: str, pattern: str, names: Collection[str]) -> list[str]:
-    # Editors and file managers leave hidden files among the sources.
-    found = sorted(name for name in filter(matcher(pattern), names) if not name.rpartition("/")[2].startswith("."))
-    if not found:
-        nearest = did_you_mean(pattern, names) or did_you_mean(pattern.lower(), names)
-        raise table.mistake(key, f"names {pattern}, which matches no file of the task.{nearest}")
-    return found
 
 
 def libraries_in(folder: Path) -> tuple[str, ...]:
@@ -226,11 +220,6 @@ class _Dependencies(msgspec.Struct):
     dependencies: dict[str, object] = {}
 
 
-def _requirements(text: str) -> Iterable[str]:
-    names = re.findall(r"(?m)^[ \t]*([A-Za-z0-9][\w.-]*)(?=[\s\[<>=!~;@(]|$)", text)
-    return [name for name in names if not name.lower().startswith("pytest")]
-
-
 def _modules(text: str) -> Iterable[str]:
     blocks = re.findall(r"(?m)^[ \t]*require[ \t]*(\([^)]*|.*)", text)
     lines = [line.strip("( \t") for block in blocks for line in block.splitlines() if "// indirect" not in line]
@@ -238,7 +227,7 @@ def _modules(text: str) -> Iterable[str]:
 
 
 _LIBRARY_FILES: dict[str, Callable[[str], Iterable[str]]] = {
-    "requirements.txt": _requirements,
+    "requirements.txt": re.compile(r"(?mi)^[ \t]*(?!pytest)([a-z0-9][\w.-]*)(?=[\s\[<>=!~;@(]|$)").findall,
     "package.json": lambda text: msgspec.json.decode(text, type=_Dependencies).dependencies,
     "Cargo.toml": lambda text: msgspec.convert(tomllib.loads(text), _Dependencies).dependencies,
     "go.mod": _modules,

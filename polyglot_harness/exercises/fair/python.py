@@ -37,12 +37,9 @@ def _inside(body: list[ast.stmt], owner: str, used: set[str]) -> Iterator[Declar
     dot = "." * bool(owner)
     for node in body:
         if isinstance(node, ast.ClassDef):
-            members = {
-                each.signature: each for each in reversed([*_inside(node.body, node.name, used), *_attributes(node)])
-            }
-            yield Declaration(
-                dot + node.name, node.name, _head(node), (*reversed(members.values()), _REST), is_type=True
-            )
+            found = [*_inside(node.body, node.name, used), *_attributes(node)]
+            first = {each.signature: each for each in reversed(found)}
+            yield Declaration(dot + node.name, node.name, _head(node), (*reversed(first.values()), _REST), is_type=True)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             yield from _function(node, owner, used)
         elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):

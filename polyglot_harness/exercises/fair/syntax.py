@@ -1,7 +1,7 @@
 """Outline a source with tree-sitter: its declarations, without their bodies. What all languages share comes first."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import pairwise
@@ -14,6 +14,10 @@ _BEFORE_A_MEMBER = (".", "?.", "::", "->", "optional_chain")
 # The field in which each kind of call names its callee.
 _CALLEES = {"method_invocation": "name", "object_creation_expression": "type"}
 _CALLEES |= {"call_expression": "function", "new_expression": "constructor"}
+_FIELDS = ("body", "name", "value", "default_value", "pattern")
+# Parts of a source to skip. Each is a node or reads "type", "type:first", "parent>type", ".field" or "parent.field".
+# One that starts with ! is an exception to the others.
+Parts = Collection[str | Node]
 
 
 @dataclass(frozen=True)
@@ -64,18 +68,18 @@ def field(node: Node, name: str) -> str:
     return text(node.child_by_field_name(name))
 
 
-def leaves(node: Node, skip: Callable[[Node], bool] = lambda _: False) -> Iterator[Node]:
+def leaves(node: Node, skip: Parts = ()) -> Iterator[Node]:
     """In order, less comments and the parts to skip."""
     stack = [node]
     while stack:
         node = stack.pop()
-        if not ("comment" in node.type or skip(node)):
+        if not ("comment" in node.type or (skip and _is_among(node, skip))):
             stack += reversed(node.children)
             if not node.children:
                 yield node
 
 
-def head(node: Node, skip: Callable[[Node], bool]) -> str:
+def head(node: Node, skip: Parts = ()) -> str:
     """The node's text on one line, less comments and the parts to skip."""
     kept = list(leaves(node, skip))
     gaps = (" " * (second.start_byte > first.end_byte) for first, second in pairwise(kept))
@@ -83,21 +87,25 @@ def head(node: Node, skip: Callable[[Node], bool]) -> str:
     return re.sub(r"(?<=\() |,? (?=\))| (?=[;,])|,$", "", line)
 
 
-def tokens(node: Node, skip: Callable[[Node], bool]) -> str:
+def tokens(node: Node, skip: Parts) -> str:
     """For a signature: the same however the source is laid out."""
     return " ".join(map(text, leaves(node, skip))).replace(" , )", " )").rstrip(" ;")
 
 
-def is_field(node: Node, name: str, parents: Collection[str] | None = None) -> bool:
-    """Whether the node is its parent's field of this name."""
-    parent = node.parent
-    return bool(parent and (parents is None or parent.type in parents) and node in parent.children_by_field_name(name))
+def _is_among(node: Node, parts: Parts) -> bool:
+    parent = node.parent or node
+    fields = [f".{name}" for name in _FIELDS if node in parent.children_by_field_name(name)]
+    names = [node.type, f"{parent.type}>{node.type}", *fields, *(parent.type + each for each in fields)]
+    names += [] if node.prev_sibling else [f"{node.type}:first"]
+    return any(name in parts for name in (node, *names)) and not any(f"!{name}" in parts for name in names)
 
 
 # C++: the public part of the headers.
 
 _CPP_CLASSES = ("class_specifier", "struct_specifier", "union_specifier")
-_CPP_BODIES = ("compound_statement", "try_statement", "field_initializer_list", "field_declaration_list")
+_CPP_VALUES = {"init_declarator>=", "init_declarator.value", "field_declaration>=", "field_declaration.default_value"}
+_CPP_BODY = {"compound_statement", "try_statement", "field_initializer_list", "field_declaration_list", *_CPP_VALUES}
+_CPP_DETAIL = {*_CPP_BODY, "inline", "identifier", "!function_declarator>identifier"}  # with the names of parameters
 _CPP_DECLARATIONS = ("declaration", "field_declaration", "function_definition", "alias_declaration", "type_definition")
 _CPP_NAMES = ("identifier", "field_identifier", "type_identifier", "operator_name", "operator_cast", "destructor_name")
 
@@ -116,7 +124,7 @@ def _cpp_inside(block: Node, owner: str = "", public: bool = True) -> Iterator[D
         elif node.type in ("preproc_if", "preproc_ifdef"):
             yield from _cpp_inside(node, owner, public)
         elif node.type in ("preproc_include", "using_declaration") and public:
-            yield Declaration("", tokens(node, _cpp_is_body), head(node, _cpp_is_body).strip(), incidental=True)
+            yield Declaration("", tokens(node, _CPP_BODY), head(node, _CPP_BODY).strip(), incidental=True)
         elif node.type == "namespace_definition" and (name := field(node, "name")):
             members = tuple(_cpp_inside(node.children[-1]))
             yield Declaration("", name, f"namespace {name} {{", members, "}", is_group=True)
@@ -130,14 +138,14 @@ def _cpp_declaration(node: Node, owner: str) -> Iterator[Declaration]:
         inner = inner.named_children[-1]
     if inner.type == "field_declaration" and not inner.child_by_field_name("declarator"):
         inner = inner.child_by_field_name("type") or inner  # a nested type
-    line = head(node, _cpp_is_body).replace("= _EMPTY_", "= {}").rstrip("; ")
+    line = head(node, _CPP_BODY).replace("= _EMPTY_", "= {}").rstrip("; ")
     name = field(inner, "name")
     if inner.type in _CPP_CLASSES and (body := inner.child_by_field_name("body")):
         members = tuple(_cpp_inside(body, name, public=inner.type != "class_specifier"))
         label = "\npublic:" * (inner.type == "class_specifier")
         yield Declaration(name, name, f"{line} {{{label}", members, "};", is_type=True)
     elif inner.type in (*_CPP_CLASSES, "enum_specifier", "alias_declaration", "type_definition"):
-        yield Declaration(name or _cpp_name(inner), tokens(node, _cpp_is_detail), f"{line};", is_type=True)
+        yield Declaration(name or _cpp_name(inner), tokens(node, _CPP_DETAIL), f"{line};", is_type=True)
     elif inner.type in _CPP_DECLARATIONS and (name := _cpp_name(inner)):
         is_function = "(" in line
         # Tests fill an aggregate's fields by position, and a range-based for calls begin and end.
@@ -146,7 +154,7 @@ def _cpp_declaration(node: Node, owner: str) -> Iterator[Declaration]:
             line = "extern " + line.removeprefix("static ")
         # Both words would ask for a definition.
         line = re.sub(r"\bconstexpr ", "" if is_function else "const ", re.sub(r"\binline ", "", line))
-        yield Declaration("" if unnamed else name, tokens(node, _cpp_is_detail), f"{line};")
+        yield Declaration("" if unnamed else name, tokens(node, _CPP_DETAIL), f"{line};")
 
 
 def _cpp_name(node: Node) -> str:
@@ -157,19 +165,6 @@ def _cpp_name(node: Node) -> str:
             return ""
         node = inner or node.children[-1]
     return text(node)
-
-
-def _cpp_is_body(node: Node) -> bool:
-    valued = ("init_declarator", "field_declaration")
-    is_value = is_field(node, "value", valued) or is_field(node, "default_value", valued)
-    return (
-        node.type in _CPP_BODIES or is_value or (node.type == "=" and bool(node.parent and node.parent.type in valued))
-    )
-
-
-def _cpp_is_detail(node: Node) -> bool:
-    is_parameter = node.type == "identifier" and bool(node.parent and node.parent.type != "function_declarator")
-    return _cpp_is_body(node) or is_parameter or text(node) == "inline"
 
 
 # Go: functions, methods, types with their exported fields, and the names of constants and variables.
@@ -189,10 +184,9 @@ def _go_function(node: Node) -> Iterator[Declaration]:
     name, receiver = field(node, "name"), node.child_by_field_name("receiver")
     owner = next((text(leaf) for leaf in leaves(receiver) if leaf.type == "type_identifier"), "") if receiver else ""
     types = [_go_types(node.child_by_field_name(part)) for part in ("parameters", "result")]
-    line = head(node, lambda part: is_field(part, "body"))
     if name[0].isupper() or not owner:
         use = f".{name}" if owner else _go_use(name)
-        yield Declaration(use, f"{owner}.{name}{types}", line, owner=owner and _go_use(owner))
+        yield Declaration(use, f"{owner}.{name}{types}", head(node, [".body"]), owner=owner and _go_use(owner))
 
 
 def _go_use(name: str) -> str:
@@ -215,15 +209,15 @@ def _go_types(node: Node | None) -> list[str]:
 def _go_type(spec: Node) -> Declaration:
     name, kind = field(spec, "name"), spec.child_by_field_name("type")
     if kind is None or kind.type not in ("struct_type", "interface_type"):
-        return Declaration(_go_use(name), name, f"type {head(spec, lambda _: False)}", is_type=True)
+        return Declaration(_go_use(name), name, f"type {head(spec)}", is_type=True)
     members = []
     for part in (kind.named_children[-1] if kind.type == "struct_type" else kind).named_children:
         if part.type == "field_declaration" and (names := part.children_by_field_name("name")):
             exported = (text(each) for each in names if text(each)[0].isupper())
             members += [Declaration("", each, f"{each} {' '.join(field(part, 'type').split())}") for each in exported]
         elif part.type != "comment" and (kind.type == "interface_type" or text(part).lstrip("*")[0].isupper()):
-            members.append(Declaration("", field(part, "name") or text(part), head(part, lambda _: False)))
-    line = f"type {head(spec, lambda part: part == kind)} {kind.type.removesuffix('_type')} {{"
+            members.append(Declaration("", field(part, "name") or text(part), head(part)))
+    line = f"type {head(spec, [kind])} {kind.type.removesuffix('_type')} {{"
     return Declaration(_go_use(name), name, line, tuple(members), "}", is_type=True)
 
 
@@ -241,7 +235,8 @@ def _go_values(node: Node) -> Iterator[Declaration]:
 # Java: classes and their members, but for the private ones.
 
 _JAVA_TYPES = ("class_declaration", "interface_declaration", "enum_declaration", "record_declaration")
-_JAVA_IMMATERIAL = ("public", "protected", "final", "synchronized", "marker_annotation", "annotation")
+_JAVA_BODY = {".body", "marker_annotation", "annotation", "synchronized"}
+_JAVA_DETAIL = {*_JAVA_BODY, "public", "protected", "final", "formal_parameter.name", "variable_declarator.name"}
 
 
 def _java(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
@@ -256,7 +251,7 @@ def _java_inside(block: Node, used: set[str]) -> Iterator[Declaration]:
             continue
         if node.type in _JAVA_TYPES:
             members = tuple(_java_inside(node.children[-1], used))
-            yield Declaration(name, name, f"{head(node, _java_is_body)} {{", members, "}", is_type=True)
+            yield Declaration(name, name, f"{head(node, _JAVA_BODY)} {{", members, "}", is_type=True)
         elif node.type == "enum_body_declarations":
             yield from _java_inside(node, used)
         elif node.type == "enum_constant":
@@ -265,8 +260,8 @@ def _java_inside(block: Node, used: set[str]) -> Iterator[Declaration]:
         elif node.type in ("method_declaration", "constructor_declaration") and _java_is_called(node, used):
             # Assertions call equals without naming it.
             unnamed = node.type == "constructor_declaration" or name == "equals" or block.type == "interface_body"
-            line = head(node, _java_is_body).rstrip(";")
-            yield Declaration("" if unnamed else f".{name}", tokens(node, _java_is_detail), f"{line};")
+            line = head(node, _JAVA_BODY).rstrip(";")
+            yield Declaration("" if unnamed else f".{name}", tokens(node, _JAVA_DETAIL), f"{line};")
         elif node.type in ("field_declaration", "constant_declaration"):
             for name in (field(each, "name") for each in node.children_by_field_name("declarator")):
                 yield Declaration(f".{name}", name, " ".join([*modifiers, field(node, "type"), f"{name};"]))
@@ -278,18 +273,6 @@ def _java_is_called(method: Node, used: set[str]) -> bool:
     if most_arguments(name, used) is None:  # a method may yet be passed by reference
         return method.type == "method_declaration"
     return "..." in text(parameters) or f"{name}/{parameters.named_child_count if parameters else 0}" in used
-
-
-def _java_is_body(node: Node) -> bool:
-    return is_field(node, "body") or node.type in ("marker_annotation", "annotation", "synchronized")
-
-
-def _java_is_detail(node: Node) -> bool:
-    return (
-        _java_is_body(node)
-        or node.type in _JAVA_IMMATERIAL
-        or is_field(node, "name", ("formal_parameter", "variable_declarator"))
-    )
 
 
 # JavaScript: what a module exports. Two functions are alike if they take the same number of arguments.
@@ -314,16 +297,13 @@ def _js(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
 def _js_exported(node: Node, use: str, prefix: str, used: set[str]) -> Declaration:
     name = field(node, "name")
     if node.type == "class_declaration":
-        line = f"{prefix}{head(node, _js_is_body)} {{"
+        line = prefix + head(node, [".body"]) + " {"
         return Declaration(use, name, line, tuple(_js_members(node, used)), "}", is_type=True)
-    if node.type != "variable_declarator":
-        count, line = _js_function(node, most_arguments(name, used))
-        return Declaration(use, f"{name}/{count}", f"{prefix}{line}")
-    value = node.child_by_field_name("value")
-    if value and value.type in _JS_FUNCTIONS:
-        count, line = _js_function(value, most_arguments(name, used))
-        return Declaration(use, f"{name}/{count}", f"{prefix}const {name} = {line};")
-    return Declaration(use, name, f"{prefix}const {name} = ...;")
+    value = node.child_by_field_name("value") if node.type == "variable_declarator" else node
+    if not value or (value != node and value.type not in _JS_FUNCTIONS):
+        return Declaration(use, name, f"{prefix}const {name} = ...;")
+    count, line = _js_function(value, most_arguments(name, used))
+    return Declaration(use, f"{name}/{count}", prefix + (line if value == node else f"const {name} = {line};"))
 
 
 def _js_members(node: Node, used: set[str]) -> Iterator[Declaration]:
@@ -348,18 +328,16 @@ def _js_function(node: Node, most: int | None) -> tuple[int, str]:
     listed = node.child_by_field_name("parameters")
     parameters = [each for each in listed.named_children if each.type != "comment"] if listed else [node]
     unused = parameters[most:] if listed and most is not None else []
-    line = head(node, lambda part: _js_is_body(part) or part in unused)
+    line = head(node, [".body", *unused])
     return len(parameters) - len(unused), re.sub(r"[, ]+\)", ")", line) + " { ... }"
-
-
-def _js_is_body(node: Node) -> bool:
-    return is_field(node, "body")
 
 
 # Rust: the public items of a crate.
 
 _RUST_WITH_MEMBERS = ("struct_item", "enum_item", "trait_item")
-_RUST_VALUES = ("const_item", "static_item")
+# The `mut` of a parameter concerns the body alone.
+_RUST_BODY = {".body", "const_item.value", "static_item.value", "mutable_specifier:first"}
+_RUST_DETAIL = {*_RUST_BODY, "parameter.pattern"}
 
 
 def _rust(source: str, file_name: str, used: set[str]) -> Iterator[Declaration]:
@@ -370,7 +348,7 @@ def _rust_inside(block: Node, all_public: bool = False) -> Iterator[Declaration]
     attributes = ""
     for node in block.named_children:
         if node.type == "attribute_item" or "comment" in node.type:
-            attributes += f"{head(node, _rust_is_body)}\n" * text(node).startswith(("#[derive", "#[macro_export"))
+            attributes += f"{head(node, _RUST_BODY)}\n" * text(node).startswith(("#[derive", "#[macro_export"))
             continue
         name = field(node, "name")
         if node.type == "impl_item":
@@ -383,49 +361,36 @@ def _rust_inside(block: Node, all_public: bool = False) -> Iterator[Declaration]
 
 
 def _rust_item(node: Node, name: str, attributes: str, unnamed: bool) -> Iterator[Declaration]:
-    body, line = node.child_by_field_name("body"), head(node, _rust_is_body).rstrip(";")
+    body, line = node.child_by_field_name("body"), head(node, _RUST_BODY).rstrip(";")
     if node.type == "mod_item" and body:
         yield Declaration("", name, f"{line} {{", tuple(_rust_inside(body)), "}", is_group=True)
     elif node.type in _RUST_WITH_MEMBERS:
         members = tuple(_rust_inside(body, all_public=node.type != "struct_item")) if body else ()
         if body and body.type == "ordered_field_declaration_list":
-            members, line = (), line + (head(body, _rust_is_body) if text(body).startswith("(pub ") else "(...)")
+            members, line = (), line + (head(body, _RUST_BODY) if text(body).startswith("(pub ") else "(...)")
         opening, end = (" {", "}") if body and text(body).startswith("{") else (";", "")
         yield Declaration(name, name, attributes + line + opening, members, end, is_type=True)
         # Never shown, but a derived trait is as good as one that is implemented.
         for trait in re.findall(r"\w+", attributes):
             yield Declaration("#", f"{trait} for {name}", "")
     elif node.type in ("enum_variant", "field_declaration"):
-        yield Declaration(name, name, f"{head(node, lambda _: False)},")
+        yield Declaration(name, name, f"{head(node)},")
     elif name:
-        line = f"{line} ..." if node.type in _RUST_VALUES else line
-        yield Declaration(
-            "" if unnamed else name, tokens(node, _rust_is_detail), f"{line};", is_type="type" in node.type
-        )
+        line = f"{line} ..." if node.type in ("const_item", "static_item") else line
+        yield Declaration("" if unnamed else name, tokens(node, _RUST_DETAIL), f"{line};", is_type="type" in node.type)
 
 
 def _rust_implementation(node: Node) -> Declaration:
     owner, trait = (re.sub(r"<.*|^&\S* |&|\w+::", "", field(node, part), flags=re.DOTALL) for part in ("type", "trait"))
     members = tuple(_rust_inside(node.children[-1], all_public=bool(trait)))
     members = tuple(replace(each, signature=each.signature.replace("Self", owner)) for each in members)
-    line = f"{head(node, _rust_is_body)} {{"
+    line = f"{head(node, _RUST_BODY)} {{"
     if not trait:
         return Declaration("", f"impl {owner}", line, members, "}", is_group=True, owner=owner)
     # The trait fixes its methods. Drop is a matter of how the type is built.
     types = tuple(each for each in members if each.text.startswith("type "))
-    return Declaration(
-        {"Drop": "#", "Default": "default"}.get(trait, ""), f"{trait} for {owner}", line, types, "}", owner=owner
-    )
-
-
-def _rust_is_body(node: Node) -> bool:
-    """Or the `mut` of a parameter, which concerns the body alone."""
-    is_own_mut = node.type == "mutable_specifier" and not node.prev_sibling
-    return is_field(node, "body") or is_field(node, "value", _RUST_VALUES) or is_own_mut
-
-
-def _rust_is_detail(node: Node) -> bool:
-    return _rust_is_body(node) or is_field(node, "pattern", ["parameter"])
+    use = {"Drop": "#", "Default": "default"}.get(trait, "")
+    return Declaration(use, f"{trait} for {owner}", line, types, "}", owner=owner)
 
 
 OUTLINES = {"cpp": _cpp, "go": _go, "java": _java, "javascript": _js, "rust": _rust}
