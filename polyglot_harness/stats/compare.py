@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import starmap
 from typing import Any
+
+import msgspec
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.records import Result
 from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.logbook import HISTORY
 from polyglot_harness.runs.rundir import Against, Manifest, Run
+from polyglot_harness.settings import Settings
 from polyglot_harness.stats import inference, outcomes
 from polyglot_harness.stats.causes import Cause, causes_of
-from polyglot_harness.stats.inference import FEWEST_PAIRS, Tally, Verdict, pairs_to_decide
+from polyglot_harness.stats.inference import FEWEST_PAIRS, Tally, pairs_to_decide
 from polyglot_harness.stats.outcomes import Languages
 from polyglot_harness.stats.pairs import Pair, Side, choose_pairs, is_baseline, is_same_work
 from polyglot_harness.stats.record import DIFFERENT_RULES, conditions, identity
@@ -22,6 +26,7 @@ from polyglot_harness.stats.words import counted, p_text, signed
 Measure = Callable[[Result], float]
 Differences = dict[str, tuple[Any, Any]]
 
+_OF_THE_FINAL_RATE = ("p_value", "change", "interval")
 _WHO_ANSWERED = ("served_model", "upstream_host", "system_fingerprint", "api_base", "prices")
 _AS_CALLED = ("temperature", "max_tokens", *_WHO_ANSWERED, *(f"editor_{key}" for key in _WHO_ANSWERED))
 
@@ -92,202 +97,141 @@ class ToDecide:
     by_repeats: bool  # whether more repeats can decide; if not, missing results stand in the way
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """Every figure covers only the pairs of results that both sides scored."""
-
-    baseline: tuple[str, ...]  # names of the runs
-    candidate: tuple[str, ...]
-    labels: BothSides  # short names of the two settings
-    verdict: Verdict
-    conclusion: str  # worse, better, no_large_drop, no_clear_difference or too_few_pairs
-    sentence: str
-    pairs: int  # exercises
-    paired_results: int  # the same over all the repeats
-    p_value: float | None  # of the final pass rate, as are the next two; None with no pairs
-    change: float | None
-    interval: tuple[float, float] | None
-    pass_rates: tuple[RateChange, ...]
-    well_formed: BothSides  # percent
-    cost: BothSides  # dollars per exercise; None where the price is unknown
-    seconds: BothSides  # in the solver, per exercise
-    ratios: dict[str, Ratio]  # of cost, tokens and an agent's calls, where both sides have them
-    causes: tuple[Cause, ...]
-    to_decide: ToDecide | None  # None once it is decided
-    lost: tuple[ExerciseChange, ...]
-    gained: tuple[ExerciseChange, ...]
-    left_out: dict[str, BothSides]  # by exercise: why a side has no verdict, or None where it has one
-    settings: dict[str, BothSides]  # those that differ
-    prompts: dict[str, BothSides]
-    setup: dict[str, str]  # the files of an agent's set-up that were added, removed or changed
-    warnings: tuple[str, ...]
-    sequential: bool  # the candidate was started with --against this baseline, and is judged by that rule
-
-
 def compare(
-    baseline: Run | Sequence[Run],
-    candidate: Run | Sequence[Run],
-    languages: Languages = None,
-    margin: float = Against.margin,
-) -> Comparison:
+    baseline: Run | Side, candidate: Run | Side, languages: Languages = None, margin: float = Against.margin
+) -> "Comparison":
     """A sequence of runs is the repeats of one setting. A run that was started with --against has its own margin."""
-    test = _Test(_side(baseline), _side(candidate), languages, margin)
-    old, new, scored = test.old, test.new, test.scored
-    rates = tuple(test.rate_change(n) for n in range(1, test.tries + 1) if scored)
-    final = rates[-1] if rates else None
-    labels = BothSides(*outcomes.short_names([outcomes.name_of(old), outcomes.name_of(new)]))
-    ratios = {
-        name: ratio for name, (measure, *_) in _AMOUNTS.items() if (ratio := _ratio(scored, test.weight, measure))
-    }
-    changed = list(_exercise_changes(scored, test.tries))
-    settings, prompts, files = split(_differences(old[0], new[0]))
-    return Comparison(
-        baseline=tuple(run.name for run in old),
-        candidate=tuple(run.name for run in new),
-        labels=labels,
-        verdict=test.verdict,
-        conclusion=test.conclusion,
-        sentence=f"Against {labels.baseline}, {labels.candidate} is {test.in_words(final, ratios)}.",
-        pairs=len(test.paired),
-        paired_results=round(test.tally.pairs),
-        p_value=final.p_value if final else None,
-        change=final.change if final else None,
-        interval=final.interval if final else None,
-        pass_rates=rates,
-        well_formed=_means(scored, lambda result: 0 if result.usage.num_malformed_responses else 100),
-        cost=_means(scored, _cost),
-        seconds=_means(scored, lambda result: result.usage.duration),
-        ratios=ratios,
-        causes=causes_of(scored, test.weight),
-        to_decide=test.to_decide(),
-        lost=tuple(change for change in changed if change.candidate < change.baseline),
-        gained=tuple(change for change in changed if change.candidate > change.baseline),
-        left_out=test.left_out(),
-        settings={name: BothSides(*values) for name, values in settings.items()},
-        prompts={name: BothSides(*texts) for name, texts in prompts.items()},
-        setup=files,
-        warnings=tuple(_warnings(old, new, test.paired, is_plain=not test.rule)),
-        sequential=test.rule is not None,
-    )
-
-
-def verdict_of(old: Side, new: Side) -> Verdict | None:
-    """Without the rest of a comparison. None where no exercise pairs up."""
-    test = _Test(old, new, None, Against.margin)
-    return test.verdict if test.tally.pairs else None
-
-
-def _side(runs: Run | Sequence[Run]) -> Side:
-    if not (side := list({run.path: run for run in ([runs] if isinstance(runs, Run) else runs)}.values())):
+    sides = ([runs] if isinstance(runs, Run) else runs for runs in (baseline, candidate))
+    old, new = (list({run.path: run for run in side}.values()) for side in sides)
+    if not (old and new):
         raise BadInput("A comparison needs at least one run on each side.")
-    return side
+    return Comparison(old, new, languages, margin)
 
 
-class _Test:
-    """Which pairs count, and what they say about the pass rate."""
+class Comparison:
+    """Its public attributes are what --json prints. Every figure covers only the pairs that both sides scored."""
 
     def __init__(self, old: Side, new: Side, languages: Languages, margin: float) -> None:
-        self.same_work = is_same_work(old, new)
-        pairs, self.weight, self.rule = choose_pairs(old, new)
-        self.due = [pair for pair in pairs if not languages or outcomes.language_of(pair.exercise) in languages]
-        self.scored = [
-            pair for pair in self.due if all(outcomes.is_scored(run.results.get(pair.exercise)) for run in pair[1:])
-        ]
-        self.paired = {pair.exercise for pair in self.scored}
-        self.old, self.new = ([outcomes.narrow(run, languages) for run in side] for side in (old, new))
-        self.tries, self.margin = min(run.tries for run in (*old, *new)), self.rule.margin if self.rule else margin
-        self.tally = self._tally(self.tries)
-        self.is_whole = not self.rule or self.rule.is_whole
-        self.verdict = self.tally.verdict(self._limit(self.tally), self.margin, self.is_whole)
+        self._pair_up(old, new, languages, margin)
+        scored, old, new = self._scored, self._old, self._new
+        self.baseline, self.candidate = (tuple(run.name for run in side) for side in (old, new))
+        self.labels = BothSides(*outcomes.short_names([outcomes.name_of(old), outcomes.name_of(new)]))
+        self.verdict = self._tally.verdict(self._limit(self._tally), self._margin, self._is_whole)
+        self.conclusion = self._conclusion()
+        self.pairs, self.paired_results = len(self._paired), round(self._tally.pairs)  # exercises; and over all repeats
+        self.pass_rates = tuple(self._rate_change(n) for n in range(1, self._tries + 1) if scored)
+        final = self.pass_rates[-1] if scored else None
+        self.p_value, self.change, self.interval = (getattr(final, key, None) for key in _OF_THE_FINAL_RATE)
+        self.well_formed = _means(scored, lambda result: 0 if result.usage.num_malformed_responses else 100)
+        self.cost, self.seconds = _means(scored, _cost), _means(scored, lambda result: result.usage.duration)
+        ratios = {name: _ratio(scored, self._weight, measure) for name, (measure, *_) in _AMOUNTS.items()}
+        self.ratios = {name: ratio for name, ratio in ratios.items() if ratio}
+        self.sentence = f"Against {self.labels.baseline}, {self.labels.candidate} is {self._in_words(final)}."
+        self.to_decide = self._to_decide() if self.verdict == "undecided" else None
+        changed = list(_exercise_changes(scored, self._tries))
+        self.lost = tuple(change for change in changed if change.candidate < change.baseline)
+        self.gained = tuple(change for change in changed if change.candidate > change.baseline)
+        ids = {pair.exercise for pair in self._due} if self._rule else {*old[0].selection, *new[0].selection}
+        self.left_out = {id: BothSides(_why_not(old, id), _why_not(new, id)) for id in sorted(ids - self._paired)}
+        self.settings, self.prompts, self.setup = split(_differences(old[0], new[0]))
+        self.warnings = tuple(_warnings(old, new, self._paired, is_plain=not self._rule))
+        self.sequential = self._rule is not None  # it is judged by the stopping rule of --against
 
-    def _tally(self, tries: int) -> Tally:
+    @cached_property
+    def causes(self) -> tuple[Cause, ...]:
+        """Only on demand, since it reads every conversation."""
+        return causes_of(self._scored, self._weight)
+
+    def to_json(self) -> Any:
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return msgspec.to_builtins(public | {"causes": self.causes})
+
+    def _pair_up(self, old: Side, new: Side, languages: Languages, margin: float) -> None:
+        pairs, self._weight, self._rule = choose_pairs(old, new)
+        self._due = [pair for pair in pairs if not languages or outcomes.language_of(pair.exercise) in languages]
+        self._scored = [pair for pair in self._due if pair.is_scored]
+        self._paired, self._same_work = {pair.exercise for pair in self._scored}, is_same_work(old, new)
+        self._old, self._new = ([outcomes.narrow(run, languages) for run in side] for side in (old, new))
+        self._margin, self._is_whole = (self._rule.margin, self._rule.is_whole) if self._rule else (margin, True)
+        self._tries = min(run.tries for run in (*old, *new))
+        self._tally = self._count(self._tries)
+
+    def _count(self, tries: int) -> Tally:
         tally = Tally()
-        for pair in self.due:
-            pair.add_to(tally, tries, self.weight)
+        for pair in self._due:
+            pair.add_to(tally, tries, self._weight)
         return tally
 
-    @property
-    def conclusion(self) -> str:
-        if self.verdict == "undecided" and (self.tally.missing or self.tally.pairs < FEWEST_PAIRS or not self.is_whole):
-            return "too_few_pairs"
-        known = {"worse": "worse", "better": "better", "cleared": "no_large_drop"}
-        return known.get(self.verdict, "no_clear_difference")
+    def _conclusion(self) -> str:
+        """The verdict in the words that scripts already test for."""
+        is_short = self._tally.missing or self._tally.pairs < FEWEST_PAIRS or not self._is_whole
+        unclear = "too_few_pairs" if self.verdict == "undecided" and is_short else "no_clear_difference"
+        return {"worse": "worse", "better": "better", "cleared": "no_large_drop"}.get(self.verdict, unclear)
 
-    def rate_change(self, tries: int) -> RateChange:
-        tally, rate = self._tally(tries), _means(self.scored, lambda each: 100 * each.passed_within(tries))
-        p_value = None if self.rule else inference.mcnemar_p(tally.gained, tally.lost)
+    def _rate_change(self, tries: int) -> RateChange:
+        tally, rate = self._count(tries), _means(self._scored, lambda each: 100 * each.passed_within(tries))
+        p_value = None if self._rule else inference.mcnemar_p(tally.gained, tally.lost)
         change = 100 * (tally.gained - tally.lost) / tally.pairs
         return RateChange(tries, rate.baseline, rate.candidate, change, tally.interval(self._limit(tally)), p_value)
 
     def _limit(self, tally: Tally) -> float:
-        if self.rule or self.same_work:
-            return self.rule.limit if self.rule else 0
+        if self._rule or self._same_work:
+            return self._rule.limit if self._rule else 0
         # The exact test is the stricter in borderline cases, and the interval must not contradict it.
         score = abs(tally.gained - tally.lost) / math.sqrt(tally.gained + tally.lost or 1)
         is_clear = inference.mcnemar_p(tally.gained, tally.lost) < inference.ALPHA
         return inference.Z_95 if is_clear else max(inference.Z_95, score + 0.05)
 
-    def in_words(self, final: RateChange | None, ratios: dict[str, Ratio]) -> str:
-        first = self._tally(1)
+    def _in_words(self, final: RateChange | None) -> str:
+        first = self._count(1)
         low, high = first.interval(max(self._limit(first), inference.Z_99))
-        words = f"{self.verdict}{''.join(starmap(_if_clear, ratios.items()))}: {self._finding(final)}"
-        if self.tries > 1 and low * high > 0:
-            change = signed(self.rate_change(1).change)
+        words = f"{self.verdict}{''.join(starmap(_if_clear, self.ratios.items()))}: {self._finding(final)}"
+        if self._tries > 1 and low * high > 0:
+            change = signed(self.pass_rates[0].change)
             words += f"; its first-try rate changed by {change} points ({signed(low)} to {signed(high)})"
         return words
 
     def _finding(self, final: RateChange | None) -> str:
         if self.verdict == "identical":
             return f"every request, reply and verdict is the same, {self._extent()}"
-        lacking = f"{self.tally.missing:.0f} of the {self.tally.missing + self.tally.pairs:.0f} pairs lack a result"
+        lacking = f"{self._tally.missing:.0f} of the {self._tally.missing + self._tally.pairs:.0f} pairs lack a result"
         if final is None:
-            return lacking if self.tally.missing else "too few exercises pair up to tell"
+            return lacking if self._tally.missing else "too few exercises pair up to tell"
         low, high = final.interval
         p = f", p = {p_text(final.p_value)}".replace("= <", "<") if final.p_value is not None else ""
-        basis = f"{'sequential' if self.rule else '95%'} interval {signed(low)} to {signed(high)}{p}"
-        basis = "both judged the same work, so chance plays no part" if self.same_work else basis
+        basis = f"{'sequential' if self._rule else '95%'} interval {signed(low)} to {signed(high)}{p}"
+        basis = "both judged the same work, so chance plays no part" if self._same_work else basis
         change = f"its pass rate changed by {signed(final.change)} points ({basis}, {self._extent()})"
         if self.verdict != "undecided":
-            return change + f", which rules out a drop of {self.margin:g}" * (self.verdict == "cleared")
-        if self.tally.missing:
+            return change + f", which rules out a drop of {self._margin:g}" * (self.verdict == "cleared")
+        if self._tally.missing:
             return f"{change}, but {lacking}"
-        if self.tally.pairs < FEWEST_PAIRS:
+        if self._tally.pairs < FEWEST_PAIRS:
             return f"{change}, but fewer than {FEWEST_PAIRS} pairs decide nothing"
-        if final.change <= -self.margin:
+        if final.change <= -self._margin:
             return f"{change}, which looks like a large drop but may still be chance"
-        return f"{change}, which does not yet rule out a drop of {self.margin:g}"
+        return f"{change}, which does not yet rule out a drop of {self._margin:g}"
 
     def _extent(self) -> str:
-        exercises, pairs = len(self.paired), round(self.tally.pairs)
-        if self.rule and self.rule.looked_at < self.rule.exercises:
-            return f"after {self.rule.looked_at} of {self.rule.exercises} exercises"
+        exercises, pairs = len(self._paired), round(self._tally.pairs)
+        if self._rule and self._rule.looked_at < self._rule.exercises:
+            return f"after {self._rule.looked_at} of {self._rule.exercises} exercises"
         return f"over {f'{pairs} pairs on ' * (pairs > exercises)}{counted(exercises, 'exercise')}"
 
-    def to_decide(self) -> ToDecide | None:
-        if self.verdict != "undecided":
-            return None
-        tally, needed = self.tally, pairs_to_decide(self.tally, self.margin)
-        cost, lacking = 0.0, 0
-        for side in (self.old, self.new):
-            results = [result for run in side for result in outcomes.finished(run)]
-            lacking = max(0, needed - len(results))
-            cost += lacking * sum(map(_cost, results)) / (len(results) or math.nan)
-        by_repeats = bool(self.rule) and 100 * tally.maybe_lost <= self.margin / 2 * (tally.pairs + tally.missing)
+    def _to_decide(self) -> ToDecide:
+        tally, needed = self._tally, pairs_to_decide(self._tally, self._margin)
+        done = [[result for run in side for result in outcomes.finished(run)] for side in (self._old, self._new)]
+        cost = sum(max(0, needed - len(side)) * sum(map(_cost, side)) / (len(side) or math.nan) for side in done)
+        pairs = max(1, needed - min(map(len, done)))
+        by_repeats = bool(self._rule) and 100 * tally.maybe_lost <= self._margin / 2 * (tally.pairs + tally.missing)
         if math.isnan(cost):
-            return ToDecide(lacking, None, None, by_repeats)
-        against = self.rule and self.new[0].manifest and self.new[0].manifest.against
-        paid = sum(run.paid for run in self.new) + against.paid_for_baseline if against else 0
-        return ToDecide(lacking, cost, max(1, math.ceil(100 * (paid + 2 * cost))) / 100, by_repeats)
-
-    def left_out(self) -> dict[str, BothSides]:
-        selected = {id for run in (*self.old, *self.new) for id in run.selection}
-        ids = {pair.exercise for pair in self.due} if self.rule else selected
-        return {
-            id: BothSides(_why_unpaired(self.old, id), _why_unpaired(self.new, id)) for id in sorted(ids - self.paired)
-        }
+            return ToDecide(pairs, None, None, by_repeats)
+        against = self._rule and self._new[0].against
+        paid = sum(run.paid for run in self._new) + against.paid_for_baseline if against else 0
+        return ToDecide(pairs, cost, max(1, math.ceil(100 * (paid + 2 * cost))) / 100, by_repeats)
 
 
-def _why_unpaired(side: Side, exercise_id: str) -> str | None:
+def _why_not(side: Side, exercise_id: str) -> str | None:
     reasons = [outcomes.why_unscored(run.results[exercise_id]) for run in side if exercise_id in run.results]
     return next(filter(None, reasons), None) if reasons else "missing"
 
@@ -339,27 +283,31 @@ def _differences(old: Run, new: Run) -> Differences:
     return found | {key: (before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)}
 
 
-def split(found: Differences) -> tuple[Differences, Differences, dict[str, str]]:
+def split(found: Differences) -> tuple[dict[str, BothSides], dict[str, BothSides], dict[str, str]]:
     """The settings; the templates by their own names; and what became of each file of an agent's set-up."""
-    prompts = {name.removeprefix("prompts."): both for name, both in found.items() if name.startswith("prompts.")}
-    files = {
-        name.removeprefix("setup."): "added" if before is None else "removed" if after is None else "changed"
-        for name, (before, after) in found.items()
-        if name.startswith("setup.")
-    }
-    return {name: both for name, both in found.items() if not name.startswith(("prompts.", "setup."))}, prompts, files
+    settings, prompts, files = {}, {}, {}
+    for name, (before, after) in found.items():
+        if name.startswith("setup."):
+            files[name.partition(".")[2]] = "added" if before is None else "removed" if after is None else "changed"
+        elif name.startswith("prompts."):
+            prompts[name.partition(".")[2]] = BothSides(before, after)
+        else:
+            settings[name] = BothSides(before, after)
+    return settings, prompts, files
 
 
-def chosen_differences(old: Run, new: Run) -> Differences:
+def with_address(old: Settings, new: Settings) -> Differences:
+    return old.differences(new) | ({"api_base": (old.address, new.address)} if old.address != new.address else {})
+
+
+def chosen_differences(old: Run, new: Run) -> dict[str, BothSides]:
     """Less what was only observed, and with short names and values."""
-    if not (old.manifest and new.manifest):
-        return {name: both for name, both in _differences(old, new).items() if name != "commit_hash"}
-    ours, theirs = old.manifest.settings, new.manifest.settings
-    settings, prompts, files = split(ours.differences(theirs))
-    found = {name.removesuffix(".name").removeprefix("model."): both for name, both in settings.items()}
-    found |= {"api_base": (ours.address, theirs.address)} if ours.address != theirs.address else {}
-    found |= {f"prompt {name}": (None, "changed") for name in prompts}
-    return found | {name: (None, fate) for name, fate in files.items()}
+    ours, theirs = old.manifest, new.manifest
+    found = with_address(ours.settings, theirs.settings) if ours and theirs else _differences(old, new)
+    settings, prompts, files = split(found)
+    short = {name.removesuffix(".name").removeprefix("model."): both for name, both in settings.items()}
+    fates = {f"prompt {name}": "changed" for name in prompts} | files
+    return short | {name: BothSides(None, fate) for name, fate in fates.items()}
 
 
 def _warnings(old: Side, new: Side, paired: set[str], is_plain: bool) -> Iterator[str]:
@@ -397,7 +345,7 @@ def _about_the_sample(old: Side, new: Side, paired: set[str]) -> Iterator[str]:
                 f"The {name} holds mostly exercises that the {other_name} {word}. Some of those come out otherwise "
                 "in any new run, so the change is biased. Use --against, or select without regard to outcomes."
             )
-        if (against := side[0].manifest and side[0].manifest.against) and against.stopped_at:
+        if (against := side[0].against) and against.stopped_at:
             if not all(map(outcomes.is_whole, side)):
                 yield f"The {name} stopped early because of its outcomes, so p is not exact. --cont completes it."
             elif is_baseline(other[0], against):
@@ -427,6 +375,5 @@ def _picked_by_outcome(run: Run, paired: set[str]) -> str | None:
     by_chance = math.sqrt(overall * (1 - overall) * (1 / len(ours) + 1 / len(rest)))
     # A few exercises that all agree are within chance, but are just what a rerun of the lost ones looks like.
     stands_out = (inside in (0, 1) and len(ours) <= len(rest)) or abs(inside - outside) > 3 * by_chance
-    return (
-        ("passed" if inside > outside else "failed") if stands_out and (inside - 0.5) * (inside - outside) > 0 else None
-    )
+    word = "passed" if inside > max(outside, 0.5) else "failed" if inside < min(outside, 0.5) else None
+    return word if stands_out else None

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Literal
 
 Interval = tuple[float, float]
-Verdict = Literal["worse", "better", "cleared", "identical", "undecided"]
+Decision = Literal["worse", "better", "cleared", "identical", "undecided"]
 
 ALPHA = 0.05
 Z_95 = 1.959963984540054
@@ -122,7 +122,7 @@ class Tally:
         worst, _ = change_interval(self.gained, self.lost + self.maybe_lost, self.pairs + self.missing, limit)
         return 100 * min(low, worst), 100 * high
 
-    def verdict(self, limit: float, margin: float, is_whole: bool) -> Verdict:
+    def verdict(self, limit: float, margin: float, is_whole: bool) -> Decision:
         """`is_whole` says that no pair is still to come. A limit of 0 says that chance plays no part."""
         if not (self.unlike or is_whole):
             return "undecided"  # the replies have been free so far, and a later pair may yet reach what was changed
@@ -142,7 +142,7 @@ class StoppingRule:
     """
 
     def __init__(self, exercises: int, repeats: int, margin: float) -> None:
-        self.verdict: Verdict = "undecided"
+        self.verdict: Decision = "undecided"
         self.seen = 0
         self.tally = Tally()
         self.looked_at, self.limit, self.interval = 0, math.inf, (-100.0, 100.0)  # as of the last look

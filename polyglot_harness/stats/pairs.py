@@ -11,7 +11,7 @@ from typing import NamedTuple
 from polyglot_harness.errors import BadInput
 from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import catalog
-from polyglot_harness.runs.rundir import Against, Run, read_manifest, write_manifest
+from polyglot_harness.runs.rundir import Against, Run, read_manifest, update_against
 from polyglot_harness.stats.inference import StoppingRule, Tally
 from polyglot_harness.stats.outcomes import group_repeats, is_scored, is_whole
 from polyglot_harness.stats.words import signed
@@ -28,6 +28,10 @@ class Pair(NamedTuple):
     @property
     def results(self) -> tuple[Result, Result]:
         return self.baseline.results[self.exercise], self.candidate.results[self.exercise]
+
+    @property
+    def is_scored(self) -> bool:
+        return all(is_scored(run.results.get(self.exercise)) for run in self[1:])
 
     def add_to(self, tally: Tally, tries: int, weight: float = 1) -> None:
         old, new = (run.results.get(self.exercise) for run in self[1:])
@@ -65,7 +69,7 @@ def choose_pairs(old: Side, new: Side) -> tuple[list[Pair], float, StoppingRule 
 
     It does not for other baselines than the candidate's own, nor for a stopped run that was then completed.
     """
-    against = new[0].manifest and new[0].manifest.against
+    against = new[0].against
     if against and is_baseline(old[0], against) and not (against.completing and all(map(is_whole, new))):
         ordered = _InOrder(old, new, against)
         ordered.go_on(lambda pair: pair.exercise not in pair.candidate.results)
@@ -88,7 +92,7 @@ class EarlyStops:
         self._by_run: dict[Path, list[_InOrder]] = {run.path: [] for run in runs}
         live = {run.path: replace(run, results=self._results[run.path]) for run in runs}
         for new in group_repeats(list(live.values())):
-            if (against := new[0].manifest and new[0].manifest.against) and not against.completing:
+            if (against := new[0].against) and not against.completing:
                 old = [live.get(run.path, run) for run in catalog.load_baseline(against)]
                 self._followed[ordered := _InOrder(old, new, against)] = new
                 for run in (*old, *new):
@@ -122,9 +126,7 @@ class EarlyStops:
         """From now on --cont completes the runs, where after a crash it would have stopped here again."""
         for ordered, runs in self._followed.items():
             for run in runs if ordered.has_stopped_early else ():
-                if (manifest := read_manifest(run.path)) and manifest.against:
-                    against = replace(manifest.against, stopped_at=ordered.rule.seen)
-                    write_manifest(run.path, replace(manifest, against=against))
+                update_against(run.path, stopped_at=ordered.rule.seen)
 
     def _go_on(self) -> None:
         for ordered in self._followed:
@@ -159,5 +161,7 @@ def _origin(run: Run) -> str:
     path, manifest, seen = run.path, run.manifest, set()
     while manifest and (source := manifest.settings.replay or manifest.settings.rejudge) and source not in seen:
         seen.add(source)
-        path, manifest = Path(source), read_manifest(Path(source))
+        path, manifest = Path(source), None
+        with suppress(BadInput):  # it is gone, and its name must do
+            manifest = read_manifest(path := catalog.find_again(source))
     return path.name

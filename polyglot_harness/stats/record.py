@@ -19,7 +19,11 @@ from polyglot_harness.stats.words import counted
 Record = dict[str, Any]
 
 _TOKENS = ("prompt_tokens", "completion_tokens")
-_OF_AGENTS = ("agent_calls", "translated_calls", "tool_calls", "agent_test_runs", "agent_crashes")
+# Fields of Usage whose totals are keys of the record when they are not zero. A new counted key goes here.
+_COUNTED = (
+    *("agent_calls", "translated_calls", "tool_calls", "agent_test_runs", "agent_crashes"),
+    *("reused_calls", "reused_cost", "estimated_calls", "replay_mismatches"),
+)
 _OPTIONAL_SETTINGS = ("editor_model", "editor_edit_format", "reasoning_effort", "thinking_tokens")
 SELF_CHECK = "The reference solutions were used: this is a self-check, not a model's score."
 DIFFERENT_RULES = (
@@ -97,16 +101,12 @@ def measurements(results: Sequence[Result]) -> Record:
     passed = [result for result in results if result.passed and result.tries]
     streamed = _total(results, "streamed_calls")
     occasional = {
-        **{name: _total(results, name) for name in _OF_AGENTS},
+        **{name: round(_total(results, name), 4) for name in _COUNTED},
         "tools": _added_up(results, "tools"),
         "edits_not_allowed": _added_up(results, "not_allowed"),
         "agent_setup": _added_up(results, "setup_reached"),
-        "reused_calls": _total(results, "reused_calls"),
-        "reused_cost": round(_total(results, "reused_cost"), 4),
-        "estimated_calls": _total(results, "estimated_calls"),
         "seconds_to_first_token": streamed and round(_total(results, "first_token_seconds") / streamed, 2),
         "rejudged_tries": sum(one.rejudged for result in results for one in result.tries),
-        "replay_mismatches": _total(results, "replay_mismatches"),
     }
     return {
         "passes_without_edit": sum(not any(one.edited for one in result.tries) for result in passed),

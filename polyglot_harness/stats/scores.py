@@ -82,12 +82,12 @@ def best_value(scores: Sequence[Score]) -> tuple[Score, Score, str] | None:
     """The best of several settings, the cheapest that is not clearly worse, and its verdict against the best."""
     if len(rivals := [score for score in scores if "self-check" not in score.marks]) < 2:
         return None
-    from polyglot_harness.stats.compare import verdict_of  # the record of one run does without its slow import
+    from polyglot_harness.stats.compare import compare  # the record of one run does without its slow import
 
     best = max(rivals, key=lambda score: (score.rate, -(score.cost or 0)))
     for score in sorted((score for score in rivals if score.cost is not None), key=lambda score: score.cost or 0):
-        if (verdict := verdict_of(best.runs, score.runs)) and verdict != "worse":
-            return best, score, verdict
+        if (found := compare(best.runs, score.runs)).pairs and found.verdict != "worse":
+            return best, score, found.verdict
     return None
 
 
@@ -103,7 +103,7 @@ def records(runs: Sequence[Run], languages: Languages = None) -> list[Record]:
     return [record(narrow(run, languages)) | added.get(run.path, {}) for run in runs]
 
 
-def history() -> Record:
+def run_list() -> Record:
     """Every setting in the benchmark directory, oldest first, and what was paid for them all."""
     settings = group_repeats(sorted(catalog.newest_first(), key=lambda run: (run.repeat, run.name)))
     rows = []
@@ -118,17 +118,15 @@ def history() -> Record:
 
 
 def _beside_baseline(runs: Sequence[Run]) -> Record:
-    from polyglot_harness.stats.compare import chosen_differences, verdict_of
+    from polyglot_harness.stats.compare import chosen_differences, compare
 
-    manifest, row = runs[0].manifest, dict.fromkeys(("baseline", "differs", "verdict"))
-    if manifest and manifest.against:
-        row["baseline"] = catalog.undated(min(manifest.against.names))
-        with suppress(BadInput):  # the baseline is gone
-            old = catalog.load_baseline(manifest.against)
-            differs = [f"{name} {value}" for name, (_, value) in chosen_differences(old[0], runs[0]).items()]
-            row = {"baseline": catalog.undated(name_of(old)), "differs": differs}
-            row["verdict"] = verdict_of(old, runs) or "undecided"
-    return row
+    if not (against := runs[0].against):
+        return dict.fromkeys(("baseline", "differs", "verdict"))
+    with suppress(BadInput):  # the baseline is gone
+        old = catalog.load_baseline(against)
+        differs = [f"{name} {both.candidate}" for name, both in chosen_differences(old[0], runs[0]).items()]
+        return {"baseline": catalog.undated(name_of(old)), "differs": differs, "verdict": compare(old, runs).verdict}
+    return {"baseline": catalog.undated(min(against.names)), "differs": None, "verdict": None}
 
 
 def _score(label: str, runs: Sequence[Run]) -> Score:

@@ -12,12 +12,14 @@ from polyglot_harness.records import Usage
 from polyglot_harness.runs.catalog import address_of
 from polyglot_harness.runs.rundir import Against, Run
 from polyglot_harness.settings import Settings
-from polyglot_harness.stats.compare import BothSides, Comparison, Differences, ExerciseChange, ToDecide, compare, split
+from polyglot_harness.stats.compare import BothSides, Comparison, ExerciseChange, ToDecide, compare, split, with_address
 from polyglot_harness.stats.local_paths import without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, check_languages, in_words, name_of
 from polyglot_harness.stats.words import counted, p_text, printable, signed
 from polyglot_harness.views import text
 from polyglot_harness.views.progress import tell
+
+Differing = dict[str, BothSides]
 
 GATE = {"worse": 3, "undecided": 4}  # exit statuses, the first of which wins
 _PROMPTS = "Prompts that differ"
@@ -40,7 +42,7 @@ def show_diffs(
         for warning in comparison.warnings:
             text.warn(f"{comparison.labels.candidate}: {warning}" if len(comparisons) > 1 else warning)
     if style == "json":
-        text.print_json([asdict(comparison) for comparison in comparisons])
+        text.print_json([comparison.to_json() for comparison in comparisons])
     else:
         render = _as_markdown if style == "markdown" else _as_text
         print("\n\n\n".join("\n".join(render(comparison)) for comparison in comparisons), flush=True)
@@ -54,10 +56,8 @@ def describe_change(baseline: Run, settings: Settings) -> list[str]:
     """What a run that is about to start does differently from its baseline."""
     if not baseline.manifest:
         return [f"{baseline.name} was made by aider's harness, with its own prompts and judge."]
-    earlier = baseline.manifest.settings
-    address = {"api_base": (earlier.address, settings.address)} if earlier.address != settings.address else {}
     lines: list[str] = []
-    for title, body in _what_differs(*split(earlier.differences(settings) | address)):
+    for title, body in _what_differs(*split(with_address(baseline.manifest.settings, settings))):
         lines += [f"{title} from {baseline.name}", *(f"  {line}" for line in body)] if body else []
     return lines or [f"No setting or prompt differs from {baseline.name}."]
 
@@ -72,10 +72,10 @@ def describe_payment(runs: Sequence[Run]) -> str:
     return f"The finished exercises cost {paid}.{(reused + saved) * bool(usage.reused_calls)}"
 
 
-def prompt_diff(prompts: Differences, sides: tuple[str, str] = ("baseline", "candidate")) -> list[str]:
+def prompt_diff(prompts: Differing, sides: tuple[str, str] = ("baseline", "candidate")) -> list[str]:
     lines: list[str] = []
     for name, texts in prompts.items():
-        before, after = ((prompt or "").split("\n") for prompt in texts)
+        before, after = ((prompt or "").split("\n") for prompt in astuple(texts))
         lines += difflib.unified_diff(before, after, f"{name} ({sides[0]})", f"{name} ({sides[1]})", n=1, lineterm="")
     return lines
 
@@ -120,11 +120,8 @@ def _details(comparison: Comparison, with_paths: bool = True) -> list[tuple[str,
     """The sections that have something to say. No title holds a user's text."""
     repeated = max(len(comparison.baseline), len(comparison.candidate)) > 1
     lost, gained = (_exercises(changes, repeated, with_paths) for changes in (comparison.lost, comparison.gained))
-    settings, prompts = (
-        {name: astuple(both) for name, both in each.items()} for each in (comparison.settings, comparison.prompts)
-    )
     sections = [
-        *_what_differs(settings, prompts, comparison.setup),
+        *_what_differs(comparison.settings, comparison.prompts, comparison.setup),
         (f"Lost ({len(lost)})", lost),
         (f"Gained ({len(gained)}), with the baseline's failure", gained),
         (f"Not paired ({len(comparison.left_out)})", _left_out(comparison)),
@@ -132,8 +129,8 @@ def _details(comparison: Comparison, with_paths: bool = True) -> list[tuple[str,
     return [(title, body) for title, body in sections if body]
 
 
-def _what_differs(settings: Differences, prompts: Differences, files: dict[str, str]) -> list[tuple[str, list[str]]]:
-    rows = [[name, _value(before), "->", _value(after)] for name, (before, after) in settings.items()]
+def _what_differs(settings: Differing, prompts: Differing, files: dict[str, str]) -> list[tuple[str, list[str]]]:
+    rows = [[name, _value(both.baseline), "->", _value(both.candidate)] for name, both in settings.items()]
     set_up = ("Set-up files that differ", text.table(list(files.items())))
     return [("Settings that differ", text.table(rows)), (_PROMPTS, prompt_diff(prompts)), set_up]
 

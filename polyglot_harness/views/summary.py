@@ -11,7 +11,7 @@ from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, by_exercise, check_languages, narrow
 from polyglot_harness.stats.record import DIFFERENT_RULES, SELF_CHECK, Record
-from polyglot_harness.stats.scores import Score, best_value, each_once, history, records, scores_of
+from polyglot_harness.stats.scores import Score, best_value, each_once, records, run_list, scores_of
 from polyglot_harness.stats.words import counted, printable
 from polyglot_harness.views import text
 from polyglot_harness.views.progress import tell
@@ -134,12 +134,13 @@ def _to_repeat(score: Score) -> str:
 
 
 def _changed_prompts(scores: Sequence[Score], defaults: Mapping[str, str]) -> list[str]:
+    from polyglot_harness.stats.compare import BothSides
     from polyglot_harness.views.diffs import prompt_diff  # --stats alone does without its slow import
 
     lines: list[str] = []
     for score in scores:
         if (manifest := score.runs[0].manifest) and not manifest.settings.leaderboard:
-            both = {name: (defaults.get(name, own), own) for name, own in manifest.settings.prompts.items()}
+            both = {name: BothSides(defaults.get(name, own), own) for name, own in manifest.settings.prompts.items()}
             lines += map(without_local_folders, prompt_diff(both, ("default", score.label)))
     return lines
 
@@ -149,8 +150,8 @@ def _what_differs(scores: Sequence[Score]) -> dict[str, list[str]]:
     from polyglot_harness.stats.compare import chosen_differences
 
     each = [chosen_differences(scores[0].runs[0], score.runs[0]) for score in scores]
-    first = {name: both[0] for found in each for name, both in found.items()}
-    columns = {name: [found[name][1] if name in found else value for found in each] for name, value in first.items()}
+    first = {name: both.baseline for found in each for name, both in found.items()}
+    columns = {name: [own[name].candidate if name in own else first[name] for own in each] for name in first}
     return {code_span(name): list(map(_as_code, values, scores)) for name, values in columns.items()}
 
 
@@ -193,7 +194,7 @@ def show_by_exercise(runs: Sequence[Run], languages: Languages = None, as_json: 
 
 
 def show_list(as_json: bool = False) -> None:
-    data = history()
+    data = run_list()
     if as_json:
         text.print_json(data)
         return

@@ -179,4 +179,6 @@ def test_an_undecided_end_says_what_an_answer_would_cost_and_the_command(cli, be
     assert advice.endswith(f"{new.name} --cont --max-cost {needs.max_cost:.2f}")
     assert f"NAME --against {new.name} --max-cost" in cli("--diffs", "new", "old").stderr
     errored = make_run(benchmark_dir, "errored", ["E"] * 4 + marks[4:], against=new.manifest.against)
+    begun = make_run(benchmark_dir, "begun", ["P"] * 9 + [None] * 291)
+    assert compare(begun, make_run(benchmark_dir, "whole", ["FF"] + ["P"] * 299)).to_decide.pairs > 50
     assert not compare(old, errored).to_decide.by_repeats
