@@ -82,7 +82,7 @@ def take_turn(job: Job, solver: Solver, message: str, files: Change) -> Turn:
         turn = solver.solve(message, {name: text for name, text in files.items() if text is not None})
     finally:
         job.log.count(Usage(duration=time.monotonic() - started - (job.log.usage.queue_seconds - queued)))
-    edited, refused = workspace.merged(job.exercise, files, turn.files)
+    edited, refused = workspace.apply_allowed(job.exercise, files, turn.files)
     if refused:
         job.log.add(Kind.NOTE, f"The task does not allow changes to: {', '.join(refused)}")
     if edited != files:

@@ -220,8 +220,7 @@ def _exercism_fields(path: Path) -> dict[str, Any]:
     if not editable:
         raise BadInput(f"{config} lists no solution file that a model may edit.")
     taken = {*files.solution, *files.test, *files.example}
-    helpers = tuple(name for name in files.editor if not roles.is_outside(name) and name not in taken)
-    helpers = tuple(name for name in helpers if (path / name).is_file())
+    helpers = tuple(n for n in files.editor if not (roles.is_outside(n) or n in taken) and (path / n).is_file())
     # People delete the examples from their copy, and the exercise then has no reference.
     examples = files.example if any((path / name).is_file() for name in files.example) else ()
     return {"editable": editable, "tests": files.test, "examples": examples, "helpers": helpers}

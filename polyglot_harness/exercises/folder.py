@@ -23,7 +23,7 @@ _OUTPUT_BESIDE = {"build": ("build.gradle", "build.gradle.kts", "CMakeLists.txt"
 _COPIES = {".ipynb_checkpoints", ".history", ".idea", ".vscode", "__MACOSX"}
 
 
-def walk(root: Path, kept: Collection[str], left_out: Collection[str] = (), *, follow: bool = False) -> Iterator[str]:
+def walk(root: Path, kept: Collection[str], skipped: Collection[str] = (), *, follow: bool = False) -> Iterator[str]:
     """Every path below `root`, less build output that is not among the `kept` folders. A folder's ends with a slash.
 
     Links to folders are followed at the top at most, so that they cannot form a loop.
@@ -31,7 +31,7 @@ def walk(root: Path, kept: Collection[str], left_out: Collection[str] = (), *, f
     prefixes = [""]
     for prefix in prefixes:
         with os.scandir(root / prefix) as found:
-            for entry in (entry for entry in found if prefix + entry.name not in left_out):
+            for entry in (entry for entry in found if prefix + entry.name not in skipped):
                 name = prefix + entry.name
                 if not entry.is_dir(follow_symlinks=follow and not prefix):
                     yield name
@@ -40,11 +40,11 @@ def walk(root: Path, kept: Collection[str], left_out: Collection[str] = (), *, f
                     yield f"{name}/"
 
 
-def entries(root: Path, left_out: Collection[str] = (), listed: Collection[str] = ()) -> list[str]:
+def entries(root: Path, skipped: Collection[str] = (), listed: Collection[str] = ()) -> list[str]:
     """A task's files, and its empty folders. A `listed` file belongs to the task whatever it looks like."""
     names, files, size = [], 0, 0
     try:
-        for name in walk(root, parents_of(listed), left_out, follow=True):
+        for name in walk(root, parents_of(listed), skipped, follow=True):
             if name in listed or _belongs(root, name):
                 names.append(name)
                 files, size = files + (not name.endswith("/")), size + (root / name).stat().st_size
@@ -52,18 +52,18 @@ def entries(root: Path, left_out: Collection[str] = (), listed: Collection[str] 
                 raise BadInput(f"{root} is past the limit for one task: {MAX_FILES:,} files, or {MAX_BYTES:,} bytes.")
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from None
-    filled = {f"{parent}/" for parent in parents_of(name.rstrip("/") for name in [*names, *left_out])}
+    filled = {f"{parent}/" for parent in parents_of(name.rstrip("/") for name in [*names, *skipped])}
     return sorted(set(names) - filled)
 
 
-def file_names(root: Path, left_out: Collection[str] = (), listed: Collection[str] = ()) -> list[str]:
-    return [name for name in entries(root, left_out, listed) if not name.endswith("/")]
+def file_names(root: Path, skipped: Collection[str] = (), listed: Collection[str] = ()) -> list[str]:
+    return [name for name in entries(root, skipped, listed) if not name.endswith("/")]
 
 
-def as_earlier_formats_listed(root: Path, left_out: Collection[str], listed: Collection[str]) -> Iterator[list[str]]:
+def as_earlier_formats_listed(root: Path, skipped: Collection[str], listed: Collection[str]) -> Iterator[list[str]]:
     """The files that a digest covers in a manifest of format 2, and of format 1, which knew build output by name."""
-    yield sorted(name for name in walk(root, parents_of(listed), left_out, follow=True) if (root / name).is_file())
-    tops = [path for path in root.iterdir() if path.name not in {*left_out, *_OUTPUT, *_OUTPUT_BESIDE}]
+    yield sorted(name for name in walk(root, parents_of(listed), skipped, follow=True) if (root / name).is_file())
+    tops = [path for path in root.iterdir() if path.name not in {*skipped, *_OUTPUT, *_OUTPUT_BESIDE}]
     yield sorted(path.relative_to(root).as_posix() for top in tops for path in (top, *top.rglob("*")) if path.is_file())
 
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises import folder, roles
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.exercises.inline_tests import split_tests, with_tests_of
 from polyglot_harness.exercises.repositories import cause_of, run_git
 from polyglot_harness.records import Change, Files
 from polyglot_harness.userfiles import MAX_FILE_BYTES
@@ -101,7 +100,7 @@ class RepositoryTask(Exercise):
     def inline_tests(self) -> Files:
         """The commit's tests that stand inside source files."""
         names = (name for name in (*self.examples, *self.tests) if not self._is_protected(name))
-        return {name: tests for name in names if (tests := split_tests(name, self._fixed_text(name))[1])}
+        return {name: tests for name in names if (tests := roles.split_tests(name, self._fixed_text(name))[1])}
 
     def copy_to(self, destination: Path) -> None:
         self.check_out(self._judged_tree(), destination)
@@ -114,7 +113,7 @@ class RepositoryTask(Exercise):
         for name in {*self.editable, *self.tests, *files}:
             if name.endswith(".rs") and not self._is_protected(name) and (name in files or self.has(name)):
                 text = files[name] if name in files else self.text(name)
-                files[name] = text and with_tests_of(name, text, self._fixed_text(name))
+                files[name] = text and roles.with_tests_of(name, text, self._fixed_text(name))
         return files
 
     def is_original(self, name: str, content: bytes) -> bool:

@@ -15,6 +15,7 @@ _BUILD_FILE = re.compile("|".join(pattern for row in LANGUAGES.values() for patt
 _TEST_FILE = re.compile(
     r"(^|/)(tests|__tests__|__mocks__|testdata|src/test)/|(^|/)test_[^/]*$|([._](test|spec)|[a-z\d]Tests?)\.\w+$"
 )
+_TEST_ATTRIBUTE = re.compile(rb"#\[\s*(cfg\((all\()?test\b|(\w+::)?test\b)")
 _IN_ANY_LANGUAGE = ("test/.*", "^(testing|fixtures|spec)/.*", r"[^/]+\.(snap|lock)")
 _PROTECTED = "|".join([*_IN_ANY_LANGUAGE, *(pattern for row in LANGUAGES.values() for pattern in row.protected)])
 
@@ -65,3 +66,27 @@ def parents_of(names: Iterable[str]) -> set[str]:
     """Every folder that these paths lie in, at any depth."""
     folders = {name.rpartition("/")[0] for name in names}
     return {str(each) for folder in folders - {""} for each in (folder, *PurePosixPath(folder).parents[:-1])}
+
+
+def split_tests(name: str, text: str) -> tuple[str, str]:
+    """The file without its test items, and those items. Rust keeps tests in sources, where no path hides them."""
+    if not name.endswith(".rs"):
+        return text, ""
+    from polyglot_harness.exercises.fair.syntax import parse
+
+    data = text.encode(errors="replace")
+    source, tests, start, is_test = b"", b"", 0, False
+    for node in parse("tree_sitter_rust", data.decode()).children:
+        if node.type == "attribute_item":  # it belongs to the item that follows
+            is_test |= bool(_TEST_ATTRIBUTE.match(data, node.start_byte))
+        elif "comment" not in node.type:
+            item = data[start : node.end_byte]
+            source, tests = (source, tests + item) if is_test else (source + item, tests)
+            start, is_test = node.end_byte, False
+    return (source + data[start:]).decode(), tests.decode()
+
+
+def with_tests_of(name: str, text: str, commit_text: str) -> str:
+    """A solver's file, with the commit's tests in place of its own."""
+    (source, own), hidden = split_tests(name, text), split_tests(name, commit_text)[1]
+    return text if own == hidden else f"{source}\n{hidden}\n"

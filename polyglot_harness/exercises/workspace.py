@@ -26,10 +26,10 @@ _BY_PRODUCTS = (".lock", "-lock.json", "-lock.yaml", "go.sum", ".log", ".orig", 
 def put(exercise: Exercise, directory: Path, change: Change | None = None) -> None:
     """What is judged: the whole task less its answers, and the part of the change that the task allows."""
     exercise.copy_to(directory)
-    write_files(directory, exercise.as_judged(merged(exercise, {}, change or {})[0]))
+    write_files(directory, exercise.as_judged(apply_allowed(exercise, {}, change or {})[0]))
 
 
-def merged(exercise: Exercise, before: Change, proposed: Change) -> tuple[Change, list[str]]:
+def apply_allowed(exercise: Exercise, before: Change, proposed: Change) -> tuple[Change, list[str]]:
     """The earlier change with the proposed one laid over it, and the paths in that which the task does not allow."""
     refused = {name for name in proposed if not exercise.may_write(name)}
     # No new file may stand where another needs a folder.
@@ -89,7 +89,7 @@ class Workspace:
                 room -= max(len(content), folder.MAX_BYTES // folder.MAX_FILES)
         # A file that the agent made and then removed was never part of the change, unless it was allowed.
         proposed = {name: text for name, text in proposed.items() if text is not None or self._is_known(name)}
-        self._change, refused = merged(self.exercise, self._change, proposed)
+        self._change, refused = apply_allowed(self.exercise, self._change, proposed)
         return self._change, [name for name in sorted([*refused, *unread]) if self._is_worth_naming(name)]
 
     def _is_known(self, name: str) -> bool:

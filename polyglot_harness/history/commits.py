@@ -2,21 +2,17 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from polyglot_harness.credentials import without_userinfo
-from polyglot_harness.errors import BadInput, RunStopped, last_line
-from polyglot_harness.exercises.inline_tests import split_tests
-from polyglot_harness.exercises.roles import is_protected
+from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.exercises.repositories import URL, cause_of, run_git
+from polyglot_harness.exercises.roles import is_protected, split_tests
 from polyglot_harness.userfiles import user_path
 
-_URL = re.compile(r"[a-z+]+://|[\w.-]+@[\w.-]+:")
-# A hook or a CI job may have set these, and they would point git at the user's own repository.
-_ELSEWHERE = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|\w*OBJECT_DIRECTOR\w+)")
 # The user's settings would change what git prints. Only a fetch needs them, for credentials and proxies.
 _NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_LITERAL_PATHSPECS": "1"}
 _LONGEST_BRANCH = 20  # commits
@@ -33,36 +29,22 @@ _NOT_SOURCE = re.compile(
 )
 
 
-def _git(*words: str | Path, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:
-    inherited = {name: value for name, value in os.environ.items() if not _ELSEWHERE.fullmatch(name)}
-    environment = {**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **(env or {})}
-    try:
-        return subprocess.run(["git", *words], env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-    except FileNotFoundError:
-        raise BadInput("--from-git needs git, which is not installed.") from None
-
-
-def _cause(done: subprocess.CompletedProcess[bytes]) -> str:
-    said = done.stderr.decode(errors="replace")
-    return without_userinfo(match[1] if (match := re.search(r"fatal: (.*)", said)) else last_line(said)).rstrip(".")
-
-
 def checked_source(address: str) -> str:
     """What to fetch from: a URL, or the absolute path of a clone that has its whole history."""
-    if _URL.match(address):
+    if URL.match(address):
         return address
     path = user_path(address).resolve()
-    done = _git("-C", path, "rev-parse", "--is-shallow-repository", "--show-prefix")
+    done = run_git("-C", path, "rev-parse", "--is-shallow-repository", "--show-prefix")
     if done.returncode:
-        raise BadInput(f"--from-git cannot read {address}: {_cause(done)}.")
+        raise BadInput(f"--from-git cannot read {address}: {cause_of(done)}.")
     is_shallow, _, inner_folder = done.stdout.decode(errors="replace").strip().partition("\n")
     if inner_folder:
         raise BadInput(f"{path} is a folder inside a repository. Give --from-git the top of that repository.")
     if is_shallow == "true":
         raise BadInput(f"{path} is a shallow clone, so it lacks the history. Run `git fetch --unshallow` there.")
-    if _git("-C", path, "config", "--get-regexp", r"remote\..*\.promisor").stdout:
+    if run_git("-C", path, "config", "--get-regexp", r"remote\..*\.promisor").stdout:
         raise BadInput(f"{path} is a partial clone, so it lacks older files. Give --from-git its URL instead.")
-    if _git("-C", path, "rev-parse", "--verify", "HEAD").returncode:
+    if run_git("-C", path, "rev-parse", "--verify", "HEAD").returncode:
         raise BadInput(f"{path} has no commits.")
     return str(path)
 
@@ -75,38 +57,27 @@ class Repository:
         """Add the history of the source's HEAD, with its tags, and return that commit."""
         self.run("init", "--quiet", "--bare", "--template=")
         options = ("--quiet", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules", "--update-head-ok")
-        done = _git("--git-dir", self.path, "fetch", *options, "--", source, "+HEAD:refs/heads/newest")
+        done = run_git("--git-dir", self.path, "fetch", *options, "--", source, "+HEAD:refs/heads/newest")
         if done.returncode or b"shallow" in done.stderr:
-            raise BadInput(f"--from-git cannot fetch {without_userinfo(source)}: {_cause(done)}.")
+            raise BadInput(f"--from-git cannot fetch {without_userinfo(source)}: {cause_of(done)}.")
         head = self.run("rev-parse", "refs/heads/newest").strip()
         self.run("update-ref", f"refs/heads/{head[:12]}-and-before", head)  # tasks outlive a history that is rewritten
         (self.path / "source").write_text(without_userinfo(source))  # so that runs hide that clone from agents too
         return head
 
     def run(self, *words: str, may_fail: bool = False) -> str:
-        done = _git("--git-dir", self.path, *words, env=_NO_SETTINGS)
+        done = run_git("--git-dir", self.path, *words, env=_NO_SETTINGS)
         if done.returncode and not may_fail:
-            raise RunStopped(f"git {words[0]} failed in {self.path}: {_cause(done)}.")
+            raise RunStopped(f"git {words[0]} failed in {self.path}: {cause_of(done)}.")
         return done.stdout.decode(errors="replace").replace("\r\n", "\n")
 
     def commits(self, *words: str) -> list[list[str]]:
         """Each commit that `git rev-list` finds, followed by its parents."""
         return [line.split() for line in self.run("rev-list", "--parents", *words).splitlines()]
 
-    def names(self, commit: str) -> list[str]:
-        return self.run("ls-tree", "-r", "-z", "--name-only", commit).split("\0")[:-1]
-
     def text(self, commit: str, name: str) -> str:
         """Empty if there is no such file."""
         return self.run("cat-file", "blob", f"{commit}:{name}", may_fail=True).removeprefix("\ufeff")
-
-    def changed(self, parent: str, commit: str) -> dict[str, str]:
-        """By path, git's letter for what happened to it: A if it was added, D if it was deleted."""
-        fields = self.run("diff", "--no-renames", "--name-status", "-z", parent, commit).split("\0")[:-1]
-        return dict(zip(fields[1::2], fields[::2], strict=True))
-
-    def diff(self, parent: str, commit: str, names: Collection[str]) -> str:
-        return self.run("diff", "--no-renames", parent, commit, "--", *names) if names else ""
 
     def mentions(self, commit: str, words: Collection[str], names: Collection[str] = ()) -> set[tuple[str, str]]:
         """Each file of the commit, or each of the named ones, with each of these words that it holds."""
@@ -126,12 +97,14 @@ class Commit:
 
     @cached_property
     def changed(self) -> dict[str, str]:
-        return self.repository.changed(self.parent, self.sha)
+        """By path, git's letter for what happened to it: A if it was added, D if it was deleted."""
+        fields = self.repository.run("diff", "--no-renames", "--name-status", "-z", self.parent, self.sha).split("\0")
+        return dict(zip(fields[1::2], fields[:-1:2], strict=True))
 
     @cached_property
     def names(self) -> list[str]:
         """Every file, once the change is made."""
-        return self.repository.names(self.sha)
+        return self.repository.run("ls-tree", "-r", "-z", "--name-only", self.sha).split("\0")[:-1]
 
     @cached_property
     def messages(self) -> list[str]:
@@ -151,9 +124,7 @@ class Commit:
     def tests(self) -> list[str]:
         """The files in which it adds or changes tests, or their data."""
         names = [name for name, status in self.changed.items() if status != "D"]
-        return [
-            name for name in names if (_TESTING.search(name) if is_protected(name) else self._differs(name, _TESTS))
-        ]
+        return [n for n in names if (_TESTING.search(n) if is_protected(n) else self._differs(n, _TESTS))]
 
     def before(self, name: str) -> str:
         return self.repository.text(self.parent, name)
@@ -162,7 +133,7 @@ class Commit:
         return self.repository.text(self.sha, name)
 
     def diff(self, names: list[str]) -> str:
-        return self.repository.diff(self.parent, self.sha, names)
+        return self.repository.run("diff", "--no-renames", self.parent, self.sha, "--", *names) if names else ""
 
     def _differs(self, name: str, part: int) -> bool:
         if not name.endswith(".rs"):  # only Rust keeps tests inside its source files

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from polyglot_harness.exercises.inline_tests import split_tests
+from polyglot_harness.exercises.roles import split_tests
 from polyglot_harness.history.commits import Commit
 
 _ENOUGH_WORDS = 20  # a title alone seldom says what goes wrong, or what should happen instead

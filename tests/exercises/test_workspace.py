@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from polyglot_harness.exercises.exercise_set import open_set
-from polyglot_harness.exercises.workspace import BUILD, TESTS, Workspace, merged, put, write_files
+from polyglot_harness.exercises.workspace import BUILD, TESTS, Workspace, apply_allowed, put, write_files
 from polyglot_harness.records import Turn
 from polyglot_harness.runs.tries import files_in, read_turns, start_folder, store_turn
 from support import record_of
@@ -54,12 +54,12 @@ def test_a_later_try_may_take_back_what_an_earlier_one_added(workspace):
     first, _ = workspace.read()
     write_files(workspace.directory, {"a/b.py": None, "conftest.py": None, "a": "2", "helper.py": "A = 1\n"})
     second, refused = workspace.read()
-    assert (merged(workspace.exercise, first, second)[0], refused) == ({**first, "a/b.py": None, "a": "2"}, [])
+    assert (apply_allowed(workspace.exercise, first, second)[0], refused) == ({**first, "a/b.py": None, "a": "2"}, [])
 
 
 def test_no_file_stands_where_another_needs_a_folder(workspace):
-    assert merged(workspace.exercise, {"a": "1"}, {"a/b": "2", "c": "3"}) == ({"a": "1", "c": "3"}, ["a/b"])
-    assert merged(workspace.exercise, {"a/b": "1"}, {"a": "2"}) == ({"a/b": "1"}, ["a"])
+    assert apply_allowed(workspace.exercise, {"a": "1"}, {"a/b": "2", "c": "3"}) == ({"a": "1", "c": "3"}, ["a/b"])
+    assert apply_allowed(workspace.exercise, {"a/b": "1"}, {"a": "2"}) == ({"a/b": "1"}, ["a"])
 
 
 def test_the_set_up_is_no_part_of_the_change_and_dates_repeat(workspace):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polyglot_harness.exercises.inline_tests import split_tests, with_tests_of
+from polyglot_harness.exercises.roles import split_tests, with_tests_of
 from polyglot_harness.history.statement import Statement, is_thin
 
 BEFORE = 'def price(cents):\n    if cents is None:\n        raise TypeError("a price is needed")\n    return cents\n'
