@@ -137,10 +137,6 @@ class Check:
     skipped_by_default: int = 0
     seconds: float = 0.0
 
-    @property
-    def finding(self) -> str:
-        return "broken" if self.fault else "flaky" if self.flaky else "ok"
-
 
 @dataclass(frozen=True, kw_only=True)
 class Try:

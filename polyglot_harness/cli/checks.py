@@ -1,5 +1,6 @@
 """The commands that check a set, a plan or an edited folder, and call no model. Each returns the exit status."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from polyglot_harness.cli.readiness import in_test_slots, judge_for
 from polyglot_harness.cli.sources import one_run
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput
+from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, open_set
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.judging.judge import Judge, check_exercise
@@ -42,7 +44,12 @@ def check_set(options: Options) -> int:
     control = Control(options.limits, tell)
     settings = exercise_set.with_toolchains(with_rules(options, Settings()).judge)
     judge = Judge(settings, detect([exercise_set.path]), control)
-    for language, version in judge.versions(exercise_id.split("/")[0] for exercise_id in ids).items():
+    first: dict[str, Exercise] = {}
+    for exercise_id in ids:
+        with suppress(BadInput):  # named below, where it is prepared
+            if (language := exercise_id.split("/")[0]) not in first:
+                first[language] = exercise_set.read(exercise_id)
+    for language, version in judge.versions(first.values()).items():
         tell(f"{language}: {version}")
     if not options.verify:
         in_test_slots(lambda exercise_id: judge.prepare(exercise_set.read(exercise_id)), ids, control, "Prepared")

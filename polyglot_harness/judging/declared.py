@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from glob import escape
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 
@@ -17,12 +15,12 @@ from polyglot_harness.credentials import without_userinfo
 from polyglot_harness.errors import BadInput, ExerciseError
 from polyglot_harness.exercises import folder
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.exercises.languages import LANGUAGES, language_named
+from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.exercises.roles import matcher
 from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import Report, Test, cleaned, one_line, read_report, read_tap
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, UnmetDependency
+from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, UnmetDependency, built_in
 from polyglot_harness.runs.excerpt import failing_lines
 from polyglot_harness.sandbox import Completed, Sandbox, installation, scratch
 from polyglot_harness.settings import DeclaredToolchain
@@ -178,12 +176,6 @@ class ShellCommand(Toolchain):
         access = Access({**own.env, **lent.env, "PATH": path}, [*lent.readable, *own.readable])
         report = read_tap(output := _run_script(trial, self.command, access, flags="-c").output)
         return replace(report, output=output) if report.whole else Report(output, whole=True)  # then by its status
-
-
-def built_in(language: str) -> type[Toolchain] | None:
-    """A language's module here defines a class of its name."""
-    module = f"{__package__}.{'javascript' if language == 'typescript' else language}"
-    return getattr(import_module(module), language.title()) if language in LANGUAGES and find_spec(module) else None
 
 
 def _with_failures(printed: str, reports: Sequence[Report], in_files: bool) -> str:

@@ -1,6 +1,7 @@
 """The one judge. A try passes when it passes the tests that the exercise's reference passes on this machine."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,9 +20,9 @@ from polyglot_harness.exercises.languages import LANGUAGES
 from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.judging import machine, output
 from polyglot_harness.judging.cache import place_of
-from polyglot_harness.judging.declared import Declared, ShellCommand, built_in, published_copies
+from polyglot_harness.judging.declared import Declared, ShellCommand, published_copies
 from polyglot_harness.judging.output import Report, lacks_passes
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, built_in
 from polyglot_harness.records import Change, Check, Failure, Verdict
 from polyglot_harness.sandbox import Sandbox, available_cpus
 from polyglot_harness.sandbox.limits import naming_obstacles, obstacles
@@ -56,10 +57,8 @@ class Judge:
     fair: bool = False  # an exercise whose stub passes is left out
 
     @naming_obstacles()
-    def versions(self, exercises: Iterable[Exercise | str]) -> dict[str, str]:
-        """A language's name stands for any exercise that has no toolchain of its own."""
-        given = [Exercise(each, "", Path(), (), (), ()) if isinstance(each, str) else each for each in exercises]
-        needs = {exercise.language: self._needs(exercise) for exercise in given}
+    def versions(self, exercises: Iterable[Exercise]) -> dict[str, str]:
+        needs = {exercise.language: self._needs(exercise) for exercise in exercises}
         return {language: self._kind(needs[language]).version(needs[language]) for language in sorted(needs)}
 
     @naming_obstacles()
@@ -98,18 +97,23 @@ class Judge:
     def judge(self, exercise: Exercise, change: Change) -> Verdict:
         reference = self._reference(exercise)
         if not reference or reference.fault:
-            return self.run(exercise, change, stub=self._stub(exercise, None).report)[0]
+            verdict, report = self.run(exercise, change, stub=self._stub(exercise, None).report)
+            if output.is_unexplained(verdict, report, exercise):
+                self._require_working(exercise, since=time.time())
+            return verdict
         verdict, report = self._under(reference.all_tests).run(exercise, change, reference.report)
         again = partial(replace(self._under(reference.all_tests), reference=True)._check, exercise)
         complaint = f"The reference of {exercise.id} passed here before, and now fails:"
         # A trouble that came twice may be the solution's own doing, or a limit that no probe shows, such as a quota.
         if verdict.failure and verdict.rejudged and (fault := again(exercise.reference()).fault):
             raise ExerciseError(f"{complaint} {fault}")
-        # The harness knows too little of a user's commands to see that they have stopped working since an earlier run.
-        if verdict.failure and not report.tests and reference.from_earlier_run and self._needs(exercise).declared:
-            now = self._once(exercise.language, lambda: replace(again(exercise.reference()), lasting=False))
-            if now.fault:
-                raise RunStopped(f"{complaint} {now.fault}")
+        # A --test-command seldom reports any test, so it is doubted only once in a run, and only if this run has not
+        # seen it work. Any other toolchain may have broken just now.
+        is_command = exercise.language in self.settings.test_commands
+        if output.is_unexplained(verdict, report, exercise) and (reference.from_earlier_run or not is_command):
+            key = (exercise.language, is_command or time.time())
+            if fault := self._once(key, lambda: replace(again(exercise.reference()), lasting=False)).fault:
+                raise RunStopped(f"{complaint} {fault}")
         return verdict
 
     def _reference(self, exercise: Exercise) -> Checked | None:
@@ -136,15 +140,15 @@ class Judge:
         stub, expected = exercise.stub(), reference.report if reference else None
         return self._once((judge._key(exercise, stub), expected), partial(judge._check, exercise, stub, expected))
 
-    def _require_working(self, exercise: Exercise) -> None:
+    def _require_working(self, exercise: Exercise, since: float = 0.0) -> None:
         """Tell a broken exercise from a broken toolchain, by the bundled sample."""
         folder = SAMPLE_SET / (language := exercise.language) / "exercises/practice/leap"
         if folder.exists() and not self._needs(exercise).declared:
             sample, judge = Exercise.read(language, folder), replace(self, settings=JudgeSettings())
             with suppress(BadInput):  # the sample's own libraries may be missing
-                checked = self._once(folder, lambda: replace(judge._check(sample, sample.reference()), lasting=False))
-                if checked.fault:
-                    raise RunStopped(f"The {language} toolchain does not work here: {checked.fault}")
+                check = partial(judge._check, sample, sample.reference())
+                if fault := self._once((folder, since), lambda: replace(check(), lasting=False)).fault:
+                    raise RunStopped(f"The {language} toolchain does not work here: {fault}")
 
     def _check(self, exercise: Exercise, change: Change, reference: Report | None = None) -> Checked:
         verdict, report = self.run(exercise, change, reference)

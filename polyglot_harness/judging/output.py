@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 import msgspec
 
+from polyglot_harness.credentials import mask
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.exercises.repository_task import RepositoryTask
@@ -219,7 +220,8 @@ def without_hidden_tests(text: str, exercise: Exercise) -> str:
 
 
 def one_line(text: str) -> str:
-    return " ".join(text.split())[:600]
+    """For a message. A package manager may print a key, or an address with a password."""
+    return " ".join(mask(text).split())[:600]
 
 
 def cut(text: str, mark: str, keep_end: bool = True) -> str:
@@ -240,3 +242,10 @@ def cause(verdict: Verdict) -> str:
         return "" if verdict.passed else verdict.output.rpartition("\n")[2]
     names = [*verdict.failed_tests[:5], *[f"{len(verdict.failed_tests) - 5} more"] * (len(verdict.failed_tests) > 5)]
     return (failing_lines(verdict.output) or "It printed nothing.") + (f" (in {', '.join(names)})" if names else "")
+
+
+def is_unexplained(verdict: Verdict, report: Report, exercise: Exercise) -> bool:
+    """Whether a try failed as it would under a broken toolchain: no test ran, and no error names a file of the task."""
+    errors = verdict.output[first.start() :] if (first := re.search(r"(?im)^.{0,999}error", verdict.output)) else ""
+    named = any(Path(name).name in (errors or verdict.output) for name in (*exercise.editable, *exercise.tests))
+    return verdict.failure not in (None, Failure.TIMED_OUT) and not report.tests and not named

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import pkgutil
 import select
 import shutil
 import threading
@@ -21,6 +22,17 @@ from polyglot_harness.judging.output import Report, one_line
 from polyglot_harness.sandbox import Command, Completed, Sandbox
 from polyglot_harness.settings import DeclaredToolchain
 
+# A language is a row here, its class, and a row in exercises/languages.toml. The rest is optional: a sample `leap`, by
+# which the judge tells a broken toolchain from a broken task, and an outline in exercises/fair/ to show declarations.
+BUILT_IN = {
+    "cpp": "cpp:Cpp",
+    "go": "go:Go",
+    "java": "java:Java",
+    "javascript": "javascript:Javascript",
+    "python": "python:Python",
+    "rust": "rust:Rust",
+    "typescript": "javascript:Typescript",
+}
 JOB, BUILT = "../.job", "../.built"
 
 
@@ -127,6 +139,10 @@ class Toolchain(ABC):
     @abstractmethod
     def equip(self, trial: Trial) -> Access:
         """Lend what is prepared to an agent or a --test-command."""
+
+
+def built_in(language: str) -> type[Toolchain] | None:
+    return pkgutil.resolve_name(f"{__package__}.{BUILT_IN[language]}") if language in BUILT_IN else None
 
 
 class WarmCompiler:

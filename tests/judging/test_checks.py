@@ -10,7 +10,7 @@ from polyglot_harness.errors import ExerciseError, RunStopped
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging import judge as judging
-from polyglot_harness.judging import python
+from polyglot_harness.judging import python, rust
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import DeclaredToolchain
 from support import need
@@ -151,6 +151,19 @@ def test_a_toolchain_that_passes_nothing_stops_the_run(reference, tmp_path, monk
     with pytest.raises(RunStopped, match="The python toolchain does not work here"):
         judge.prepare(exercise)
         judge.why_left_out(exercise)
+
+
+@pytest.mark.parametrize("kind", ["python", "no reference", "rust"])
+def test_a_toolchain_that_breaks_in_mid_run_stops_it(kind, tmp_path, monkeypatch):
+    exercise = sample("rust") if kind == "rust" else read_task(tmp_path / "one", NO_REFERENCE if " " in kind else {})
+    judge = make_judge(fair=True)
+    judge.prepare(exercise)
+    assert judge.why_left_out(exercise) is None
+    monkeypatch.setitem(python._ENV, "PYTHONHOME", "/nonexistent")
+    monkeypatch.setattr(rust, "_CONFIG", f"{rust._CONFIG}[target.'cfg(unix)']\nlinker = 'removed-cc'\n")
+    with_a_warning = {"src/lib.rs": "fn unused() {}\npub fn is_leap_year(_: u64) -> bool { true }"}
+    with pytest.raises(RunStopped, match=r"now fails|does not work here"):
+        judge.judge(exercise, with_a_warning if kind == "rust" else RIGHT)
 
 
 def test_a_command_that_prints_tap_is_held_to_the_references_tests(tmp_path):
