@@ -5,6 +5,20 @@ Every template may use {file_list}, {language} and {fence}. Write a literal brac
 
 import re
 
+# Parts that several templates share
+
+_EDIT, _EXCERPT = "{fence}\n{edit}\n{fence}", "{fence}\n{excerpt}\n{fence}"
+_ROUNDS_UP = "A partly filled box still counts, so the division rounds up."
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n" + "\n\n".join(text.strip("\n") for text in texts) + "\n"
+
+
+def _block(path: str, old: str, new: str) -> str:
+    return "\n".join([path, "{fence}", "<<<<<<< SEARCH", old, "=======", new, ">>>>>>> REPLACE", "{fence}"])
+
+
 # The task
 
 instructions_addendum = """
@@ -303,45 +317,16 @@ the lines that take their place
 - Code outside these blocks changes nothing.
 """
 
-diff_reminder = """
-Reply with SEARCH/REPLACE blocks, copying the SEARCH lines exactly from the files as they stand now:
+diff_reminder = _paragraphs(
+    "Reply with SEARCH/REPLACE blocks, copying the SEARCH lines exactly from the files as they stand now:",
+    _block("path/of/the/file", "old lines", "new lines"),
+)
 
-path/of/the/file
-{fence}
-<<<<<<< SEARCH
-old lines
-=======
-new lines
->>>>>>> REPLACE
-{fence}
-"""
-
-diff_example = """
-A partly filled box still counts, so the division rounds up.
-
-parcel.py
-{fence}
-<<<<<<< SEARCH
-def weight(items):
-=======
-import math
-
-
-def weight(items):
->>>>>>> REPLACE
-{fence}
-
-parcel.py
-{fence}
-<<<<<<< SEARCH
-def boxes(items):
-    pass
-=======
-def boxes(items):
-    return math.ceil(len(items) / 12)
->>>>>>> REPLACE
-{fence}
-"""
+diff_example = _paragraphs(
+    _ROUNDS_UP,
+    _block("parcel.py", "def weight(items):", "import math\n\n\ndef weight(items):"),
+    _block("parcel.py", "def boxes(items):\n    pass", "def boxes(items):\n    return math.ceil(len(items) / 12)"),
+)
 
 
 def _path_inside_fence(template: str) -> str:
@@ -389,12 +374,7 @@ Reply with unified diffs against the files as they stand now, in a fence that op
 with the path, then @@ hunks in which every line starts with a space, - or +.
 """
 
-udiff_example = """
-A partly filled box still counts, so the division rounds up.
-
-{fence}diff
---- parcel.py
-+++ parcel.py
+_HUNKS = """
 @@ ... @@
 +import math
 +
@@ -404,8 +384,9 @@ A partly filled box still counts, so the division rounds up.
  def boxes(items):
 -    pass
 +    return math.ceil(len(items) / 12)
-{fence}
 """
+
+udiff_example = _paragraphs(_ROUNDS_UP, "{fence}diff\n--- parcel.py\n+++ parcel.py" + _HUNKS + "{fence}")
 
 # patch
 
@@ -434,22 +415,9 @@ Reply with one patch against the files as they stand now: *** Begin Patch, then 
 @@ hunks in which every line starts with a space, - or +, and last *** End Patch.
 """
 
-patch_example = """
-A partly filled box still counts, so the division rounds up.
-
-*** Begin Patch
-*** Update File: parcel.py
-@@
-+import math
-+
-+
- def weight(items):
-@@
- def boxes(items):
--    pass
-+    return math.ceil(len(items) / 12)
-*** End Patch
-"""
+patch_example = _paragraphs(
+    _ROUNDS_UP, "*** Begin Patch\n*** Update File: parcel.py" + _HUNKS.replace("@@ ... @@", "@@") + "*** End Patch"
+)
 
 # tools
 
@@ -534,59 +502,41 @@ edit_unfinished = """
 An edit stops before its closing line, so it may be incomplete. Write all of it, and close it as the format requires.
 """
 
-edit_bad_markers = """
-The markers here are wrong:
-
-{fence}
-{edit}
-{fence}
-
+edit_bad_markers = _paragraphs(
+    "The markers here are wrong:",
+    _EDIT,
+    """
 A block needs exactly one of each of these, in this order and alone on its line: <<<<<<< SEARCH, then =======, then
 >>>>>>> REPLACE. If the code itself has a line of seven equals signs, make all three markers nine characters long.
-"""
+""",
+)
 
 edit_wrong_format = """
 Your edits are not written in the required format.
 """
 
-edit_no_match = """
-This edit quotes lines that {path} does not have in that form and order:
-
-{fence}
-{edit}
-{fence}
-
+edit_no_match = _paragraphs(
+    "This edit quotes lines that {path} does not have in that form and order:",
+    _EDIT,
+    """
 Copy the old lines exactly from the file as it stands now, with their indentation, comments and blank lines. If the
 file already has this change, leave the edit out.
-"""
+""",
+)
 
-nearest_lines = """
-The most similar lines in {path} are:
+nearest_lines = _paragraphs("The most similar lines in {path} are:", "{fence}\n{lines}\n{fence}")
 
-{fence}
-{lines}
-{fence}
-"""
+edit_no_context = _paragraphs(
+    "This hunk only adds lines, so nothing shows where in {path} they belong:",
+    _EDIT,
+    "Include the existing lines next to them as context, and mark with - any lines that they replace.",
+)
 
-edit_no_context = """
-This hunk only adds lines, so nothing shows where in {path} they belong:
-
-{fence}
-{edit}
-{fence}
-
-Include the existing lines next to them as context, and mark with - any lines that they replace.
-"""
-
-edit_ambiguous = """
-This hunk fits more than one place in {path}:
-
-{fence}
-{edit}
-{fence}
-
-Include more of the lines around it, copied exactly, so that it fits only the place that you mean.
-"""
+edit_ambiguous = _paragraphs(
+    "This hunk fits more than one place in {path}:",
+    _EDIT,
+    "Include more of the lines around it, copied exactly, so that it fits only the place that you mean.",
+)
 
 edit_unknown_tool = """
 There is no tool named {path}. Use write_file or replace_string.
@@ -596,15 +546,11 @@ edit_bad_arguments = """
 The arguments of your call to {path} are not valid: {edit}
 """
 
-edit_not_unique = """
-This old_string does not single out one place in {path}:
-
-{fence}
-{edit}
-{fence}
-
-Include more of the text around the place that you mean, copied exactly.
-"""
+edit_not_unique = _paragraphs(
+    "This old_string does not single out one place in {path}:",
+    _EDIT,
+    "Include more of the text around the place that you mean, copied exactly.",
+)
 
 edit_too_long = """
 The reply is too long, or has too many separate edits. Make fewer edits, and do not repeat any.
@@ -621,34 +567,10 @@ Fix these errors. The marks and line numbers are not part of the files. If you a
 so and make no edit.
 """
 
-lint_unparsed = """
-{path} has a syntax error in or near these lines:
+lint_unparsed = _paragraphs("{path} has a syntax error in or near these lines:", _EXCERPT)
 
-{fence}
-{excerpt}
-{fence}
-"""
+lint_missing_token = _paragraphs("{path} seems to lack a `{detail}` at line {line}:", _EXCERPT)
 
-lint_missing_token = """
-{path} seems to lack a `{detail}` at line {line}:
+lint_syntax_error = _paragraphs("{path} has a syntax error at line {line}: {detail}", _EXCERPT)
 
-{fence}
-{excerpt}
-{fence}
-"""
-
-lint_syntax_error = """
-{path} has a syntax error at line {line}: {detail}
-
-{fence}
-{excerpt}
-{fence}
-"""
-
-lint_undefined_name = """
-{path} uses the name `{detail}` at line {line}, where it is not defined:
-
-{fence}
-{excerpt}
-{fence}
-"""
+lint_undefined_name = _paragraphs("{path} uses the name `{detail}` at line {line}, where it is not defined:", _EXCERPT)
