@@ -120,7 +120,7 @@ class ArchitectSolver:
         if plan.exhausted or not plan.text.strip():
             return Turn(files, Failure.CONTEXT_EXHAUSTED if plan.exhausted else None)
         self._log.add(Kind.NOTE, "The editor takes over, in a fresh conversation.")
-        self._editor.conversation.forget()
+        self._editor.conversation.turns.clear()
         return self._editor.solve(self._architect.words(files)("editor_message", plan=plan.text.strip()), files)
 
 
@@ -128,14 +128,11 @@ class Conversation:
     def __init__(self, job: Job, model: Model, settings: ModelSettings, edit_format: EditFormat) -> None:
         self._job, self._model, self._settings, self._format = job, model, settings, edit_format
         self._habits = [name for name, on in (("lazy", settings.lazy), ("overeager", settings.overeager)) if on]
-        self._turns: list[Message] = []
+        self.turns: list[Message] = []
         self._logged_files: Files | None = None
 
     def words(self, files: Files) -> Wording:
         return Wording(self._job.settings.prompts, self._job.exercise, files)
-
-    def forget(self) -> None:
-        self._turns = []
 
     def ask(self, message: str, files: Files) -> Reply:
         """The reply without its reasoning. Its calls must get their results before the next ask."""
@@ -152,18 +149,18 @@ class Conversation:
             remembered = Message("assistant", answer if answer.strip() else "", calls)
         else:
             remembered = Message("assistant", words("empty_reply"))  # providers refuse an empty turn
-        self._turns += [Message("user", message), remembered]
+        self.turns += [Message("user", message), remembered]
         return Reply(answer, exhausted=reply.exhausted, tool_calls=calls, malformed=reply.malformed)
 
     def give_results(self, calls_applied: Sequence[bool], words: Wording) -> None:
         """Answer the tool calls of the last reply, if it is remembered with any."""
-        if not (calls := self._turns[-1].tool_calls):
+        if not (calls := self.turns[-1].tool_calls):
             return
         for call, applied in zip(calls, calls_applied, strict=True):
             result = words("call_applied" if applied else "call_refused")
-            self._turns.append(Message("tool", result, tool_call_id=call.id))
+            self.turns.append(Message("tool", result, tool_call_id=call.id))
             self._job.log.add(Kind.TOOL_RESULT, result)
-        self._turns.append(Message("assistant", words("calls_made")))
+        self.turns.append(Message("assistant", words("calls_made")))
 
     def _log_reply(self, request: list[Message], reply: Reply) -> str:
         """Return its answer."""
@@ -190,7 +187,7 @@ class Conversation:
             newest = [Message("user", paragraphs(words.show(files), message)), Message("system", reminder)]
         else:
             newest = [Message("user", paragraphs(words.show(files), message, reminder))]
-        return _alternating([*self._opening(words), *self._turns, *newest])
+        return _alternating([*self._opening(words), *self.turns, *newest])
 
     def _opening(self, words: Wording) -> list[Message]:
         settings, chosen, exercise = self._settings, self._format, self._job.exercise

@@ -31,7 +31,8 @@ _SOURCE_NAME = "model-written-code"
 class Complaint:
     template: str  # the name of the one that words it
     path: str
-    lines: range  # counted from 1
+    first: int  # this line and the last are counted from 1
+    last: int
     detail: str = ""
 
 
@@ -43,7 +44,7 @@ def about_problems(problems: Sequence[Problem], files: Files, some_applied: bool
 
 def about_complaints(complaints: Sequence[Complaint], files: Files, words: Wording) -> str:
     texts = [
-        words(each.template, path=each.path, line=str(each.lines[0]), detail=each.detail, excerpt=_excerpt(each, files))
+        words(each.template, path=each.path, line=str(each.first), detail=each.detail, excerpt=_excerpt(each, files))
         for each in complaints[:_MAX_ITEMS]
     ]
     return words("lint_errors", complaints=paragraphs(*texts))
@@ -77,10 +78,9 @@ def _nearest(sought: Sequence[str], lines: list[str]) -> list[str]:
 
 
 def _excerpt(complaint: Complaint, files: Files) -> str:
-    first = max(complaint.lines[0] - _MARGIN, 1)
-    lines = to_lines(files[complaint.path])[first - 1 : complaint.lines[-1] + _MARGIN]
-    numbered = enumerate(lines, start=first)
-    return _quote([f"{'>' if number in complaint.lines else ' '}{number:4} | {line}" for number, line in numbered])
+    first, marked = max(complaint.first - _MARGIN, 1), range(complaint.first, complaint.last + 1)
+    numbered = enumerate(to_lines(files[complaint.path])[first - 1 : complaint.last + _MARGIN], start=first)
+    return _quote([f"{'>' if number in marked else ' '}{number:4} | {line}" for number, line in numbered])
 
 
 def _quote(lines: Sequence[str]) -> str:
@@ -119,14 +119,14 @@ def _lint_with_pyflakes(path: str, text: str) -> list[Complaint]:
             lambda: checker.Checker(ast.parse(text.encode(), _SOURCE_NAME), path, withDoctest=False).messages
         )
     except SyntaxError as error:
-        return [Complaint("lint_syntax_error", path, _line(error.lineno or 1), error.msg)]
+        return [Complaint("lint_syntax_error", path, error.lineno or 1, error.lineno or 1, error.msg)]
     except (ValueError, RecursionError, MemoryError):
         return []  # a null byte, or nesting too deep to check: the tests will tell
     by_name: dict[str, Complaint] = {}
     for message in sorted(found, key=lambda message: message.lineno):
         if isinstance(message, messages.UndefinedName | messages.UndefinedLocal):
             name = str(message.message_args[0])
-            by_name.setdefault(name, Complaint("lint_undefined_name", path, _line(message.lineno), name))
+            by_name.setdefault(name, Complaint("lint_undefined_name", path, message.lineno, message.lineno, name))
     return list(by_name.values())
 
 
@@ -139,10 +139,6 @@ def _lint_with_grammar(path: str, text: str, grammar: Grammar) -> list[Complaint
     if done.returncode:
         raise ExerciseError(f"The syntax check failed: {done.stderr.decode().strip().splitlines()[-1]}")
     return [
-        Complaint("lint_missing_token" if token else "lint_unparsed", path, range(first, last + 1), token)
+        Complaint("lint_missing_token" if token else "lint_unparsed", path, first, last, token)
         for first, last, token in json.loads(done.stdout)
     ]
-
-
-def _line(number: int) -> range:
-    return range(number, number + 1)

@@ -11,7 +11,7 @@ import resource
 import sys
 from contextlib import suppress
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Parser
 
 _LIMITS = {resource.RLIMIT_CPU: 2, resource.RLIMIT_AS: 500_000_000, resource.RLIMIT_CORE: 0}
 # Later errors are mostly echoes of the first.
@@ -38,15 +38,10 @@ def find_errors(
         if inner := [child for child in node.children if child.has_error]:
             nodes += reversed(inner)
         elif node.has_error:
-            by_line.setdefault(node.start_point[0], _describe(node))
+            (first, _), (last, last_column) = node.start_point, node.end_point
+            token = node.type if node.is_missing and not node.is_named else ""
+            by_line.setdefault(first, (first + 1, last if last > first and last_column == 0 else last + 1, token))
     return list(by_line.values())
-
-
-def _describe(node: Node) -> tuple[int, int, str]:
-    (first, _), (last, last_column) = node.start_point, node.end_point
-    if last > first and last_column == 0:
-        last -= 1
-    return first + 1, last + 1, node.type if node.is_missing and not node.is_named else ""
 
 
 def _needs_preprocessor(text: str) -> bool:

@@ -32,9 +32,7 @@ PLACEHOLDERS: dict[str, tuple[str, ...]] = {
     "tests_timed_out": ("seconds",),
     "tests_over_limit": ("limit",),
     "tests_exit_status": ("status",),
-    "agent_can_build": (),
-    "agent_sees_tests": (),
-    "agent_in_repository": (),
+    **dict.fromkeys(("agent_can_build", "agent_sees_tests", "agent_in_repository"), ()),
     "agent_retry": ("task", "failures"),
     "agent_not_allowed": ("paths",),
     **dict.fromkeys(filter(None, _FORMAT_TEMPLATES), ()),
@@ -108,17 +106,6 @@ def load_prompts(defaults: Path, overrides: Path | None) -> dict[str, str]:
 
 
 def read_prompts(path: Path) -> dict[str, str]:
-    prompts = {}
-    for name, value in _run(path).items():
-        is_helper = name.startswith("_") or callable(value) or isinstance(value, ModuleType)
-        if name in PLACEHOLDERS or not is_helper:
-            prompts[name] = _checked(name, value, path)
-    if not prompts:
-        raise BadInput(f'{path} defines no template. Write one as: test_failures = "..."')
-    return prompts
-
-
-def _run(path: Path) -> dict[str, object]:
     source = read_text(path)
     namespace: dict[str, object] = {"__file__": str(path), "__name__": "prompts"}
     try:
@@ -128,7 +115,14 @@ def _run(path: Path) -> dict[str, object]:
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         raise BadInput(f"{path}, line {lines[-1] if lines else 1}, fails with {error!r}.") from None
-    return namespace
+    prompts = {}
+    for name, value in namespace.items():
+        is_helper = name.startswith("_") or callable(value) or isinstance(value, ModuleType)
+        if name in PLACEHOLDERS or not is_helper:
+            prompts[name] = _checked(name, value, path)
+    if not prompts:
+        raise BadInput(f'{path} defines no template. Write one as: test_failures = "..."')
+    return prompts
 
 
 def _checked(name: str, template: object, path: Path) -> str:

@@ -25,14 +25,15 @@ def show_estimate(plans: Sequence[Plan], forecasts: Sequence[Forecast], limits: 
     costs = _total([forecast.cost for forecast in forecasts])
     tests = sum(forecast.test_seconds for forecast in forecasts) / limits.test_slots
     seconds = [max(each / limits.threads, tests) for each in _total([each.model_seconds for each in forecasts]) or ()]
+    least, likeliest, most = (str(timedelta(seconds=round(each))) for each in seconds)
     found: dict[str, Any] = {
         "runs": [catalog.undated(plan.path.name) for plan in plans],
         "exercises": {language: " ".join(id[2] for id in own) for language, own in groupby(ids, lambda id: id[0])},
         "exercises_in_all_runs": len(forecasts),
         "cost": costs and round(costs[1], 4),
         "cost_range": costs and [round(costs[0], 4), round(costs[2], 4)],
-        "time": _clock(seconds[1]),
-        "time_range": f"{_clock(seconds[0])} to {_clock(seconds[2])}",
+        "time": likeliest,
+        "time_range": f"{least} to {most}",
         "based_on": list(dict.fromkeys(forecast.basis for forecast in forecasts)),
         **_what_it_can_show(plans, costs[1] if costs else None, seconds[1], limits),
     }
@@ -79,10 +80,6 @@ def _total(ranges: Sequence[tuple[float, ...] | None]) -> tuple[float, float, fl
     return (least, likeliest, most) if len(known) == len(ranges) else None
 
 
-def _clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
-
-
 def show_checks(checks: Sequence[Check], time_limit: float, isolation: str) -> int:
     """Print the findings as YAML, and return the exit status."""
     checks = sorted(checks, key=lambda check: check.id)
@@ -97,9 +94,7 @@ def show_checks(checks: Sequence[Check], time_limit: float, isolation: str) -> i
         "free_points": [check.id for check in checks if check.stub_passes],
         "names_never_shown": {check.id: ", ".join(check.unshown_names) for check in checks if check.unshown_names},
         "fix_not_held_by_tests": {each.id: ", ".join(each.untested_parts) for each in checks if each.untested_parts},
-        "tests_skipped_by_default": {
-            check.id: check.skipped_by_default for check in checks if check.skipped_by_default
-        },
+        "tests_skipped_by_default": {each.id: each.skipped_by_default for each in checks if each.skipped_by_default},
         "seconds_near_time_limit": {
             check.id: round(check.seconds, 1) for check in checks if check.seconds > NEAR_THE_LIMIT * time_limit
         },

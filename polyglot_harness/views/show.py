@@ -72,12 +72,12 @@ def _last_try(run: Run, exercise_id: str) -> str:
 def _exercise(named: dict[str, Run], exercise_id: str) -> Iterator[str]:
     for name, run in named.items():
         yield _heading(f"{exercise_id} in {name}: {outcome_of(run, exercise_id, with_spending=True)}")
-    stories = {name: passages_of(run, exercise_id) for name, run in named.items() if exercise_id in exercises_of(run)}
-    first, *others = stories
+    logs = {name: passages_of(run, exercise_id) for name, run in named.items() if exercise_id in exercises_of(run)}
+    first, *others = logs
     if not others:
-        yield from _conversation(named[first], exercise_id, stories[first])
+        yield from _conversation(named[first], exercise_id, logs[first])
     for other in others:
-        place, rests = _parting(stories[first], stories[other])
+        place, rests = _parting(logs[first], logs[other])
         if not any(rests):
             yield from ("", f"The conversations of {first} and {other} are the same.")
             continue
@@ -90,14 +90,14 @@ def _exercise(named: dict[str, Run], exercise_id: str) -> Iterator[str]:
             yield from _conversation(named[name], exercise_id, rest)
 
 
-def _parting(*stories: list[Passage]) -> tuple[str, Sequence[list[Passage]]]:
+def _parting(*logs: list[Passage]) -> tuple[str, Sequence[list[Passage]]]:
     """The place in words, and what each conversation has from there on."""
-    if not all(story[-1].try_number for story in stories):  # aider's history is one text, with dates and paths in it
-        return "-", stories
+    if not all(log[-1].try_number for log in logs):  # aider's history is one text, with dates and paths in it
+        return "-", logs
     for kinds in (_REPLIES, _SENT):
-        places = ([place for place, each in enumerate(story) if each.kind in kinds] for story in stories)
+        places = ([place for place, each in enumerate(log) if each.kind in kinds] for log in logs)
         for pair in zip_longest(*places):
-            rests = [[] if place is None else story[place:] for story, place in zip(stories, pair, strict=True)]
+            rests = [[] if place is None else log[place:] for log, place in zip(logs, pair, strict=True)]
             if rests[0][:1] != rests[1][:1]:
                 number, kind, _ = (rests[1] or rests[0])[0]
                 return f"the {kind.lower()} of try {number}", rests

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 
 from polyglot_harness.solving.formats.draft import Draft, Mistake
-from polyglot_harness.solving.formats.lines import Haystack, indent_of, is_blank, outdent, shift_like
+from polyglot_harness.solving.formats.lines import Searchable, indent_of, is_blank, outdent, shift_like
 from polyglot_harness.solving.formats.markdown import SEARCH_MARKER, fence_info, label, mentions
 
 _HEAD = re.compile(r"\s*+(<{5,9}) ?(?:SEARCH|ORIGINAL)>?\s*+")
@@ -59,19 +59,16 @@ def _name_above(text: list[str], draft: Draft) -> str | None:
 
 
 def _edit(block: list[str], name: str | None, is_guess: bool, draft: Draft) -> str | None:
-    halves = _halves(block)
-    if halves is None:
+    if not (halves := _halves(block)):
         draft.count_edit()
         draft.refuse(Mistake.BAD_MARKERS, edit=block)
         return None
     old, new = halves
     if is_guess and len(draft.files) > 1 and not is_blank(old):
         name = _file_holding(old, name, draft)
-    path = draft.target(name)
-    if path is None:
+    if (path := draft.target(name)) is None:
         return None
-    lines = _replace(draft.lines(path), old, new)
-    if lines is None:
+    if (lines := _replace(draft.lines(path), old, new)) is None:
         draft.refuse(Mistake.NO_MATCH, path, block, old)
     else:
         draft.write(path, lines)
@@ -112,17 +109,12 @@ def _underlines_a_title(lines: list[str], index: int) -> bool:
 def _replace(lines: list[str], old: list[str], new: list[str]) -> list[str] | None:
     if is_blank(old):
         return new if is_blank(lines) else lines + new
-    haystack = Haystack(lines)
-    old_parts, new_parts = _between_gaps(old), _between_gaps(new)
-    has_gaps = len(old_parts) == len(new_parts) > 1
-    start = next(haystack.find(old), None)
-    if start is not None:
-        return lines[:start] + new + lines[start + len(old) :]
-    for start in islice(haystack.find(old, str.lstrip), _MAX_SHIFTS):
-        shifted = shift_like(old, lines[start : start + len(old)], new)
-        if shifted is not None:
+    file = Searchable(lines)
+    for start in islice(chain(file.find(old), file.find(old, str.lstrip)), _MAX_SHIFTS):
+        if (shifted := shift_like(old, lines[start : start + len(old)], new)) is not None:
             return lines[:start] + shifted + lines[start + len(old) :]
-    return _replace_around_gaps(lines, old_parts, new_parts) if has_gaps else None
+    old_parts, new_parts = _between_gaps(old), _between_gaps(new)
+    return _replace_around_gaps(lines, old_parts, new_parts) if len(old_parts) == len(new_parts) > 1 else None
 
 
 def _between_gaps(lines: list[str]) -> list[list[str]]:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import takewhile
-from posixpath import basename, dirname, join, splitext
+from posixpath import basename, commonprefix, dirname, join, splitext
 
 from polyglot_harness.records import Files
 from polyglot_harness.solving.formats.lines import to_lines, to_text
@@ -87,14 +86,11 @@ class Draft:
     def target(self, name: str | None) -> str | None:
         """Begin an edit: the path that it changes, or None when it is refused."""
         self.count_edit()
-        name = name or self.only_file
-        if name is None:
-            self.refuse(Mistake.NO_NAME)
-            return None
-        path = self.resolve(name)
+        name = name or self.only_file or ""
+        path = self.resolve(name) if name else None
         if path is None:
-            is_ambiguous = len(self._meant_by(name)) > 1
-            self.refuse(Mistake.NO_NAME if is_ambiguous else Mistake.NOT_EDITABLE, name)
+            is_unclear = not name or len(self._meant_by(name)) > 1
+            self.refuse(Mistake.NO_NAME if is_unclear else Mistake.NOT_EDITABLE, name)
         return path
 
     def count_edit(self) -> None:
@@ -117,6 +113,5 @@ class Draft:
 
 def _fit(name: list[str], path: list[str]) -> tuple[int, bool]:
     """How many of their last directories agree, and whether those are all that the path has."""
-    pairs = zip(name[-2::-1], path[-2::-1], strict=False)
-    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    shared = len(commonprefix([name[-2::-1], path[-2::-1]]))
     return shared, shared == len(path) - 1

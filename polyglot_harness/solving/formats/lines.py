@@ -36,29 +36,16 @@ def outdent(lines: list[str], indent: str) -> list[str]:
 
 def shift_like(quoted: Sequence[str], real: Sequence[str], new: Sequence[str]) -> list[str] | None:
     """Indent `new` by what turns `quoted` into `real`, or None if that is not the same on every line."""
-    shifts = {
-        _shift(indent_of(ours), indent_of(theirs)) for ours, theirs in zip(quoted, real, strict=True) if ours.strip()
-    }
-    if not shifts:
-        return list(new)
-    shift = shifts.pop()
-    if shifts or shift is None:
-        return None
-    remove, add = shift
-    if not all(line.startswith(remove) for line in new if line.strip()):
+    indents = [(indent_of(ours), indent_of(theirs)) for ours, theirs in zip(quoted, real, strict=True) if ours.strip()]
+    ours, theirs = indents[0] if indents else ("", "")
+    remove, add = ("", theirs.removesuffix(ours)) if theirs.endswith(ours) else (ours.removesuffix(theirs), "")
+    is_even = all(ours.startswith(remove) and add + ours.removeprefix(remove) == theirs for ours, theirs in indents)
+    if not (is_even and all(line.startswith(remove) for line in new if line.strip())):
         return None
     return [add + line.removeprefix(remove) if line.strip() else line for line in new]
 
 
-def _shift(quoted: str, real: str) -> tuple[str, str] | None:
-    if real.endswith(quoted):
-        return "", real.removesuffix(quoted)
-    if quoted.endswith(real):
-        return quoted.removesuffix(real), ""
-    return None
-
-
-class Haystack:
+class Searchable:
     """A file's lines, joined so that str.find does the searching."""
 
     def __init__(self, lines: list[str]) -> None:
@@ -102,10 +89,10 @@ class Hunk:
     def has_changes(self) -> bool:
         return any(map(is_change, self.lines))
 
-    def places(self, haystack: Haystack, start: int = 0) -> list[int]:
+    def places(self, file: Searchable, start: int = 0) -> list[int]:
         """The first two places where it fits exactly, or else where it fits but for whitespace around lines."""
-        exact = list(islice(haystack.find(self.old, str, start), 2))
-        return exact or list(islice(haystack.find(self.old, str.strip, start), 2))
+        exact = list(islice(file.find(self.old, str, start), 2))
+        return exact or list(islice(file.find(self.old, str.strip, start), 2))
 
     def replacement(self, lines: list[str], start: int) -> list[str]:
         """What becomes of the lines that it covers. Context stays as the file has it."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from polyglot_harness.solving.formats.draft import Draft, Mistake
-from polyglot_harness.solving.formats.lines import Haystack, Hunk, indent_of, is_blank, is_change, outdent
+from polyglot_harness.solving.formats.lines import Hunk, Searchable, indent_of, is_blank, is_change, outdent
 from polyglot_harness.solving.formats.markdown import fence_info
 
 _FILE = re.compile(r"\s*+\*\*\* ?(Update|Add|Delete) File:(.*)", re.IGNORECASE)
@@ -63,10 +63,9 @@ def _is_wrapping(line: str) -> bool:
 
 def _add(path: str, body: list[str], draft: Draft) -> None:
     lines = Hunk.parse([line for line in body if not line.startswith(("@@", _END_OF_FILE))]).lines
-    if all(line.startswith("+") for line in lines if line):
-        draft.write(path, [line[1:] for line in lines])
-    elif not any(line.startswith("+") for line in lines):
-        draft.write(path, lines)
+    signed = {line.startswith("+") for line in lines if line}
+    if len(signed) < 2:  # all of its lines have a +, or none has
+        draft.write(path, [line.removeprefix("+") for line in lines])
     else:
         draft.refuse(Mistake.WRONG_FORMAT, path)
 
@@ -79,7 +78,7 @@ def _update(path: str, body: list[str], draft: Draft) -> None:
     for anchors, hunk, at_end in _hunks(body):
         draft.count_edit()
         lines = draft.lines(path)
-        hunk, start = _place(hunk, Haystack(lines), _follow(anchors, lines, cursor), cursor, at_end)
+        hunk, start = _place(hunk, Searchable(lines), _follow(anchors, lines, cursor), cursor, at_end)
         if not isinstance(start, Mistake):
             draft.write(path, hunk.apply(lines, start))
             cursor = start + len(hunk.new)
@@ -115,10 +114,10 @@ def _follow(anchors: list[str], lines: list[str], cursor: int) -> int | None:
     return found
 
 
-def _place(hunk: Hunk, haystack: Haystack, anchor: int | None, cursor: int, at_end: bool) -> tuple[Hunk, int | Mistake]:
-    size = len(haystack.lines)
+def _place(hunk: Hunk, file: Searchable, anchor: int | None, cursor: int, at_end: bool) -> tuple[Hunk, int | Mistake]:
+    size = len(file.lines)
     if not hunk.old:
-        if at_end or is_blank(haystack.lines):
+        if at_end or is_blank(file.lines):
             return hunk, size
         return hunk, Mistake.NO_CONTEXT if anchor is None else anchor + 1
     # Hunks come in the file's order, but one that fits only earlier is still clear.
@@ -127,7 +126,7 @@ def _place(hunk: Hunk, haystack: Haystack, anchor: int | None, cursor: int, at_e
         starts.insert(0, max(size - len(hunk.old), 0))
     for candidate in (hunk, _without_blank_edges(hunk)):
         for start in starts if candidate.old else []:
-            if places := candidate.places(haystack, start):
+            if places := candidate.places(file, start):
                 return candidate, places[0] if len(places) == 1 or anchor is not None else Mistake.AMBIGUOUS
     return hunk, Mistake.NO_MATCH
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, product
 
 from polyglot_harness.solving.formats.draft import Draft, Mistake
-from polyglot_harness.solving.formats.lines import SIGNS, Haystack, Hunk, content, indent_of, is_blank, is_change
+from polyglot_harness.solving.formats.lines import SIGNS, Hunk, Searchable, content, indent_of, is_blank, is_change
 from polyglot_harness.solving.formats.markdown import Block, block_label, find_blocks
 
 _NO_FILE = "/dev/null"
@@ -53,12 +53,9 @@ def _parse(lines: list[str], name: str | None, draft: Draft) -> list[_FileDiff]:
     while index < len(lines):
         line, second, third = [*lines[index : index + 3], "", ""][:3]
         index += 1
+        is_header = line.startswith("--- ") and second.startswith("+++ ")
         # Inside a hunk, these could also be a removed `-- x` and an added `++ y`.
-        if (
-            line.startswith("--- ")
-            and second.startswith("+++ ")
-            and (third.startswith("@@") or len(diffs[-1].hunks) == 1)
-        ):
+        if is_header and (third.startswith("@@") or len(diffs[-1].hunks) == 1):
             diffs.append(_FileDiff(_name(line, draft), _name(second, draft)))
             index += 1
         elif line.startswith("@@"):
@@ -95,30 +92,30 @@ def _edit(diff: _FileDiff, draft: Draft) -> None:
 def _apply(hunk: Hunk, lines: list[str], draft: Draft) -> list[str] | Mistake:
     if not hunk.old:
         return Mistake.NO_CONTEXT
-    haystack = Haystack(lines)
-    if places := hunk.places(haystack):
+    file = Searchable(lines)
+    if places := hunk.places(file):
         return hunk.apply(lines, places[0]) if len(places) == 1 else Mistake.AMBIGUOUS
     if any(line and not line.startswith(SIGNS) for line in hunk.lines):
         return Mistake.NO_MATCH  # such a line may be new code that lacks its +, which must not be dropped
-    return _apply_piecemeal(hunk, haystack, draft)
+    return _apply_piecemeal(hunk, file, draft)
 
 
-def _apply_piecemeal(hunk: Hunk, haystack: Haystack, draft: Draft) -> list[str] | Mistake:
+def _apply_piecemeal(hunk: Hunk, file: Searchable, draft: Draft) -> list[str] | Mistake:
     """Place each run of changes by as much of its context as is right. All are made, or none."""
     done: list[str] = []
     end = 0
     for number, (before, change, after) in enumerate(_changes(hunk)):
         draft.count_edit()
-        start = _locate(before, change, after, haystack)
+        start = _locate(before, change, after, file)
         if isinstance(start, Mistake):
             return start
-        between = haystack.lines[end:start]
+        between = file.lines[end:start]
         # Context between two changes that stands for nothing in the file is new code that lacks its +.
         if start < end or (number and _count_filled(before) > _count_filled(between)):
             return Mistake.NO_MATCH
-        done += between + change.replacement(haystack.lines, start)
+        done += between + change.replacement(file.lines, start)
         end = start + len(change.old)
-    return done + haystack.lines[end:]
+    return done + file.lines[end:]
 
 
 def _changes(hunk: Hunk) -> Iterator[tuple[list[str], Hunk, list[str]]]:
@@ -128,30 +125,30 @@ def _changes(hunk: Hunk) -> Iterator[tuple[list[str], Hunk, list[str]]]:
             yield before, Hunk(run), after
 
 
-def _locate(before: list[str], change: Hunk, after: list[str], haystack: Haystack) -> int | Mistake:
+def _locate(before: list[str], change: Hunk, after: list[str], file: Searchable) -> int | Mistake:
     sizes = product(*({len(context), *range(min(len(context), _NEAR_CONTEXT) + 1)} for context in (before, after)))
     for _, same_total in groupby(sorted(sizes, key=sum, reverse=True), key=sum):
         starts: set[int] = set()
         for above, below in same_total:
             trimmed = Hunk(before[len(before) - above :] + change.lines + after[:below])
             if not is_blank(trimmed.old):
-                starts.update(place + above for place in trimmed.places(haystack))
+                starts.update(place + above for place in trimmed.places(file))
         if len(starts) > 1:
             return Mistake.AMBIGUOUS
         if starts:
             start = starts.pop()
-            return Mistake.NO_MATCH if _points_elsewhere(before, change, haystack, start) else start
+            return Mistake.NO_MATCH if _points_elsewhere(before, change, file, start) else start
     return Mistake.NO_MATCH
 
 
-def _points_elsewhere(before: list[str], change: Hunk, haystack: Haystack, start: int) -> bool:
+def _points_elsewhere(before: list[str], change: Hunk, file: Searchable, start: int) -> bool:
     """Whether the dropped context is a real line of another part of the file, such as another function's head."""
     head = next((content(line) for line in reversed(before) if re.search(r"\w", line)), None)
-    if head is None or next(haystack.find([head], str.strip), None) is None:
+    if head is None or next(file.find([head], str.strip), None) is None:
         return False
     depth = len(indent_of(head))
     is_nested = len(indent_of(content(change.lines[0]))) > depth
-    for line in filter(str.strip, reversed(haystack.lines[:start])):
+    for line in filter(str.strip, reversed(file.lines[:start])):
         if line.strip() == head.strip():
             return False
         if is_nested and len(indent_of(line)) <= depth and re.search(r"\w", line):

@@ -6,17 +6,10 @@ from dataclasses import replace
 from posixpath import basename, splitext
 
 from polyglot_harness.exercises.languages import fence_tags
+from polyglot_harness.solving.formats import markdown
 from polyglot_harness.solving.formats.draft import Draft, Mistake
 from polyglot_harness.solving.formats.lines import is_blank, to_text
-from polyglot_harness.solving.formats.markdown import (
-    Block,
-    block_label,
-    fence_info,
-    find_blocks,
-    is_marker,
-    label,
-    mentions,
-)
+from polyglot_harness.solving.formats.markdown import Block, block_label, find_blocks, label
 
 _COMMENT = re.compile(r"\s*+(?:#|//|/\*)")
 _DOTTED_WORD = re.compile(r"\s*+[\w/-]++\.\w++\s*+")
@@ -38,12 +31,11 @@ def _unwrap(blocks: list[Block], draft: Draft) -> Iterator[Block]:
     """Some models fence the name apart from the file, and some fence the two together."""
     fenced_name = ""
     for block in blocks:
-        first = block.lines[0] if block.lines else ""
-        opens_with_name = not block_label(block, draft) and label(first, draft)
+        opens_with_name = not block_label(block, draft) and block.lines and label(block.lines[0], draft)
         if opens_with_name and len(block.lines) == 1:
-            fenced_name = first
+            fenced_name = block.lines[0]
             continue
-        if opens_with_name and fence_info(block.lines[1]) is not None:
+        if opens_with_name and markdown.fence_info(block.lines[1]) is not None:
             yield from find_blocks(block.lines, whole_files=True)
         else:
             yield replace(block, caption=block.caption or fenced_name)
@@ -51,10 +43,8 @@ def _unwrap(blocks: list[Block], draft: Draft) -> Iterator[Block]:
 
 
 def _take_name(block: Block, draft: Draft) -> tuple[str | None, Block]:
-    name = block_label(block, draft)
-    first = block.lines[0] if block.lines else ""
-    inside = label(first, draft)
-    if not inside:
+    name, first = block_label(block, draft), block.lines[0] if block.lines else ""
+    if not (inside := label(first, draft)):
         return name, block
     if _COMMENT.match(first):
         # It may head an example as well as a file, so it only counts as a mention.
@@ -70,35 +60,29 @@ def _read_unnamed(blocks: list[Block], written: set[str | None], draft: Draft) -
     by_path: dict[str | None, list[Block]] = {}
     for block in code or [block for block in blocks if not block.language]:
         by_path.setdefault(_implied_path(block, draft), []).append(block)
-    homeless = by_path.pop(None, [])
+    unplaced = by_path.pop(None, [])
     has_names = bool(written)
     for path, candidates in by_path.items():
         if path is None or path in written:
             continue
-        fitting = _defining(candidates, path, draft)
-        if not fitting and not has_names:
-            fitting = candidates
+        fitting = _defining(candidates, path, draft) or ([] if has_names else candidates)
         if len(fitting) == 1:
             written.add(_store(path, fitting[0], draft))
         elif fitting:
             draft.refuse(Mistake.NO_NAME)
     unwritten = [path for path in draft.files if path not in written]
-    if homeless and (not written or any(_defining(homeless, path, draft) for path in unwritten)):
+    if unplaced and (not written or any(_defining(unplaced, path, draft) for path in unwritten)):
         draft.refuse(Mistake.NO_NAME)
 
 
 def _implied_path(block: Block, draft: Draft) -> str | None:
-    names = mentions(block.caption, draft)
+    names = markdown.mentions(block.caption, draft)
     if not names:
         return None if _DOTTED_WORD.fullmatch(block.caption) else draft.only_file
-    paths = {draft.resolve(name) for name in names}
-    # A sentence may name a test file, which could also pass for the name of a new file.
-    paths = {path for path in paths if path and (path in draft.files or _declares(block, path))}
+    paths, code = set(filter(None, map(draft.resolve, names))), to_text(block.lines)
+    # A sentence may name a test file, which could also pass for the name of a new file. A new one declares its name.
+    paths = {path for path in paths if path in draft.files or f" {splitext(basename(path))[0]}" in code}
     return paths.pop() if len(paths) == 1 else None
-
-
-def _declares(block: Block, path: str) -> bool:
-    return f" {splitext(basename(path))[0]}" in to_text(block.lines)
 
 
 def _defining(blocks: list[Block], path: str, draft: Draft) -> list[Block]:
@@ -118,12 +102,11 @@ def _openings(lines: list[str]) -> set[str]:
 
 
 def _store(name: str, block: Block, draft: Draft) -> str | None:
-    path = draft.target(name)
-    if path is None:
+    if (path := draft.target(name)) is None:
         return None
     if not block.closed:
         draft.refuse(Mistake.UNFINISHED, path)
-    elif block.language == "diff" or any(map(is_marker, block.lines[:3])):
+    elif block.language == "diff" or any(map(markdown.is_marker, block.lines[:3])):
         draft.refuse(Mistake.WRONG_FORMAT, path)
     else:
         draft.write(path, block.lines)

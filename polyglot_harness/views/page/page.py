@@ -66,7 +66,6 @@ def _render(ours: list[Score], published: list[Score], languages: Languages) -> 
     scores, runs = ours + published, [run for score in ours for run in score.runs]
     ids = sorted({id for run in runs for id in transcripts.exercises_of(run)})
     grid = [_Row(id, [[transcripts.cell_of(run, id) for run in score.runs] for score in ours]) for id in ids]
-    stories = _Stories(runs, grid)
     names = [name for name in charts.CHARTS if (any(row.cost for row in scores) if name == "cost" else ours)]
     comparisons = [compare(ours[0].runs, candidate.runs) for candidate in ours[1:]]
     lists: dict[str, set[str]] = {}  # the exercises that each of a verdict's links leads to
@@ -93,7 +92,7 @@ def _render(ours: list[Score], published: list[Score], languages: Languages) -> 
         reasons=sorted({cell.words for row in grid for cell in row.cells if not cell.passed}),
         different_rules=DIFFERENT_RULES if len({"fair" in row.marks for row in scores}) > 1 else "",
         is_narrowed=bool(languages),
-        stories=stories,
+        conversations=_Conversations(runs, grid),
     )
 
 
@@ -116,7 +115,7 @@ class _Row:
         return "disagree" if solved and failed else "all" if solved else "none" if any(c.ran for c in cells) else ""
 
 
-class _Stories:
+class _Conversations:
     """What the grid's cells open. Each distinct text is kept once, since runs share their system prompts and tasks."""
 
     def __init__(self, runs: Sequence[Run], grid: Sequence[_Row]) -> None:
@@ -132,8 +131,8 @@ class _Stories:
             for column, cell in enumerate(row.cells)
         ]
         for *_, id, column in sorted(cells):
-            self.by_exercise[id][column] = self._story(runs[column], id)
-        cut = sum(story["events"] is None for row in self.by_exercise.values() for story in row.values())
+            self.by_exercise[id][column] = self._conversation(runs[column], id)
+        cut = sum(entry["events"] is None for row in self.by_exercise.values() for entry in row.values())
         self.warning = cut and (
             f"To keep the page small, {cut:,} of {counted(len(cells), 'conversation')} are left out. Failures, and "
             "exercises on which the runs disagree, were kept first. --show prints any of them."
@@ -141,11 +140,11 @@ class _Stories:
         if self.warning:
             warn(self.warning)
 
-    def _story(self, run: Run, exercise_id: str) -> dict[str, Any]:
+    def _conversation(self, run: Run, exercise_id: str) -> dict[str, Any]:
         facts = without_paths(transcripts.outcome_of(run, exercise_id, with_spending=True), self._folders)
-        story = {"facts": facts, "tries": transcripts.tries_in_words(run.results.get(exercise_id)), "events": None}
+        entry = {"facts": facts, "tries": transcripts.tries_in_words(run.results.get(exercise_id)), "events": None}
         if self._room < MAX_TRANSCRIPT_BYTES // 500:  # too little to be worth reading further transcripts for
-            return story
+            return entry
         passages = transcripts.passages_of(run, exercise_id)
         passages = [each._replace(text=self.shareable(each.text, each.kind)) for each in passages]
         if passages[-1].kind != transcripts.NO_CONVERSATION:
@@ -153,10 +152,10 @@ class _Stories:
         new = {text for _, _, text in passages} - self.texts.keys()
         size = sum(len(htmlsafe_json_dumps(text)) for text in new) + _BYTES_PER_EVENT * len(passages)
         if size > self._room:
-            return story
+            return entry
         self._room -= size
         events = [(number, kind, self.texts.setdefault(text, len(self.texts))) for number, kind, text in passages]
-        return story | {"events": events}
+        return entry | {"events": events}
 
     def shareable(self, whole: str, kind: str = Kind.REPLY) -> str:
         text = (without_paths if kind in _OUR_OWN_WORDS else without_local_folders)(whole, self._folders)
