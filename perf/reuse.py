@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from polyglot_harness.models import borrowing
+from polyglot_harness.models import reuse
 from polyglot_harness.runs.rundir import CALLS, MANIFEST, load_run
 from whole_runs import ROOT, generate_set, measure
 
@@ -23,7 +23,7 @@ def cpu_seconds(run_dir: Path) -> float:
     """To find the replies for every exercise."""
     ids, before = load_run(run_dir).selection, time.process_time()
     for exercise_id in ids:
-        borrowing.offer(run_dir, exercise_id)
+        reuse.prepare(run_dir, exercise_id)
     return time.process_time() - before
 
 

@@ -12,7 +12,7 @@ from polyglot_harness.cli.repeats import Repeats
 from polyglot_harness.control import Control
 from polyglot_harness.errors import Answered, BadInput, RunStopped
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.models import borrowing
+from polyglot_harness.models import reuse
 from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import catalog, planning, rundir
 from polyglot_harness.runs.planning import Assignment, Plan
@@ -91,7 +91,7 @@ class Work:
         if self._stops.is_decided(assignment.run_dir):
             return False
         self.control.raise_if_stopped()
-        borrowing.offer(assignment.run_dir, assignment.exercise.id)
+        reuse.prepare(assignment.run_dir, assignment.exercise.id)
         return True
 
     def run_exercise(self, assignment: Assignment) -> Result | LeftOut:

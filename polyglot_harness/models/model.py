@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, NoReturn
@@ -80,7 +81,8 @@ class LiveModel:
             # A time-out is slow and may be charged, so it counts as a whole round.
             in_round += ROUND if fault.timed_out else fault.remedy is Remedy.RETRY
             if (overdue := time.monotonic() >= deadline) or in_round >= ROUND:
-                in_outage = provider.last_answer < since and isinstance(self._call(self._probe), Fault)
+                probe = partial(self.send_chat, [{"role": "user", "content": PROBE}], {})
+                in_outage = provider.last_answer < since and isinstance(self._call(probe), Fault)
                 in_round, lost_rounds = 0, lost_rounds + (not in_outage)
                 if not in_outage and (overdue or lost_rounds == MOST_ROUNDS):
                     how = f"failed {f'{failures} times' if failures > 1 else 'once'}: {fault.message}"
@@ -99,9 +101,6 @@ class LiveModel:
             self._sleep(seconds)
             wait *= 2
         return fault
-
-    def _probe(self) -> Outcome:
-        return self.send_chat([{"role": "user", "content": PROBE}], {})
 
     def _call(self, send: Send, key: str = "", messages: Sequence[Message] = ()) -> Call | Fault:
         """One call. A probe has no key."""
@@ -181,7 +180,7 @@ class ReplayModel:
         label = f"call {next(self._numbers)} to the {self._role} model"
         for call in self._calls:
             # It keeps its own key, so that it is never taken for the reply to today's request.
-            self._store.add(call.borrowed())
+            self._store.add(call.as_reused())
             if call.reply and call.key != chat_key(messages, parameters):
                 self._log.count(Usage(replay_mismatches=1))
                 self._log.add(Kind.NOTE, f"Replay: {label} differs {_difference(call.messages, messages)}")

@@ -1,40 +1,15 @@
 """Read a reply: part its reasoning from its answer, and find its symptoms, whose names are in runs/symptoms.py."""
 
 import re
+import tomllib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from polyglot_harness.records import Reply, Usage
 from polyglot_harness.settings import ModelSettings
 
-# What opens reasoning and what closes it, from the chat templates of open models.
-MARKERS = (
-    ("<think>", "</think>"),  # DeepSeek, Qwen, GLM, Kimi K2, Nemotron, OLMo, Phi, Granite and most others
-    ("<thinking>", "</thinking>"),
-    ("<reasoning>", "</reasoning>"),
-    ("<thought>", "</thought>"),
-    ("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThinker, Sky-T1
-    ("<seed:think>", "</seed:think>"),  # Seed-OSS
-    ("<mm:think>", "</mm:think>"),  # MiniMax M3
-    ("<longcat_think>", "</longcat_think>"),  # LongCat
-    ("[THINK]", "[/THINK]"),  # Magistral, Ministral
-    ("◁think▷", "◁/think▷"),  # Kimi-VL
-    ("<|open|>think<|sep|>", "<|close|>think<|sep|>"),  # Kimi K3
-    ("<|channel>thought", "<channel|>"),  # Gemma 4
-    ("<|START_THINKING|>", "<|END_THINKING|>"),  # Cohere
-    ("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
-    (None, "[BEGIN FINAL RESPONSE]"),  # Apriel, whose reasoning the template opens
-)
-# What some of them put around the answer. It would hide a file name after it, or a fence before it.
-_AROUND_ANSWER = (  # the outermost first
-    ("", "<|close|>message<|sep|>"),
-    ("<|open|>response<|sep|>", "<|close|>response<|sep|>"),
-    ("<answer>", "</answer>"),
-    ("<response>", "</response>"),
-    ("<|START_RESPONSE|>", "<|END_RESPONSE|>"),
-    ("<|START_TEXT|>", "<|END_TEXT|>"),
-    ("<|begin_of_solution|>", "<|end_of_solution|>"),
-    ("", "[END FINAL RESPONSE]"),
-)
+_TABLE = tomllib.loads(Path(__file__).with_name("markers.toml").read_text(encoding="utf-8"))
+MARKERS: list[list[str]] = _TABLE["reasoning"]
 _CHANNEL = re.compile(r"<\|channel\|>\s*+(\w*+)(?>(?:[^<]|<\|constrain\|>)*)<\|message\|>")
 _HARMONY_MARKER = re.compile(r"<\|start\|>(?:assistant)?|<\|(?:end|return|call|channel|message|constrain)\|>")
 # As in `TAG = "</think>"`.
@@ -56,9 +31,9 @@ def split_reasoning(text: str, tag: str | None = None) -> tuple[str, str]:
     """The reasoning and the answer. `tag` is one more tag that this model reasons in."""
     channels, text = _split_channels(text)
     name = (tag or "").strip("</> ")
-    tagged, answer = _split_at_markers(text, (*MARKERS, (f"<{name}>", f"</{name}>")) if name else MARKERS)
+    tagged, answer = _split_at_markers(text, [*MARKERS, [f"<{name}>", f"</{name}>"]] if name else MARKERS)
     reasoning = "\n\n".join(part.strip() for part in channels + tagged if part.strip())
-    for start, end in _AROUND_ANSWER:
+    for start, end in _TABLE["around_answer"]:
         answer = answer.lstrip().removeprefix(start) if start and answer.lstrip().startswith(start) else answer
         answer = answer.rstrip().removesuffix(end) if answer.rstrip().endswith(end) else answer
     return reasoning, answer.lstrip("\r\n")
@@ -74,7 +49,7 @@ def _split_channels(text: str) -> tuple[list[str], str]:
     return [body for name, body in cleaned if name != "final"], answer
 
 
-def _split_at_markers(text: str, markers: Sequence[tuple[str | None, str]]) -> tuple[list[str], str]:
+def _split_at_markers(text: str, markers: Sequence[Sequence[str]]) -> tuple[list[str], str]:
     opening = r"^[ \t]*+(?:{})".format("|".join(re.escape(start) for start, _ in markers if start))
     closing = _NOT_QUOTED.format("|".join(re.escape(end) for _, end in markers))
     reasoning: list[str] = []

@@ -1,6 +1,7 @@
 """Make a model's settings from its name, a file in aider's format and the options, and keep credentials out of them."""
 
 import re
+import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -23,23 +24,7 @@ _KEYWORDS = ("edit_format", "editor_edit_format", "reminder")
 _MISPLACED = ("max_tokens", "num_ctx", "top_p", "top_k", "api_base", "api_key", "reasoning_effort", "extra_body")
 _IGNORED = ("weak_model_name", "use_repo_map", "send_undo_reply", "caches_by_default", "accepts_settings")
 _SECRET_HEADER = re.compile(r"(?:^|[_-])(?:auth|cookie)(?:$|[_-])", re.I)
-# aider's short names, so that its commands carry over.
-_ALIASES = {
-    "sonnet": "claude-sonnet-4-6",
-    "haiku": "claude-haiku-4-5",
-    "opus": "claude-opus-4-7",
-    "4": "gpt-4-0613",
-    "4o": "gpt-4o",
-    "4-turbo": "gpt-4-1106-preview",
-    **dict.fromkeys(("3", "35turbo", "35-turbo"), "gpt-3.5-turbo"),
-    "deepseek": "deepseek/deepseek-v4-flash",
-    "r1": "deepseek/deepseek-reasoner",
-    "flash": "gemini/gemini-flash-latest",
-    "flash-lite": "gemini/gemini-2.5-flash-lite",
-    "gemini": "gemini/gemini-3.1-pro-preview",
-    "gemini-2.5-pro": "gemini/gemini-2.5-pro",
-}
-_RETIRED = ("gemini-3-pro-preview", "gemini-exp", "grok3", "quasar", "optimus")  # litellm no longer lists their models
+_SHORT_NAMES = tomllib.loads(Path(__file__).with_name("short_names.toml").read_text())
 # Google advises against a low temperature from Gemini 3 on: the model may loop.
 _KEEPS_ITS_TEMPERATURE = re.compile(r"gemini-([3-9]|(pro|flash|flash-lite)-latest)", re.I)
 # These extra_params are settings of their own, so that an option overrides them and the checks see them.
@@ -55,12 +40,12 @@ _TOKEN_COUNT = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([km]?)")
 
 
 def full_name(name: str) -> str:
-    return _ALIASES.get(name.lower(), name)
+    return str(_SHORT_NAMES["current"].get(name.lower(), name))
 
 
 def new_model(name: str) -> ModelSettings:
     """The defaults for a model that a run has not used before."""
-    if name.lower() in _RETIRED:
+    if name.lower() in _SHORT_NAMES["retired"]:
         raise BadInput(f"The model that aider calls {name} is retired. Give a current model's full name.")
     name = full_name(name)
     return ModelSettings(name=name, temperature=None if _KEEPS_ITS_TEMPERATURE.search(name) else 0.0)

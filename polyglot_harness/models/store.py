@@ -19,7 +19,7 @@ from polyglot_harness.credentials import MASK, hide, mask, reveal
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs import symptoms
 from polyglot_harness.runs.logbook import Logbook
-from polyglot_harness.runs.rundir import CALLS, LENT
+from polyglot_harness.runs.rundir import CALLS, REUSABLE
 
 
 def key_of(request: object) -> str:
@@ -64,7 +64,7 @@ class Call(msgspec.Struct, tag="call", kw_only=True, omit_defaults=True):
         """As it was before a key in it was hidden."""
         return msgspec.json.decode(reveal(msgspec.json.encode(self).decode()), type=type(self))
 
-    def borrowed(self) -> Self:
+    def as_reused(self) -> Self:
         """As another run counts it."""
         usage = replace(self.usage, reused_calls=int(bool(self.reply)), reused_cost=self.usage.cost)
         return structs.replace(self, copied=True, usage=usage)
@@ -78,10 +78,10 @@ def pack(raw: bytes) -> bytes:
     return zlib.compress(hide(raw.decode("latin-1")).encode("latin-1"), 1) if raw else b""
 
 
-def offered_calls(folder: Path) -> list[Call]:
+def reusable_calls(folder: Path) -> list[Call]:
     """Those of other runs that the exercise may use."""
     with suppress(FileNotFoundError, msgspec.DecodeError):  # it goes when the exercise ends
-        return msgspec.json.decode((folder / LENT).read_bytes(), type=list[Call])
+        return msgspec.json.decode((folder / REUSABLE).read_bytes(), type=list[Call])
     return []
 
 
@@ -121,8 +121,8 @@ class Store:
         earlier = [call for calls in read_attempts(log.folder, role) for call in calls]
         self._in_file = {call.id for call in earlier}
         self._unused: dict[str, dict[str, Call]] = {}  # by key and id
-        offered = (call for call in offered_calls(log.folder) if (call.role, call.address) == (role, address))
-        for call in (*earlier, *offered):
+        others = (call for call in reusable_calls(log.folder) if (call.role, call.address) == (role, address))
+        for call in (*earlier, *others):
             if call.reply:
                 self._unused.setdefault(call.key, {}).setdefault(call.id, call)
         # What earlier attempts paid is spent, and counts as discarded until its reply is used.

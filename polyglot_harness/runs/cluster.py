@@ -140,7 +140,7 @@ class Cluster:
     def _run_on(self, node: Any, assignment: Assignment) -> Result | LeftOut:
         folder = rundir.fresh_folder(assignment.run_dir, assignment.exercise)
         outcome: Result | LeftOut | BaseException | None = None
-        saved = _pack(folder, (rundir.CALLS, rundir.LENT))
+        saved = _pack(folder, (rundir.CALLS, rundir.REUSABLE))
         remote = self._answer(node.start.remote(assignment, self._packed(assignment), saved))
         known = len((saved.get(rundir.CALLS) or [b""])[0])
         while outcome is None:

@@ -24,7 +24,7 @@ from polyglot_harness.settings import Settings
 MANIFEST = "manifest.json"
 RESULTS = ".aider.results.json"
 CALLS = ".aider.calls.jsonl"
-LENT = ".aider.lent.json"  # the baseline's calls, while the exercise is under way
+REUSABLE = ".aider.lent.json"  # other runs' calls, while the exercise is under way
 _LOCK = ".lock"
 
 
@@ -249,7 +249,7 @@ def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
     for path in folder.glob("*"):
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
-        elif path.name not in (CALLS, LENT, RESULTS):
+        elif path.name not in (CALLS, REUSABLE, RESULTS):
             path.unlink()
     start_folder(exercise, folder)
     return folder
@@ -266,7 +266,7 @@ def update_against(run_dir: Path, **changes: Any) -> None:
 
 def write_result(run_dir: Path, result: Result) -> None:
     _write_json(exercise_folder(run_dir, result.id) / RESULTS, result.to_json())
-    (exercise_folder(run_dir, result.id) / LENT).unlink(missing_ok=True)
+    (exercise_folder(run_dir, result.id) / REUSABLE).unlink(missing_ok=True)
 
 
 @contextmanager

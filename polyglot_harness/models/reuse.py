@@ -1,6 +1,6 @@
-"""Under --against, offer an exercise the replies that other runs have paid for.
+"""Under --against, let an exercise reuse the replies that other runs have paid for.
 
-Each reply goes to one repeat, so that none counts twice on one side. A reply that a repeat has used or been offered
+Each reply goes to one repeat, so that none counts twice on one side. A reply that a repeat has used or been given
 stays with it, and a baseline's goes to the repeat that is paired with it. Any other goes to a repeat that has no reply
 to that request yet: if possible, to the one that took the reply before it in its conversation.
 """
@@ -17,9 +17,9 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.models.store import Call, offered_calls, read_attempts
+from polyglot_harness.models.store import Call, read_attempts, reusable_calls
 from polyglot_harness.runs.catalog import find_again
-from polyglot_harness.runs.rundir import LENT, MANIFEST, exercise_folder, read_manifest
+from polyglot_harness.runs.rundir import MANIFEST, REUSABLE, exercise_folder, read_manifest
 from polyglot_harness.settings import ModelSettings, Settings
 from polyglot_harness.userfiles import benchmark_dir
 
@@ -28,7 +28,7 @@ _NOT_SENT = """reasoning_tag use_system_prompt system_prompt_prefix examples_as_
 _lock = threading.Lock()
 
 
-class Source(NamedTuple):
+class ReplySource(NamedTuple):
     kind: Literal["side", "baseline", "other"]  # the side is the run itself and its fellow repeats
     repeat: int
     path: Path
@@ -42,30 +42,30 @@ class Source(NamedTuple):
                 for call in calls:
                     call.address = call.address or model.api_base  # format 1 kept it only in the manifest
                 yield [call for call in calls if call.reply]
-        yield offered_calls(folder) if self.kind == "side" else []
+        yield reusable_calls(folder) if self.kind == "side" else []
 
 
-def offer(run_dir: Path, exercise_id: str) -> None:
+def prepare(run_dir: Path, exercise_id: str) -> None:
     """The calls go in a file of the exercise's own folder, which also travels to a Ray node."""
     watched = (run_dir / MANIFEST, run_dir.parent, benchmark_dir())
     with _lock:
         if sources := _sources(run_dir, *(path.stat().st_mtime_ns for path in watched if path.exists())):
-            calls = [msgspec.structs.replace(call.borrowed(), messages=()) for call in _share(sources, exercise_id)]
+            calls = [msgspec.structs.replace(call.as_reused(), messages=()) for call in _share(sources, exercise_id)]
             (folder := exercise_folder(run_dir, exercise_id)).mkdir(parents=True, exist_ok=True)
-            (folder / LENT).write_bytes(msgspec.json.encode(calls))
+            (folder / REUSABLE).write_bytes(msgspec.json.encode(calls))
 
 
-def baseline_source(address: str, repeat: int, settings: Settings) -> Source | None:
+def baseline_source(address: str, repeat: int, settings: Settings) -> ReplySource | None:
     """A replayed or rejudged run leads on to the one that bought its replies."""
     with suppress(BadInput, RecursionError):  # it is gone, or has been given the name of its own source
         if manifest := read_manifest(path := find_again(address)):
             if origin := manifest.settings.rejudge or manifest.settings.replay:
                 return baseline_source(origin, repeat, settings)
-            return Source("baseline", repeat, path, _asked_alike(manifest.settings, settings))
+            return ReplySource("baseline", repeat, path, _asked_alike(manifest.settings, settings))
     return None
 
 
-def _share(sources: Sequence[Source], exercise_id: str) -> Iterator[Call]:
+def _share(sources: Sequence[ReplySource], exercise_id: str) -> Iterator[Call]:
     """That of the first source's repeat."""
     repeats = sorted(source.repeat for source in sources if source.kind == "side")
     owners: dict[str, int] = {}  # the repeat, by the reply's id
@@ -88,18 +88,18 @@ def _share(sources: Sequence[Source], exercise_id: str) -> Iterator[Call]:
 
 
 @functools.lru_cache
-def _sources(run_dir: Path, *times_of_change: int) -> list[Source]:
+def _sources(run_dir: Path, *times_of_change: int) -> list[ReplySource]:
     """In the order of their claims, the run itself first. Of other runs, the newest comes first."""
     own = read_manifest(run_dir)
     if not (own and own.against and own.settings.called_models) or own.against.fresh:
         return []
     paths = {*run_dir.parent.glob(f"*/{MANIFEST}"), *benchmark_dir().glob(f"*/{MANIFEST}")}
     paths |= {path for path in benchmark_dir().glob(f"*/*/{MANIFEST}") if path.parts[-3] != "OLD"}  # --clean's
-    side, others = [Source("side", own.repeat, run_dir, _asked_alike(own.settings, own.settings))], []
+    side, others = [ReplySource("side", own.repeat, run_dir, _asked_alike(own.settings, own.settings))], []
     for path in sorted({path.parent for path in paths} - {run_dir}, key=lambda path: path.name, reverse=True):
         with suppress(BadInput, OSError):
             if (run := read_manifest(path)) and run.settings.called_models:
-                source = Source("other", run.repeat, path, _asked_alike(run.settings, own.settings))
+                source = ReplySource("other", run.repeat, path, _asked_alike(run.settings, own.settings))
                 # The repeats that are added to a renamed run go by its new name.
                 if {run.cell_name, path.name} & {own.cell_name, run_dir.name}:
                     side.append(source._replace(kind="side"))
