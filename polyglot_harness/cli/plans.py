@@ -47,7 +47,12 @@ class Planner:
         earlier = catalog.find_experiments(name)
         # With a solver named, --cont may start the run, so that a script can simply repeat its command.
         if options.cont and (earlier or not (options.names_a_solver or self.solver)):
-            plans = self.continued(catalog.load_experiment(name))
+            runs = catalog.load_experiment(name)
+            # The repeats that another run's --against added to this one are that run's to finish.
+            own = [
+                run for run in runs if run.against or not run.manifest or run.manifest.position < run.manifest.grid_size
+            ]
+            plans = self.continued(own or runs)
             self._mention_edited_prompts(plans[0])
         elif earlier and not (options.new or options.clean):
             raise BadInput(

@@ -1,6 +1,7 @@
 """Given --max-cost, --against buys its answer: it completes the baseline, and adds repeats to both sides."""
 
 import itertools
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ class Repeats:
 
     def __init__(self, plans: Sequence[Plan], against: Against, prompts: Path) -> None:
         self._plans, self._against, self._prompts = list(plans), against, prompts
+        self._lock = threading.Lock()
         self._paid_before = sum(run.paid for run in self._baseline) - against.paid_for_baseline
 
     def at_first(self) -> list[Plan]:
@@ -30,13 +32,20 @@ class Repeats:
         """One more repeat of each setting that is undecided, and of the baseline."""
         baseline = self._baseline
         open_cells = [cell for cell in self._cells() if (ask := compare(baseline, cell).to_decide) and ask.by_repeats]
-        if not open_cells:
+        # Repeats of only what a filter lets through would leave gaps, which the stopping rule never passes.
+        doing = {exercise.id for exercise in self._plans[0].exercises}
+        if self._against.completing or not open_cells or not doing.issuperset(open_cells[0][0].selection):
             return []
         count = min(map(len, [baseline, *open_cells])) + 1
         for_baseline, by_path = self._for_baseline(count), {plan.path: plan for plan in self._plans}
-        return for_baseline + [
-            plan for cell in open_cells for plan in _another(by_path[cell[0].path], count - len(cell))
-        ]
+        added = [plan for cell in open_cells for plan in _another(by_path[cell[0].path], count - len(cell))]
+        return for_baseline + added
+
+    def charge(self, cost: float) -> None:
+        """Write down at once what one of the baseline's results has cost, so that a kill does not lift the budget."""
+        with self._lock:
+            self._against = replace(self._against, paid_for_baseline=self._against.paid_for_baseline + cost)
+            update_against(self._plans[0].path, paid_for_baseline=self._against.paid_for_baseline)
 
     def record(self, opened: Sequence[Plan] = ()) -> None:
         """Write down, for --cont, the baseline's new repeats and what has been paid for it."""
@@ -44,6 +53,7 @@ class Repeats:
         added = (catalog.address_of(plan.path) for plan in opened if plan.is_new and plan.is_baseline)
         self._against = replace(self._against, baseline=(*self._against.baseline, *added))
         paid = sum(run.paid for run in self._baseline) - self._paid_before
+        self._against = replace(self._against, paid_for_baseline=paid)
         for plan in self._plans:
             update_against(plan.path, baseline=self._against.baseline, paid_for_baseline=paid)
 
@@ -79,18 +89,12 @@ class Repeats:
 
 def _another(plan: Plan, count: int) -> list[Plan]:
     """Further repeats, which the name of the plan's setting then stands for too."""
-    manifest = read_manifest(plan.path) or plan.manifest
-    manifest = replace(manifest, settings=plan.manifest.settings)
-    if plan.path.name not in manifest.names:  # it has been renamed
-        manifest = replace(manifest, experiment=plan.path.name, cell="")
-    paths = ((number, plan.path.with_name(f"{manifest.cell_name}-r{number}")) for number in itertools.count(2))
-    free = itertools.islice(((number, path) for number, path in paths if not path.exists()), max(count, 0))
+    manifest = replace(read_manifest(plan.path) or plan.manifest, settings=plan.manifest.settings)
+    name = manifest.cell_name if plan.path.name in manifest.names else plan.path.name  # it may have been renamed
+    paths = ((number, plan.path.with_name(f"{name}-r{number}")) for number in itertools.count(2))
     exercises = [exercise for exercise in plan.exercises if exercise.id not in manifest.left_out]
-    like = Plan(plan.path, manifest, plan.exercise_set, exercises, is_new=True, is_baseline=plan.is_baseline)
-    # A position beyond the grid marks a repeat that nobody asked for by --repeat.
-    return [
-        replace(
-            like, path=path, manifest=replace(manifest, repeat=n, position=manifest.position + n * manifest.grid_size)
-        )
-        for n, path in free
-    ]
+    plans = []
+    for number, path in itertools.islice((each for each in paths if not each[1].exists()), max(count, 0)):
+        added = replace(manifest, repeat=number, position=manifest.position + number * manifest.grid_size)
+        plans.append(Plan(path, added, plan.exercise_set, exercises, is_new=True, is_baseline=plan.is_baseline))
+    return plans

@@ -36,8 +36,7 @@ class Work:
         self._outcomes: dict[tuple[Path, str], Result | LeftOut] = {}
         self._stack, self._pass = ExitStack(), ExitStack()
         against = plans[0].manifest.against
-        buys = against and options.max_cost is not None and not against.completing
-        self._repeats = Repeats(plans, against, prompts) if against and buys else None
+        self._repeats = Repeats(plans, against, prompts) if against and options.max_cost is not None else None
         self.control = Control(options.limits, tell)
         may_stop = not (options.cont or options.replay or options.rejudge)
         self.control.on_symptoms = EarlyWarnings(self.control, may_stop, lambda run_dir: self._plans[run_dir].label)
@@ -85,7 +84,7 @@ class Work:
 
     def start(self, assignment: Assignment) -> bool:
         """Whether the exercise is still needed. If so, the replies that it may reuse are laid ready."""
-        paired = self._paired.get(assignment.key)  # the baseline's goes first, or both would buy the same request
+        paired = self._paired.get(assignment.key)  # it goes first, or both would buy the same request
         while paired and paired.key not in self._outcomes and not self._stops.is_decided(paired.run_dir):
             self.control.sleep(0.05)
         if self._stops.is_decided(assignment.run_dir):
@@ -109,6 +108,8 @@ class Work:
         else:
             self.control.on_symptoms(run_dir, outcome.id, outcome.details)  # it may come from a Ray node
             self._progress.add(outcome, self._plans[run_dir].label)
+            if self._repeats and self._plans[run_dir].is_baseline:
+                self._repeats.charge(outcome.usage.paid)
         if self._stops.all_decided():
             raise Answered
         if self._options.sleep and isinstance(outcome, Result) and assignment not in self._last:
@@ -145,14 +146,14 @@ class Work:
         finished = [result for run in runs for result in run.results.values() if not result.errored]
         self._stops, self._last = EarlyStops(runs), assignments[-1:]
         self._progress = Progress(finished, len(assignments), control, options.verbose, self._stops.remark)
-        latest: dict[str, Assignment] = {}
+        latest: dict[tuple[str, str], Assignment] = {}
         self._paired: dict[tuple[Path, str], Assignment] = {}
         for each in assignments:
             self._outcomes.pop(each.key, None)
-            if self._plans[each.run_dir].is_baseline:
-                latest[each.exercise.id] = each
-            elif each.exercise.id in latest:
-                self._paired[each.key] = latest[each.exercise.id]
+            against, alike = self._plans[each.run_dir].manifest.against, (each.exercise.id, each.settings.solver_name)
+            if against and not against.fresh and alike in latest:
+                self._paired[each.key] = latest[alike]
+            latest[alike] = each
         self._pass.enter_context(self._progress.shown())
         yield assignments
         self._pass.close()

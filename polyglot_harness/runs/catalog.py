@@ -126,8 +126,10 @@ def _named(name: str, directory: Path) -> list[list[Path]]:
 
 def _names(path: Path, manifest: Manifest | None) -> list[str]:
     """Its experiment's, its setting's and its own. A copied or renamed run stands alone, whatever its manifest says."""
-    is_in_place = manifest and path.name in manifest.names
-    return [manifest.experiment, manifest.cell_name, path.name] if manifest and is_in_place else [path.name]
+    if manifest and path.name in manifest.names:
+        return [manifest.experiment, manifest.cell_name, path.name]
+    is_added = manifest and manifest.position >= manifest.grid_size  # by --against, to a run that had been renamed
+    return [re.sub(r"-r\d+$", "", path.name) if is_added else path.name, path.name]
 
 
 def _runs_in(directory: Path) -> list[Path]:

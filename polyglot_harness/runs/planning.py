@@ -60,18 +60,17 @@ def as_shown(exercise: Exercise, settings: Settings) -> Exercise:
 def unfinished(plans: Sequence[Plan], head_start: int = 0) -> list[Assignment]:
     """What is yet to do, or errored. A grid's runs advance together, so that a part of it can be compared.
 
-    A baseline runs `head_start` exercises ahead, so that a candidate seldom waits for its replies.
+    In a comparison each setting runs `head_start` exercises ahead of the next, which then seldom waits for its replies.
     """
-    found = []
-    for plan in plans:
+    found, settings = [], [(plan.is_baseline, plan.manifest.cell_name) for plan in plans]
+    order = sorted(dict.fromkeys(settings), key=lambda setting: not setting[0])
+    for plan, rank in zip(plans, map(order.index, settings), strict=True):
         run = rundir.load_run(plan.path) if plan.path.exists() else None
         # A comparison is looked at repeat by repeat, and may not need the later ones.
-        stage = plan.manifest.repeat if plan.manifest.against or plan.is_baseline else 0
-        for place, exercise in enumerate(plan.exercises, -head_start if plan.is_baseline else 0):
+        stage, lag = (plan.manifest.repeat, rank * head_start) if plan.manifest.against or plan.is_baseline else (0, 0)
+        for place, exercise in enumerate(plan.exercises, lag):
             if not (run and run.is_finished(exercise.id)):
-                found.append(
-                    ((stage, place, not plan.is_baseline), Assignment(exercise, plan.manifest.settings, plan.path))
-                )
+                found.append(((stage, place, rank), Assignment(exercise, plan.manifest.settings, plan.path)))
     return [assignment for _, assignment in sorted(found, key=itemgetter(0))]
 
 

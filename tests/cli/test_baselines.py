@@ -7,9 +7,9 @@ from collections import Counter
 
 import pytest
 
-from loopback import Answer, LoopbackModel, text_of
+from loopback import Answer, Drip, LoopbackModel, text_of
 from polyglot_harness.runs import catalog
-from support import ROOT, answering, asked_about, local, record_of
+from support import ROOT, answering, asked_about, local, record_of, wait_until
 
 QUICK = ("--test-command", "python=grep -q 42 answer.py")
 HARMFUL = 'instructions_addendum = "Hurry up with {file_list}."\n'
@@ -147,3 +147,43 @@ def test_an_agent_that_may_have_changed_is_not_run_as_its_own_baseline(cli, tiny
     outcome = cli("change", "--against", "base", "--max-cost", 5)
     assert "The baseline cannot be completed" in outcome.stderr
     assert list(catalog.load_experiment("base")[0].results) == ["python/one"]
+
+
+def test_a_filter_adds_no_repeats_and_a_baseline_does_not_finish_those_that_were_added_to_it(cli, noisy):
+    cli(*GATE)
+    cli("change", "--cont", "-k", "task1", "--max-cost", 500)
+    assert len(catalog.load_experiment("change")) == 1
+    cli("change", "--cont", "--max-cost", 24)
+    added = catalog.load_experiment("base")[1]
+    noisy.requests.clear()
+    assert (0 < len(added.results) < 12, cli("base", "--cont", "--max-cost", 99).exit_code) == (True, 0)
+    assert noisy.requests == []
+
+
+def test_renamed_runs_gain_repeats_under_their_new_names(cli, noisy, benchmark_dir):
+    cli(*GATE)
+    for name in ("base", "change"):
+        next(benchmark_dir.glob(f"*--{name}")).rename(benchmark_dir / f"my-{name}")
+    assert cli("my-change", "--cont", "--max-cost", 500, "--fail-on-regression").exit_code == 3
+    assert len(catalog.load_experiment("my-base")) == len(catalog.load_experiment("my-change")) > 1
+    assert cli("--diffs", "my-base", "my-change", "--fail-on-regression").exit_code == 3
+
+
+def test_a_kill_does_not_forget_what_the_budget_spent_on_the_baseline(cli, start, noisy):
+    respond, noisy.respond = noisy.respond, lambda request: Drip() if len(noisy.requests) > 16 else respond(request)
+    process = start(*GATE, "--max-cost", 19, "--sleep", 0.001)
+    wait_until(lambda: len(noisy.requests) > 16, process)
+    process.kill()
+    process.wait()
+    noisy.respond = respond
+    cli("change", "--cont")
+    assert len(noisy.requests) == 19 + 1  # and the one that was never answered
+
+
+def test_the_cells_of_a_grid_buy_a_request_that_they_share_once(cli, server, tmp_path):
+    record_of(cli("base", *local(server), *QUICK))
+    for name in ("v2", "v3"):
+        (tmp_path / f"{name}.py").write_text(f'instructions_addendum = "Kindly."\ntest_failures = "{name}"\n')
+    server.requests.clear()
+    cli("grid", "--against", "base", "--prompts", "v2.py", "--prompts", "v3.py", "-t", 4)
+    assert Counter(map(asked_about, server.requests)) == {"one": 1, "two": 1}
