@@ -19,7 +19,7 @@ _USED = re.compile(r"(?<=[.:])\w+|\w+(?=[(:!{]|=[^=])|\b_?[A-Z]\w+")  # not a te
 _ADJOINING = re.compile(r"""(["'])\s*\+?\n\s*\+?\s*[frb]?\1""")  # a long string, written in parts
 _COMMENT_OR_STRING = re.compile(
     r'''""".*?"""|\'\'\'.*?\'\'\'|/\*.*?\*/|(?<!\S)(?:#(?![\[\w])|//)[^\n]*'''
-    r"""|"((?:\\.|[^"\\\n])*+)"|(?<![&<])'((?:\\.|[^'\\\n])*+)'|`([^`]*+)`""",
+    r"""|"((?>(?:\\.|[^"\\\n])*))"|(?<![&<])'((?>(?:\\.|[^'\\\n])*))'|`([^`]*+)`""",
     re.DOTALL,
 )
 _PLACEHOLDER = re.compile(r"\$?\{[^{}]*\}|%(?:\(\w+\))?[-+#.\d]*[a-zA-Z]|\\[nrt]|\.[*+]\??|\n")
@@ -105,8 +105,7 @@ class Statement:
         return " ".join(found[0].split()).rstrip(":") if found else name
 
     def _is_imported(self, name: str) -> bool:
-        module = re.sub(r"(/(index|__init__|mod))?\.\w+$", "", name).rpartition("/")[2]
-        return bool(re.search(rf"\b(import|from|require|use)\b.*\b{re.escape(module)}\b", self._tests))
+        return bool(re.search(rf"\b(import|from|require|use)\b.*\b{re.escape(module_of(name))}\b", self._tests))
 
     def _new_strings(self) -> Iterator[str]:
         """The fix's strings that share new wording with a string of the tests, or with their data."""
@@ -121,6 +120,11 @@ class Statement:
             overlaps = any(piece in tests for piece in pieces) or any(piece in string for piece in expected)
             if overlaps if " " in string.strip() else expected.intersection(pieces):
                 yield re.sub(r"\$?\{[^{}]+\}", "{}", string)  # what stands in a placeholder is the fix's own code
+
+
+def module_of(name: str) -> str:
+    """The word by which other files import this one."""
+    return re.sub(r"(/(index|__init__|mod))?\.\w+$", "", name).rpartition("/")[2]
 
 
 def is_thin(description: str) -> bool:

@@ -19,7 +19,7 @@ from polyglot_harness.exercises.roles import is_protected
 from polyglot_harness.exercises.task_file import TASK_FILE
 from polyglot_harness.history.commits import Commit
 from polyglot_harness.history.ecosystems import ECOSYSTEMS
-from polyglot_harness.history.statement import Statement, is_thin
+from polyglot_harness.history.statement import Statement, is_thin, module_of
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.judging.output import cause
 from polyglot_harness.settings import DeclaredToolchain
@@ -99,10 +99,10 @@ def _tests_to_run(commit: Commit, test_file: re.Pattern[str]) -> list[str]:
     others = [name for name in commit.names if test_file.search(name) and is_protected(name)]
     folders = tuple(name[: name.rfind("/") + 1] for name in commit.fix + commit.tests)
     others = sorted(set(others) - set(touched), key=lambda name: (not name.startswith(folders), name))[:_MOST_SEARCHED]
-    modules = {PurePosixPath(name).stem.strip("_") for name in commit.fix} - {"init", "index", "lib", "main", "mod"}
+    modules = {module_of(name).strip("_") for name in commit.fix}
     # A snapshot or a file of data is often named after the test that reads it.
     modules |= {PurePosixPath(name).name.partition(".")[0] for name in commit.tests if name not in touched}
-    names = [*modules, *(found for name in commit.fix for found in _TOP_LEVEL_NAME.findall(commit.before(name)))]
+    names = sorted(modules) + _TOP_LEVEL_NAME.findall("\n".join(map(commit.before, commit.fix)))
     mentions = commit.repository.mentions(commit.sha, names[:_MOST_SEARCHED], others) if others else set()
     scores = Counter(name for name, _ in sorted(mentions))
     for name in others:

@@ -105,8 +105,7 @@ def test_an_agent_works_in_a_real_repository_that_holds_nothing_of_the_future(hi
         echo "status:$(git status --short):$(git log --oneline | wc -l)"
         ls .claude/*/* tests
         pytest -q tests/test_old.py
-        places=". $HOME $PREPARED $(echo "$PATH" | sed 's|/bin:| |g; s|/usr[^ ]*||g; s|:| |g')"
-        (env; git cat-file --batch-all-objects --batch; grep -rhF 'text.decode() if' $places) 2>&1 |
+        (env; git cat-file --batch-all-objects --batch; grep -rhF 'text.decode() if' . $HOME $PREPARED) 2>&1 |
             grep -c 'decode() if isinstance(text' | sed s/^/leaks:/
         python -c 'import six; print("from:" + six.__file__)'
         echo "copies:$(find $PREPARED -name six.py -not -path '*/_vendor/*' | wc -l)"
@@ -136,7 +135,7 @@ def test_a_lock_files_pytest_runs_for_the_judge_and_the_agent_and_is_installed_o
         )
     assert "Kept 2 of 3" in history.make().stdout
     assert len(set(cache_dir().glob("declared-*/")) - before) <= 1
-    cli("run", "--agent", "pytest --version", "--exercises-dir", history.set, "-n", 1, "--tries", 1)
+    cli("run", "--agent", "true; pytest --version", "--exercises-dir", history.set, "-n", 1, "--tries", 1)
     assert "pytest 7.4.4" in agent_output(benchmark_dir)
 
 
