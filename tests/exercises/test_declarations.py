@@ -144,6 +144,11 @@ def test_unshown_names_leave_out_what_the_instructions_or_the_stub_say(tmp_path)
     assert unshown_names(task(tmp_path, "python")) == ["LIMIT", "owner"]
 
 
+def test_a_tuple_struct_is_shown_with_its_public_fields():
+    (shown,) = OUTLINES["rust"]("pub struct Id(pub u8, pub String);")
+    assert "pub struct Id(pub u8, pub String);" in repr(shown)
+
+
 def test_a_complete_stub_gains_nothing():
     exercise = Exercise.read("rust", SAMPLE / "rust/exercises/practice/leap")
     assert made_fair(exercise) == exercise

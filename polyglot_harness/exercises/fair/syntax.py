@@ -367,7 +367,7 @@ def _rust_item(node: Node, name: str, attributes: str, unnamed: bool) -> Iterato
     elif node.type in _RUST_WITH_MEMBERS:
         members = tuple(_rust_inside(body, all_public=node.type != "struct_item")) if body else ()
         if body and body.type == "ordered_field_declaration_list":
-            members, line = (), line + (head(body, _RUST_BODY) if text(body).startswith("(pub ") else "(...)")
+            members, line = (), line + (head(body) if text(body).startswith("(pub ") else "(...)")
         opening, end = (" {", "}") if body and text(body).startswith("{") else (";", "")
         yield Declaration(name, name, attributes + line + opening, members, end, is_type=True)
         # Never shown, but a derived trait is as good as one that is implemented.
