@@ -17,7 +17,7 @@ from typing import Any
 import httpx
 
 from polyglot_harness.control import Control
-from polyglot_harness.models.gateway.server import Gateway, Relay
+from polyglot_harness.models.gateway.server import CallHandler, Gateway
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import Agent, ModelSettings
 
@@ -100,7 +100,7 @@ def main(calls: int = 200) -> None:
         for path, word, name in CASES:
             model = ModelSettings(name=name, api_base=server.url, temperature=None)
             log = Logbook(Path(tempfile.mkdtemp(dir=folder)))
-            with Gateway(Relay(Agent("any", model), {"main": model}, log, Control()), "sk-any") as gateway:
+            with Gateway(CallHandler(Agent("any", model), {"main": model}, log, Control()), "sk-any") as gateway:
                 figures = measure(path, word, calls, gateway, server.url)
             print(f"{path}, {'translated' if log.usage.translated_calls else 'passed through'}: {figures}")
 

@@ -67,7 +67,7 @@ def _as_the_agent_samples(model: ModelSettings, options: Options, earlier: Agent
 def _setup(options: Options, old: Agent) -> dict[str, str]:
     """Each option replaces its half of an earlier set-up."""
     texts = dict(old.setup)
-    for name, prefix in (("agent_files", setup.FILES), ("agent_home", setup.HOME)):
+    for name, prefix in (("agent_files", setup.FILES_PREFIX), ("agent_home", setup.HOME_PREFIX)):
         if (folder := options.value(name)) is not None:
             found = (
                 {} if folder == Path("none") else setup.read_folder(user_path(folder), f"--agent-{prefix[:-1]}", tell)

@@ -62,7 +62,7 @@ class Options:
     names: Annotated[list[str] | None, typer.Argument(metavar="NAME", show_default=False, help="The run's name; for reports, names or paths of runs.")] = None
 
     model: Annotated[list[str] | None, _everyday("--model", "-m", metavar="MODEL", help="A litellm model name, or reference. Repeat it for a grid.")] = None
-    agent: Annotated[OneOrMore[str] | None, _everyday("--agent", metavar="COMMAND", help="claude, codex, mini, opencode, qwen, aider, or a shell command that takes {prompt_file} and {files}. Repeatable.")] = None
+    agent: Annotated[OneOrMore[str] | None, _everyday("--agent", metavar="COMMAND", help="A preset such as claude or codex, aider, or a shell command that takes {prompt_file} and {files}. Repeatable.")] = None
     edit_format: Annotated[list[str] | None, _everyday("--edit-format", "-e", metavar="FORMAT", help="whole (default), diff, diff-fenced, udiff, udiff-simple, patch, tools or architect. Repeatable.")] = None
     exercises_dir: Annotated[str | None, _everyday("--exercises-dir", metavar="SET", help="A name, path or git URL (polyglot-benchmark).")] = None
     languages: Annotated[str | None, _everyday("--languages", "-l", metavar="A,B", help="Only these languages.")] = None

@@ -14,7 +14,7 @@ import httpx
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.models import LiveModel, faults
 from polyglot_harness.models.faults import Fault, Outcome, Remedy
-from polyglot_harness.models.gateway.requests import LABELS, text_of, without
+from polyglot_harness.models.gateway.requests import LABELS, conversation, text_of, without
 from polyglot_harness.models.litellm.call import recorded_parameters
 from polyglot_harness.models.litellm.protocols import Endpoint
 from polyglot_harness.models.litellm.route import Json
@@ -22,6 +22,7 @@ from polyglot_harness.models.litellm.wire import json_object
 from polyglot_harness.models.replies import symptoms_of
 from polyglot_harness.models.settings_file import merged
 from polyglot_harness.records import Reply, ToolCall, Usage
+from polyglot_harness.runs.logbook import Kind
 
 LARGEST_RESPONSE = 128 * 2**20  # bytes; a stream spends about 200 on a token
 _END_OF_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
@@ -53,9 +54,9 @@ class Forwarding:
         """One attempt. Only a thread of its own can be left behind while it waits for the network."""
         request = _with_options(request, self.endpoint.options)
         # Without the counts no budget can be kept. An agent that did not ask for them does not get their event.
-        wishes, is_chat = request.get("stream_options") or {}, self.endpoint.protocol == "chat"
-        self._adds_counts = is_chat and request.get("stream") and not wishes.get("include_usage")
-        request |= {"stream_options": wishes | {"include_usage": True}} if self._adds_counts else {}
+        stream_options, is_chat = request.get("stream_options") or {}, self.endpoint.protocol == "chat"
+        self._adds_counts = is_chat and request.get("stream") and not stream_options.get("include_usage")
+        request |= {"stream_options": stream_options | {"include_usage": True}} if self._adds_counts else {}
         prepared = self.endpoint.request(request, headers, query)
         self.status, self.received, self._reader = 0, bytearray(), ResponseReader()
         self._result: Reply | Fault = faults.ABANDONED
@@ -63,7 +64,9 @@ class Forwarding:
         (thread := threading.Thread(target=self._exchange, args=[prepared], daemon=True)).start()
         while thread.is_alive() and not self.control.interrupted.is_set():
             thread.join(0.2)
-        if not self.endpoint.is_certain and self.status in _NOT_SPOKEN and isinstance(self._result, Fault):
+        is_doubtful = not (self.endpoint.is_certain or self.endpoint.has_answered)
+        is_refused = isinstance(self._result, Fault) and self._result.remedy not in _MODELS_OWN
+        if is_doubtful and is_refused and self.status in _NOT_SPOKEN:
             raise NotSpoken
         return self._outcome(self._result, request, len(prepared.content))
 
@@ -81,7 +84,11 @@ class Forwarding:
         if not fault and (reader.error or not reader.finish):
             fault = faults.in_stream(reader.error or "it gave no finish reason")
         fault = fault or faults.of_finish(reader.finish)
-        self._result = _MODELS_OWN.get(fault.remedy, fault) if fault else reader.reply()
+        self._result = (
+            faults.blaming_settings(fault, self.model.route.settings, self.endpoint.has_answered)
+            if fault
+            else reader.reply()
+        )
 
     def _read(self, response: httpx.Response) -> Fault | None:
         rest, streams = bytearray(), None
@@ -120,6 +127,15 @@ class Forwarding:
             usage = model.route.usage_of(self.endpoint.protocol, reader.usage, reader.service_tier)
         elif reader.written or reader.finish:  # a reply that broke off is charged too
             usage = model.route.estimated_usage(size, reader.written or len("".join(reader.text)))
+        is_overflow = isinstance(result, Fault) and result.remedy is Remedy.OVERFLOW
+        if isinstance(result, Fault):
+            result = _MODELS_OWN.get(result.remedy, result)
+        elif (
+            result == Reply("")
+            and not usage.completion_tokens
+            and [*conversation(request)][-1][0] is not Kind.TOOL_RESULT
+        ):
+            result = faults.NO_REPLY  # only after a tool's result may a model have nothing to say
         if isinstance(result, Fault):
             # Once the agent has seen a part, only the agent can ask again.
             is_too_late = self.delivered and result.remedy is not Remedy.STOP_RUN
@@ -128,7 +144,9 @@ class Forwarding:
         if self.delivered:
             usage += Usage(streamed_calls=1, first_token_seconds=reader.first_token_seconds)
         raw, parameters = f"{self.status}\n".encode() + self.received, recorded_parameters(without(request, LABELS))
-        return Outcome(result, usage, raw, parameters, served=reader.served, symptoms=symptoms)
+        return Outcome(
+            result, usage, raw, parameters, served=reader.served, symptoms=("overflow",) if is_overflow else symptoms
+        )
 
 
 def _with_options(request: Json, options: Json) -> Json:

@@ -21,7 +21,7 @@ LABELS = ("model", "metadata", "client_metadata", "prompt_cache_key", "user", "s
 _TODAY = re.compile(r"((?:[Tt]oday's|[Cc]urrent)[ _]date(?: is)?[:> ] ?)[\w ,/-]{0,30}?\d{4}(?:-\d\d-\d\d)?")
 # Claude Code's names for a long output and for a helper. A reply that uses one holds good only where it is the same.
 _NAMES = r"[\da-f-]{36}/tool-results/\w+|\ba[\da-f]{16}\b"
-_READINGS = re.compile(
+_NOISE = re.compile(
     _NAMES
     + r"""| \b\d+\.\d+\ ?(?:[mµn]?s|sec|secs|seconds)\b | \ \(\d+\ ms\) | \(cached\)  # durations
       | [A-Z][a-z]{2}\ [\ \d]\d\ \d\d:\d\d | \d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d[.\d]* | \ at\ 0x[\da-f]{6,}
@@ -72,28 +72,28 @@ def text_of(content: Any) -> str:
     return str(content or "")
 
 
-def essence(request: Json) -> Json:
+def comparable(request: Json) -> Json:
     """The request less what differs between two runs of one conversation."""
-    return without(request, LABELS) | {name: _steady(request[name]) for name in _CONVERSATION if name in request}
+    return without(request, LABELS) | {name: _without_noise(request[name]) for name in _CONVERSATION if name in request}
 
 
 def fits(request: Json, saved: Call) -> bool:
     return all(name in str(request) for name in re.findall(_NAMES, str(saved.reply)))
 
 
-def _steady(value: Any, in_result: bool = False) -> Any:
-    """A number in a prompt is the user's own wording, so readings are dropped only from what a tool has printed."""
+def _without_noise(value: Any, in_result: bool = False) -> Any:
+    """A number in a prompt is the user's own wording, so timings are dropped only from what a tool has printed."""
     if isinstance(value, dict):
         in_result = in_result or _is_tool_result(value)
-        return {name: _steady(each, in_result) for name, each in value.items() if name != "id"}
+        return {name: _without_noise(each, in_result) for name, each in value.items() if name != "id"}
     if isinstance(value, list):
-        return [_steady(each, in_result) for each in value]
-    return _steady_text(value, in_result) if isinstance(value, str) else value
+        return [_without_noise(each, in_result) for each in value]
+    return _text_without_noise(value, in_result) if isinstance(value, str) else value
 
 
 @lru_cache(maxsize=4096)  # each call repeats the conversation so far
-def _steady_text(text: str, in_result: bool) -> str:
-    return _TODAY.sub(r"\1", _READINGS.sub("", text) if in_result else text)
+def _text_without_noise(text: str, in_result: bool) -> str:
+    return _TODAY.sub(r"\1", _NOISE.sub("", text) if in_result else text)
 
 
 def _is_tool_result(part: Json) -> bool:

@@ -23,7 +23,7 @@ from polyglot_harness.errors import ExerciseError, HarnessError
 from polyglot_harness.models import LiveModel
 from polyglot_harness.models.faults import Fault, Outcome, Refused, Remedy, one_line
 from polyglot_harness.models.gateway.forwarding import Forwarding, NotSpoken
-from polyglot_harness.models.gateway.requests import Part, conversation, essence, fits, sealed
+from polyglot_harness.models.gateway.requests import Part, comparable, conversation, fits, sealed
 from polyglot_harness.models.litellm.protocols import PATHS, Endpoint, Translator, find_endpoint
 from polyglot_harness.models.litellm.route import Json
 from polyglot_harness.models.litellm.wire import json_object
@@ -65,7 +65,7 @@ def refusal(message: str, status: int = 400, code: str = "invalid_request") -> E
     return status, json.dumps({"type": "error", "error": {"type": kind, "code": code, "message": message}}).encode()
 
 
-class Relay:
+class CallHandler:
     """Several threads may use it at once. `models` are by role."""
 
     def __init__(self, agent: Agent, models: Mapping[str, ModelSettings], log: Logbook, control: Control) -> None:
@@ -145,15 +145,17 @@ class Relay:
                 return refusal(mask(error.fault.words) or "The reply broke off.", 502, "server_error")
             self.ending = error  # it may know how to mend its request, so it gets the provider's own response
             return forwarding.status or 502, mask(forwarding.received.decode(errors="replace")).encode()
-        forwarding.endpoint.is_certain = True
-        if not saved.copied:
-            return forwarding.status, bytes(forwarding.received[forwarding.delivered :])
+        forwarding.endpoint.has_answered = True
         status, _, body = saved.raw.partition(b"\n")
-        return int(status), body
+        return (
+            (200, body[forwarding.delivered :])
+            if status == b"200"
+            else (int(status), mask(body.decode(errors="replace")).encode())
+        )
 
     def _ask(self, call: AgentCall, send: Send, is_translated: bool) -> Call:
         features = [call.headers.get(name) for name in ("anthropic-beta", "openai-beta")]
-        key, started = key_of([call.protocol, is_translated, features, essence(call.request)]), time.monotonic()
+        key, started = key_of([call.protocol, is_translated, features, comparable(call.request)]), time.monotonic()
         saved = self._models[call.role].ask(
             key, partial(_optional, send) if call.role == "weak" else send, fits=partial(fits, call.request)
         )
@@ -282,8 +284,8 @@ class _Pending:
 class Gateway:
     """It serves from a thread of its own, between entering and leaving."""
 
-    def __init__(self, relay: Relay, token: str) -> None:
-        self.relay, self.token = relay, token
+    def __init__(self, handler: CallHandler, token: str) -> None:
+        self.handler, self.token = handler, token
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
         self._loop = asyncio.new_event_loop()
@@ -308,7 +310,7 @@ class Gateway:
         self._thread.join()
         self._loop.close()
         self._callers.shutdown()
-        self.relay.close()
+        self.handler.close()
 
     def settle(self) -> int:
         """Once the agent has ended, wait for the calls that are being paid for. Return how many it left behind."""
@@ -318,10 +320,10 @@ class Gateway:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _settle(self) -> int:
-        abandoned, self.relay.accepting = len(self._pending), False
+        abandoned, self.handler.accepting = len(self._pending), False
         self._pending.clear()
         await asyncio.gather(*self._under_way)
-        self.relay.accepting = True
+        self.handler.accepting = True
         return abandoned
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
@@ -331,23 +333,23 @@ class Gateway:
         if not any(hmac.compare_digest(each.encode(errors="replace"), self.token.encode()) for each in given):
             return _whole(*refusal("This is not the gateway's token for this exercise.", 401, "invalid_api_key"))
         if path.endswith("/models"):
-            return web.json_response({"object": "list", "data": [{"id": self.relay.model_name, "object": "model"}]})
+            return web.json_response({"object": "list", "data": [{"id": self.handler.model_name, "object": "model"}]})
         if protocol is None or request.method != "POST":
             return _whole(*refusal(f"The gateway takes a POST to /v1/{', /v1/'.join(PATHS.values())}.", 404))
         try:
             return await self._serve(request, protocol, await request.read())
         except web.HTTPRequestEntityTooLarge:
-            return _whole(*self.relay.refuse(f"its size is over {LARGEST_REQUEST >> 20} MB", 413))
+            return _whole(*self.handler.refuse(f"its size is over {LARGEST_REQUEST >> 20} MB", 413))
         except ConnectionError:  # the agent hung up
             return web.Response(status=400)
 
     async def _serve(self, request: web.Request, protocol: str, body: bytes) -> web.StreamResponse:
         if (asked := json_object(body)) is None:
-            return _whole(*self.relay.refuse("its body is not a JSON object"))
+            return _whole(*self.handler.refuse("its body is not a JSON object"))
         headers = {name.lower(): value for name, value in request.headers.items()}
         call = AgentCall(protocol, asked, headers, request.query_string, role=request.path.split("/")[1])
         if request.path.endswith(_COUNT):
-            return _whole(*await self._loop.run_in_executor(self._callers, self.relay.count_tokens, call))
+            return _whole(*await self._loop.run_in_executor(self._callers, self.handler.count_tokens, call))
         pending = self._pending.get((request.path, body))
         # An agent that lost patience and asks again gets the reply that is already being paid for.
         if pending is None or pending.reader.transport:
@@ -365,7 +367,7 @@ class Gateway:
             with suppress(RuntimeError):  # an abandoned call may outlive the loop
                 self._loop.call_soon_threadsafe(pending.add, part)
 
-        answer = self._loop.run_in_executor(self._callers, self.relay.answer, call, write)
+        answer = self._loop.run_in_executor(self._callers, self.handler.answer, call, write)
         self._under_way.add(answer)
         answer.add_done_callback(self._under_way.discard)
         answer.add_done_callback(pending.end)

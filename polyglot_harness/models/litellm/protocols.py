@@ -37,7 +37,7 @@ _NOT_FORWARDED = re.compile(
 )
 _LITELLMS_OWN = ("model", "extra_headers", "extra_body", "cache_control_injection_points")
 _NEEDED = ("tools", "tool_choice", "parallel_tool_calls", "stop", "response_format")
-_WISHES = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "reasoning_effort", "num_ctx")
+_AGENTS_OPTIONS = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "reasoning_effort", "num_ctx")
 _PROVIDER = "polyglot_gateway"
 _MODEL = f"{_PROVIDER}/translator"
 _complete: ContextVar[Callable[[Json], Json]] = ContextVar("complete")  # from a request to a response, both in chat
@@ -51,6 +51,7 @@ class Endpoint:
     headers: dict[str, str]  # with the key
     options: Json  # to lay over a request: the model's name, and what the user set
     is_certain: bool  # a server that calls itself compatible may have chat alone
+    has_answered: bool = False
 
     def request(self, body: Json, headers: dict[str, str], query: str, suffix: str = "") -> httpx.Request:
         url = self.url.copy_with(path=self.url.path + suffix).copy_merge_params(query)
@@ -114,22 +115,24 @@ def _options(route: Route, protocol: str) -> Json:
 class Translator:
     """Through OpenAI's chat. It keeps what the provider wants back, such as signed reasoning and its own ids."""
 
-    def __init__(self, model_name: str, keeps_wishes: bool) -> None:
-        self._name, self._keeps_wishes = model_name.rpartition("/")[2], keeps_wishes
-        self._wishes = (*_WISHES, "thinking") if re.search("claude|gemini", model_name) else _WISHES
+    def __init__(self, model_name: str, passes_options: bool) -> None:
+        self._name, self._passes_options = model_name.rpartition("/")[2], passes_options
+        self._option_names = (
+            (*_AGENTS_OPTIONS, "thinking") if re.search("claude|gemini", model_name) else _AGENTS_OPTIONS
+        )
         self._carried: dict[str, Json] = {}  # by the id of a reply's first tool call, or else by its text
         self._real_ids: dict[str, str] = {}
 
     def answer(self, protocol: str, request: Json, ask: Callable[[list[Json], Json], Call]) -> bytes:
         """The response's body. The events of a stream come at once, when the reply is whole."""
-        wishes, errors = _only(request, *self._wishes), list[Exception]()
+        options, errors = _only(request, *self._option_names), list[Exception]()
         if protocol != "chat":  # its limit on tokens is made for a model of the protocol's own provider
             effort = (request.get("reasoning") or request.get("output_config") or {}).get("effort")
-            wishes |= {"max_tokens": None, "reasoning_effort": effort}
+            options |= {"max_tokens": None, "reasoning_effort": effort}
 
         def complete(chat: Json) -> Json:
             try:
-                parameters = _only(chat, *_NEEDED) | (_only(wishes, *wishes) if self._keeps_wishes else {})
+                parameters = _only(chat, *_NEEDED) | (_only(options, *options) if self._passes_options else {})
                 return self._for_agent(ask(self.for_provider(chat["messages"]), parameters), protocol)
             except Exception as error:
                 errors.append(error)  # litellm would raise one of its own in place of it
@@ -165,7 +168,9 @@ class Translator:
         if role == "assistant" and not calls:
             return message | self._carried.get(text.strip(), {})
         has_image = not isinstance(content, str) and any("image_url" in part for part in content)
-        return message | {"content": content if self._keeps_wishes else text or "[image_url]"} if has_image else message
+        return (
+            message | {"content": content if self._passes_options else text or "[image_url]"} if has_image else message
+        )
 
     def _for_agent(self, saved: Call, protocol: str) -> Json:
         reply, usage = saved.reply or Reply(""), saved.usage

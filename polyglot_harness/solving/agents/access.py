@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from polyglot_harness.credentials import remember
+from polyglot_harness.credentials import is_secret_name, remember
 from polyglot_harness.errors import BadInput
 from polyglot_harness.sandbox import installation
 from polyglot_harness.settings import Agent
@@ -43,7 +43,7 @@ def environment(agent: Agent, toolchain: Mapping[str, str]) -> dict[str, str]:
     passed = {
         name: value for name, value in os.environ.items() if not agent.gateway and _WITHOUT_GATEWAY.fullmatch(name)
     }
-    keys = [value for name, value in passed.items() if name.endswith(("_KEY", "_TOKEN"))]
+    keys = [value for name, value in passed.items() if is_secret_name(name)]
     own = {name: os.environ[name] for name in agent.env}
     for secret in (*keys, *own.values(), *re.findall(r"(?<=://)[^/@\s]+@", " ".join(passed.values()))):
         remember(secret)

@@ -9,13 +9,14 @@ from typing import Annotated
 from weakref import WeakKeyDictionary
 
 import msgspec
+from msgspec import structs
 
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.exercises.lazy_comments import lazy_comments
 from polyglot_harness.exercises.workspace import BUILD, FILES, TESTS, Workspace, write_files
-from polyglot_harness.models.gateway.server import Gateway, Relay
+from polyglot_harness.models.gateway.server import CallHandler, Gateway
 from polyglot_harness.models.litellm.protocols import PATHS
 from polyglot_harness.models.store import Call, Store
 from polyglot_harness.records import Change, Failure, Turn, Usage
@@ -35,7 +36,10 @@ _ESCAPES = re.compile(r"\x1b\[[\d;?]*\w|[\x00-\x08\x0e-\x1f\x7f-\x9f]")  # that 
 _LAST_OUTPUT = 400  # characters
 _MOST_NAMED = 50  # files
 # All that shows a provider's fault in an agent that makes its own calls.
-_PROVIDER_FAULT = re.compile(r"\b(40[123]|413|429|5[02]\d)\b|rate.?limit|overloaded|quota|connection.?(error|re)", re.I)
+_PROVIDER_FAULT = re.compile(
+    r"(error|status|http|code)\W{0,3}(40[123]|413|429|5[02]\d)\b|rate.?limit|overloaded|quota|connection.?(error|re)",
+    re.I,
+)
 _SEALED = " (If it needs your keys or the network, give --no-gateway.)"
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _versions: WeakKeyDictionary[Control, dict[str, str]] = WeakKeyDictionary()
@@ -60,7 +64,7 @@ class AgentSolver:
         self._job, self._name = job, preset_name(job.agent)
         agent, exercise = job.agent, job.exercise
         # The same on every run that could use this one's replies, since the paths may be made from it.
-        repeat = re.findall(r"-r\d+$", job.log.activity.run_dir.name)
+        repeat = re.findall(r"-r(\d+)$", job.log.activity.run_dir.name) or ["1"]
         identity = f"{exercise.id} {self._name} {agent.model and agent.model.name} {repeat}"
         self._scratch = job.resources.enter_context(job.sandbox.scratch(identity, job.control))
         self._workspace = Workspace(exercise, self._scratch / "workspace" / exercise.name, agent.workspace)
@@ -71,8 +75,9 @@ class AgentSolver:
         self._store = None if self._gateway else Store(job.log, "agent")
         self._env = self._variables()
         self._preset = self._find_preset()
-        write_files(self._scratch / HOME, {**self._preset.home, **setup.for_home(agent)})
-        self._task, self._not_allowed, self._changed, self._last_output = "", "", False, ""
+        write_files(self._scratch / HOME, {**self._preset.home, **setup.files_under(setup.HOME_PREFIX, agent)})
+        self._task = self._not_allowed = self._last_output = ""
+        self._change: Change = exercise.stub()  # unlike a try's `files`, it holds deleted files too
         job.resources.push(self._diagnose)
         if self._name:
             job.log.details["agent_version"] = self._version(self._name)
@@ -86,24 +91,28 @@ class AgentSolver:
         write_files(self._scratch, {"prompt.md": None, "usage.json": None})  # it may have left anything in their place
         write_files(self._scratch, {"prompt.md": prompt, "usage.json": ""})
         before = job.log.usage
-        done, report, abandoned = self._run(self._command(resume or preset.command, files))
+        arguments = job.agent.command.removeprefix(self._name) if self._name else ""
+        line = f"{preset.program}{arguments} {resume or preset.first}".removesuffix(" ")
+        done, report, abandoned = self._run(self._command(line, files))
         self._note_ending(done)
-        change = self._read_change(files)
+        earlier, self._change = self._change, self._read_change()
         lazy = sum(len(lazy_comments(reply, filter(None, files.values()))) for reply in report.replies)
         job.log.count(report.usage + Usage(lazy_comments=lazy))
         if abandoned and not done.timed_out and (done.status or job.log.usage.provider_errors > before.provider_errors):
             raise ExerciseError(f"The agent gave up while it waited for the model: {last_line(done.output)}")
         called = job.log.usage.agent_calls > before.agent_calls
-        return Turn(change, self._failure(done, report, called, edited=change != files))
+        return Turn(self._change, self._failure(done, report, called, edited=self._change != earlier))
 
     def _open_gateway(self, token: str) -> Gateway:
         job, agent = self._job, self._job.agent
         assert agent.model
-        relay = Relay(agent, aider.models(job.settings) if agent.aider else {"main": agent.model}, job.log, job.control)
-        relay.transcript.watch(setup.telling_lines(agent, job.exercise, self._workspace.names()))
+        handler = CallHandler(
+            agent, aider.models(job.settings) if agent.aider else {"main": agent.model}, job.log, job.control
+        )
+        handler.transcript.watch(setup.identifying_lines(agent, job.exercise, self._workspace.names()))
         if gaps := job.sandbox.port_gaps():
             job.log.details["agent_network"] = " ".join(gaps)
-        return job.resources.enter_context(Gateway(relay, token))
+        return job.resources.enter_context(Gateway(handler, token))
 
     def _variables(self) -> dict[str, str]:
         agent, gateway = self._job.agent, self._gateway
@@ -124,19 +133,19 @@ class AgentSolver:
         if agent.aider:
             return aider.preset(job.settings, job.exercise, self._for_aider if self._gateway else None)
         if not self._name:
-            return Preset(command=agent.command)
+            return Preset(program=agent.command)
         preset, model = PRESETS[self._name], self._env["POLYGLOT_MODEL"]
         is_anthropics = model.startswith(("anthropic/", "claude")) and not agent.earlier_rules
         env = preset.env if is_anthropics else {**preset.env, **preset.translated_env}
         known = self._env | {"HOME": str(self._scratch / HOME), "TMPDIR": str(self._scratch / TMPDIR)}
-        return replace(preset, env={name: Template(text).substitute(known) for name, text in env.items()})
+        return structs.replace(preset, env={name: Template(text).substitute(known) for name, text in env.items()})
 
     def _for_aider(self, role: str) -> dict[str, str]:
         """Under its own name, a model is asked in its provider's protocol. If the gateway lacks that, chat serves."""
         assert self._gateway
-        name, relay = aider.models(self._job.settings)[role].name, self._gateway.relay
+        name, handler = aider.models(self._job.settings)[role].name, self._gateway.handler
         address = {"api_base": f"{self._env['ANTHROPIC_BASE_URL']}/{role}/v1", "api_key": self._gateway.token}
-        is_spoken = "azure/" not in name and any(relay.endpoint(role, protocol) for protocol in PATHS)
+        is_spoken = "azure/" not in name and any(handler.endpoint(role, protocol) for protocol in PATHS)
         return address if is_spoken else address | {"model": f"litellm_proxy/{name}"}
 
     def _prompt(self, message: str, remembers: bool) -> str:
@@ -155,7 +164,6 @@ class AgentSolver:
 
     def _command(self, line: str, files: Change) -> Command:
         agent, toolchain = self._job.agent, self._toolchain
-        line = line.replace("{arguments}", agent.command.removeprefix(self._name)) if self._name else line
         names = [name for name, text in files.items() if text is not None and not self._job.exercise.repository]
         readable = [*access.readable_paths(agent, line), *self._preset.readable]
         return Command(
@@ -172,10 +180,10 @@ class AgentSolver:
         """The number is that of the calls whose response the agent did not wait for."""
         job, gateway, asked = self._job, self._gateway, time.monotonic()
         if gateway:
-            relay, earlier = gateway.relay, gateway.relay.waiting.seconds()
-            command = replace(command, port=gateway.port, abandon=lambda: relay.stop is not None)
-            command = replace(command, excused=lambda: relay.waiting.seconds() - earlier)
-            relay.ending = None
+            handler, earlier = gateway.handler, gateway.handler.waiting.seconds()
+            command = replace(command, port=gateway.port, abandon=lambda: handler.stop is not None)
+            command = replace(command, excused=lambda: handler.waiting.seconds() - earlier)
+            handler.ending = None
         with job.control.agent_slot():
             queued = job.log.usage.queue_seconds + time.monotonic() - asked
             job.log.activity.wait_for("the agent")
@@ -211,20 +219,20 @@ class AgentSolver:
         log = self._job.log
         log.add(Kind.AGENT, done.output)
         self._last_output = " ".join(_ESCAPES.sub("", mask(done.output)).split())[-_LAST_OUTPUT:]
-        if self._gateway and self._gateway.relay.stop:
-            raise self._gateway.relay.stop
+        if self._gateway and self._gateway.handler.stop:
+            raise self._gateway.handler.stop
         if done.machine_fault:
             raise ExerciseError(done.machine_fault)
         if done.timed_out:
             log.add(Kind.NOTE, f"The agent was ended after {self._job.agent.timeout:g} seconds.")
         elif done.exceeded:
             log.add(Kind.NOTE, f"The agent was ended: it exceeded the limit on {done.exceeded}.")
-        elif done.status in _CANNOT_START and not (self._gateway and self._gateway.relay.ending):
+        elif done.status in _CANNOT_START and not (self._gateway and self._gateway.handler.ending):
             raise RunStopped(f"The agent cannot start: {last_line(done.output)}")
 
-    def _read_change(self, before: Change) -> Change:
+    def _read_change(self) -> Change:
         log, (change, refused) = self._job.log, self._workspace.read()
-        self._changed, self._not_allowed = self._changed or change != before, ", ".join(refused[:_MOST_NAMED])
+        self._not_allowed = ", ".join(refused[:_MOST_NAMED])
         if refused:
             log.add(Kind.NOTE, f"The task does not allow these changes, so they are not judged: {self._not_allowed}")
             log.details["not_allowed"] = sorted({*log.details.get("not_allowed", ()), *refused})[:_MOST_NAMED]
@@ -233,19 +241,20 @@ class AgentSolver:
     def _failure(self, done: Completed, report: _Report, called: bool, edited: bool) -> Failure | None:
         """A try is scored only if the model had its say."""
         agent, said = self._job.agent, last_line(done.output)
-        ending = self._gateway.relay.ending if self._gateway else None
+        ending = self._gateway.handler.ending if self._gateway else None
         if isinstance(ending, ExerciseError):
             raise ending
         if self._gateway and not (called or edited):
             raise ExerciseError(f"The agent made no call to the model, and no edit: {said}{_SEALED * (not self._name)}")
         if done.timed_out and agent.aider:  # it does little but wait for the provider
             raise ExerciseError("aider had not finished its try when --agent-timeout ran out.")
+        if not agent.gateway and (done.status or not edited) and _PROVIDER_FAULT.search(self._last_output):
+            raise ExerciseError(f"The agent seems to have met a provider's fault: {said}")
         if done.timed_out or ending or not done.status:
             return report.failure or ending or (Failure.TIMED_OUT if done.timed_out else None)
-        hint = _SEALED if agent.gateway and not called else ""
-        # Most likely a bad key, an outage or a crash, and none of these says how well a model edits.
-        if not edited or agent.aider or (not called and _PROVIDER_FAULT.search(self._last_output)):
-            unedited = "" if edited else " and made no edit"
+        # One that has done nothing at all most likely has a bad key or a broken installation.
+        if agent.aider or not (called or self._change != self._job.exercise.stub()):
+            unedited, hint = "" if edited else " and made no edit", _SEALED * (agent.gateway and not called)
             raise ExerciseError(f"The agent exited with status {done.status}{unedited}: {said}{hint}")
         self._job.log.count(Usage(agent_crashes=1))
         self._job.log.add(Kind.NOTE, f"The agent exited with status {done.status}. Its edits are judged as they stand.")
@@ -272,7 +281,7 @@ class AgentSolver:
         log = self._job.log
         if self._task and (error is None or issubclass(error, ExerciseError)):
             made_no_call = self._gateway and not log.usage.agent_calls
-            shown = ["no_call"] if made_no_call else [] if self._changed else ["no_change"]
+            shown = ["no_call"] if made_no_call else ["no_change"] * (self._change == self._job.exercise.stub())
             if shown and self._last_output:
                 log.details[symptoms.LAST_OUTPUT] = self._last_output
             symptoms.note(log, symptoms.EXERCISES, shown)

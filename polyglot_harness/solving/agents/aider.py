@@ -113,14 +113,18 @@ def preset(settings: Settings, exercise: Exercise, gateway: Callable[[str], dict
         extra[each.name] = {name: value for name, value in flags.items() if value}
     for role, each in models(settings).items():
         extra[each.name] = extra.get(each.name, {}) | (gateway(role) if gateway else _own_address(each))
-    job = _job(model, editing.editor and editing.editor.name, aider) | asdict(editing) | {"files": exercise.editable}
+    job = (
+        _job(model, editing.editor.name if editing.editor else None, aider)
+        | asdict(editing)
+        | {"files": exercise.editable}
+    )
     job |= {"facts": _facts(settings).get("facts"), "extra_params": extra, "leaderboard": aider.leaderboard}
     return Preset(
-        command=f'{shlex.quote(python)} "$HOME/.driver/driver.py" {{prompt_file}}',
+        program=f'{shlex.quote(python)} "$HOME/.driver/driver.py" {{prompt_file}}',
         version=f"{shlex.quote(python)} -c 'import aider; print(aider.__version__)'",
         env={"BROWSER": "true", "COLUMNS": "1000", "LITELLM_LOCAL_MODEL_COST_MAP": "True", **_python_path(checkout)},
         home={".driver/driver.py": _DRIVER.read_text(), ".driver/job.json": json.dumps(job)},
-        readable=[checkout / AIDER] if checkout else [],
+        readable=(checkout / AIDER,) if checkout else (),
         wording=partial(_as_aiders_harness_words_it, settings, exercise) if aider.leaderboard else str,
     )
 
@@ -138,7 +142,7 @@ def _facts(settings: Settings) -> dict[str, Any]:
     model, aider, editor = settings.model, settings.aider, settings.editor
     if not (model and aider and aider.leaderboard):
         return {}
-    return _describe(*find_aider(aider), json.dumps(_job(model, editor and editor.name, aider)))
+    return _describe(*find_aider(aider), json.dumps(_job(model, editor.name if editor else None, aider)))
 
 
 @cache

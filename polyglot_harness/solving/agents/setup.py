@@ -18,16 +18,15 @@ from polyglot_harness.credentials import MASK, holds_credentials, is_secret_name
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.settings import Agent
+from polyglot_harness.solving.agents.presets import PRESETS
 
-FILES, HOME = "files/", "home/"
+FILES_PREFIX, HOME_PREFIX = "files/", "home/"
 MOST_FILES, MOST_BYTES = 2_000, 20_000_000
 _NOT_SET_UP = (".git", "__pycache__", ".DS_Store")
-_INSTRUCTIONS = re.compile(
-    r"(^|/)((AGENTS|CLAUDE|QWEN|GEMINI)(\.local|\.override)?\.md|SKILL\.md|CONVENTIONS\.md|copilot-instructions\.md"
-    r"|\.cursorrules|\.\w+/rules/.*\.mdc?)$",
-    re.IGNORECASE,
-)
-_SETTINGS = re.compile(r"(^|/)(\.(claude|codex|agents|opencode|qwen|gemini|cursor)/|(\.mcp|opencode)\.jsonc?$)")
+_NAMES = "|".join(re.escape(name) for preset in PRESETS.values() for name in preset.instructions)
+_OTHER_AGENTS = r"GEMINI\.md|CONVENTIONS\.md|copilot-instructions\.md|\.cursorrules"
+_INSTRUCTIONS = re.compile(rf"(^|/)({_NAMES}|{_OTHER_AGENTS}|SKILL\.md|\.\w+/rules/.*\.mdc?)$", re.IGNORECASE)
+_SETTINGS = (".gemini/", ".cursor/", *(name for preset in PRESETS.values() for name in preset.settings))
 _CONFIGURATION = (".json", ".jsonc", ".toml", ".yml", ".yaml")
 _ASSIGNMENT = re.compile(r"""\b([\w-]{1,80})(["']?\s*[=:]\s*["']?(?:Bearer )?)(?=[\w./+=~-]*\d)([\w./+=~-]{12,})""")
 _FRONT_MATTER = re.compile(r"\A---\s*\n.*?\n---\s*\n", re.DOTALL)  # a skill's is shown whether or not it is used
@@ -83,25 +82,24 @@ def _names_a_key(name: str) -> bool:
     return is_secret_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)) and not re.search("env_|_env", name)
 
 
-def for_home(agent: Agent) -> dict[str, str | bytes]:
-    return _under(HOME, agent)
-
-
 def for_workspace(agent: Agent, names: Iterable[str]) -> dict[str, str | bytes | None]:
     """`names` are the task's own files. None takes one away."""
-    own = [] if agent.repo_setup else [name for name in names if _INSTRUCTIONS.search(name) or _SETTINGS.search(name)]
-    return {**dict.fromkeys(own), **_under(FILES, agent)}
+    found = (name for name in names if _INSTRUCTIONS.search(name) or any(f"/{x}" in f"/{name}" for x in _SETTINGS))
+    own = () if agent.repo_setup else found
+    return {**dict.fromkeys(own), **files_under(FILES_PREFIX, agent)}
 
 
-def _under(prefix: str, agent: Agent) -> dict[str, str | bytes]:
+def files_under(prefix: str, agent: Agent) -> dict[str, str | bytes]:
     texts = {name.removeprefix(prefix): text for name, text in agent.setup.items() if name.startswith(prefix)}
     return {name: base64.b64decode(text[1:]) if text.startswith("\0") else text for name, text in texts.items()}
 
 
-def telling_lines(agent: Agent, exercise: Exercise, names: Iterable[str]) -> dict[str, list[str]]:
+def identifying_lines(agent: Agent, exercise: Exercise, names: Iterable[str]) -> dict[str, list[str]]:
     """For each instruction file and skill, a few lines that tell it from the others and from the task."""
     own = [
-        name for name in names if agent.repo_setup and _INSTRUCTIONS.search(name) and FILES + name not in agent.setup
+        name
+        for name in names
+        if agent.repo_setup and _INSTRUCTIONS.search(name) and FILES_PREFIX + name not in agent.setup
     ]
     texts = {name: text for name, text in agent.setup.items() if _INSTRUCTIONS.search(name)}
     texts |= {f"repository/{name}": exercise.text(name) for name in own}

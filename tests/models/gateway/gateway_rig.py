@@ -8,7 +8,7 @@ import pytest
 
 from loopback import LoopbackModel
 from polyglot_harness.control import Control, Limits
-from polyglot_harness.models.gateway.server import Gateway, Relay
+from polyglot_harness.models.gateway.server import CallHandler, Gateway
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import Agent, ModelSettings
 
@@ -27,7 +27,7 @@ def open_gateway(tmp_path):
             (folder := tmp_path / (folder or port)).mkdir(exist_ok=True)
             main = ModelSettings(name=model, api_base=upstream.url, **{"temperature": None, **settings})
             log, control = Logbook(folder), control or Control(Limits(threads=4))
-            gateway = Gateway(Relay(Agent("any", main, gateway=True), {"main": main}, log, control), f"sk-{port}")
+            gateway = Gateway(CallHandler(Agent("any", main, gateway=True), {"main": main}, log, control), f"sk-{port}")
             gateway.log, gateway.url = log, f"http://127.0.0.1:{gateway.port}"
             return stack.enter_context(gateway), upstream
 

@@ -147,7 +147,7 @@ def test_tokens_are_counted_for_an_agent_that_does_not_ask_for_them(open_gateway
 def test_an_outage_is_hidden_from_the_agent(open_gateway, path):
     gateway, upstream = open_gateway(in_turn(Refusal(429), Raw("<html>"), Refusal(529), "Yes."), MODELS[path])
     assert "Yes." in post(gateway, path, saying(path, stream=True)).text
-    assert (len(upstream.requests), gateway.log.usage.provider_errors, gateway.relay.ending) == (4, 3, None)
+    assert (len(upstream.requests), gateway.log.usage.provider_errors, gateway.handler.ending) == (4, 3, None)
 
 
 @every_protocol
@@ -156,18 +156,18 @@ def test_a_stream_that_breaks_ends_in_an_error_is_charged_and_is_never_used_agai
     broken = Answer("word " * 40, breaks="midway", break_by=break_by)
     gateway, upstream = open_gateway(in_turn(broken, "Whole."), MODELS[path])
     assert '"error"' in post(gateway, path, saying(path, stream=True)).text.strip().rpartition("\n")[2]
-    assert isinstance(gateway.relay.ending, ExerciseError)
+    assert isinstance(gateway.handler.ending, ExerciseError)
     assert (len(upstream.requests), gateway.log.usage.estimated_calls) == (1, 1)
     assert "Whole." in post(gateway, path, saying(path, stream=True)).text
-    assert gateway.relay.ending is None
+    assert gateway.handler.ending is None
 
 
 def test_the_agent_gets_the_providers_own_refusal_and_may_mend_its_request(open_gateway):
     gateway, _ = open_gateway(in_turn(Refusal(400, "Unknown field: foo"), "Yes."), "anthropic/local")
     refused = post(gateway, "messages", {"messages": HELLO, "foo": 1})
     assert (refused.status_code, refused.json()["error"]["message"]) == (400, "Unknown field: foo")
-    assert "Unknown field" in str(gateway.relay.ending)
-    assert (post(gateway, "messages", {"messages": HELLO}).status_code, gateway.relay.ending) == (200, None)
+    assert "Unknown field" in str(gateway.handler.ending)
+    assert (post(gateway, "messages", {"messages": HELLO}).status_code, gateway.handler.ending) == (200, None)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,21 @@ def test_the_agent_gets_the_providers_own_refusal_and_may_mend_its_request(open_
 def test_the_models_own_failures_are_not_retried(open_gateway, response, failure):
     gateway, upstream = open_gateway(in_turn(response), "anthropic/local")
     assert post(gateway, "messages", {"messages": HELLO}).status_code == getattr(response, "status", 200)
-    assert (gateway.relay.ending, len(upstream.requests)) == (failure, 1)
+    assert (gateway.handler.ending, len(upstream.requests)) == (failure, 1)
+
+
+def test_an_empty_response_is_a_reply_only_after_a_tools_result(open_gateway):
+    gateway, upstream = open_gateway(in_turn(*[Answer("", completion_tokens=0)] * 2, "Yes."))
+    post(gateway, "chat/completions", {"messages": [*HELLO, {"role": "tool", "tool_call_id": "1", "content": "ok"}]})
+    assert "Yes." in post(gateway, "chat/completions", {"messages": HELLO}).text
+    assert (len(upstream.requests), gateway.log.usage.provider_errors) == (3, 1)
+
+
+def test_an_overflow_is_known_as_one_and_shows_no_key(open_gateway, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    gateway, _ = open_gateway(in_turn(Refusal(400, f"{KEY}: maximum context length is 8192")))
+    assert KEY not in post(gateway, "chat/completions", {"messages": HELLO}).text
+    assert ("overflow" in str(gateway.log.details), "'cut'" in str(gateway.log.details)) == (True, False)
 
 
 def test_a_server_that_only_drips_is_given_up_on(open_gateway):
@@ -194,7 +208,7 @@ def test_a_response_past_the_limit_is_ended(open_gateway, monkeypatch):
     monkeypatch.setattr(forwarding, "LARGEST_RESPONSE", 2**20)
     gateway, _ = open_gateway(in_turn("x" * 2**21))
     assert post(gateway, "chat/completions", {"messages": HELLO}).status_code == 502
-    assert "larger than 1 MB" in str(gateway.relay.ending)
+    assert "larger than 1 MB" in str(gateway.handler.ending)
 
 
 def test_a_count_of_tokens_is_passed_through_and_costs_nothing(open_gateway, monkeypatch):

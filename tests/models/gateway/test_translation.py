@@ -56,7 +56,7 @@ def by_responses(gateway, stream):
     def ask(items):
         if not stream:
             return responses.create(model="any", input=items, tools=tools)
-        if gateway.relay.endpoint("main", "responses"):  # the loopback model sends fewer events than the helper needs
+        if gateway.handler.endpoint("main", "responses"):  # the loopback model sends fewer events than the helper needs
             return list(responses.create(model="any", input=items, tools=tools, stream=True))[-1].response
         with responses.stream(model="any", input=items, tools=tools) as events:
             return events.get_final_response()
@@ -120,7 +120,7 @@ def test_a_provider_gets_its_own_id_back_however_odd(open_gateway, converse):
 def test_a_models_broken_arguments_are_left_for_the_agent_to_refuse(open_gateway, converse, arguments):
     gateway, _ = open_gateway(in_turn(Answer(tool_calls=(("read", arguments),)), "Done."), CHAT_ONLY)
     name, given, _, text = converse(gateway, True)
-    assert (name, text, gateway.relay.ending) == ("read", "Done.", None)
+    assert (name, text, gateway.handler.ending) == ("read", "Done.", None)
     assert given in (arguments, "{}")  # never a guess at the rest
 
 
@@ -190,8 +190,8 @@ def test_an_agent_chooses_neither_the_model_nor_what_the_provider_fetches(open_g
         }[path]
         added = [{"type": "additional_tools", "role": "developer", "tools": [search]}] * (path == "responses")
         request = saying(path, [*added, {"role": "user", "content": [picture]}], tools=[search], web_search_options={})
-        wishes = {"model": "better", "models": ["better"], "mcp_servers": [{"url": elsewhere.url}], "api_base": "x"}
-        assert post(gateway, path, request | wishes).status_code == 200
+        options = {"model": "better", "models": ["better"], "mcp_servers": [{"url": elsewhere.url}], "api_base": "x"}
+        assert post(gateway, path, request | options).status_code == 200
     (sent,) = map(json.dumps, upstream.requests)
     assert [word for word in ("better", "web_search", elsewhere.url) if word in sent] == elsewhere.paths == []
 
@@ -250,7 +250,7 @@ def test_an_overflow_is_told_in_words_that_agents_know(open_gateway, monkeypatch
     assert response.status_code == (200 if late else 400)
     assert "context_length_exceeded" in response.text
     assert "prompt is too long" in response.text
-    assert gateway.relay.stop is None
+    assert gateway.handler.stop is None
 
 
 @pytest.mark.parametrize(
@@ -289,4 +289,4 @@ def test_an_interrupt_abandons_a_call(open_gateway, model):
         lambda _: control.interrupt() or (upstream.closed.wait() and "Late."), model, control=control
     )
     assert "stopped" in post(gateway, "chat/completions", {"messages": HELLO}).text
-    assert isinstance(gateway.relay.stop, Interrupted)
+    assert isinstance(gateway.handler.stop, Interrupted)

@@ -6,7 +6,7 @@ import sys
 import time
 
 import pytest
-from agent_rig import GATEWAY, SOLVE, STAND_IN, need_sandbox, running, shell, tool_results
+from agent_rig import GATEWAY, SOLVE, STAND_IN, need_sandbox, running, shell, shop, tool_results
 
 from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
 from polyglot_harness.models import model as live
@@ -257,3 +257,47 @@ def test_calls_made_at_once_take_their_wall_time(cli, tiny_set, results):
         agent = f"for n in 1 2 3 4 5 6; do {STAND_IN} & done; wait; {SOLVE}"
         record_of(cli("run", "--agent", agent, *local(server), "--threads", 1))
     assert results()["one"]["duration"] >= 6 * 0.3
+
+
+def test_an_agent_that_gives_up_after_answered_calls_is_judged(cli, tiny_set):
+    tiny_set("one")
+    with LoopbackModel(in_turn("I give up.")) as server:
+        record = record_of(cli("run", "--agent", f"{STAND_IN}; exit 1", *local(server)))
+    assert (record["test_cases"], record["pass_num_2"], record["agent_crashes"]) == (1, 0, 2)
+
+
+def test_a_file_deleted_in_an_earlier_try_is_no_edit_in_a_later_one(cli, tmp_path, results):
+    with LoopbackModel(in_turn("unused")) as server:
+        cli("run", "--agent", "rm shop/price.py", *local(server), *shop(tmp_path))
+    assert "no call to the model, and no edit" in results()["fix"]["exception"]
+
+
+@pytest.mark.parametrize("agent", ["echo '429 rate limit'", "echo 'Error: 529'; sleep 60"])
+def test_an_open_agent_that_shows_an_outage_is_not_scored(cli, tiny_set, results, agent):
+    tiny_set("one")
+    cli("run", "--agent", agent, "--no-gateway", "--agent-timeout", 2)
+    assert "provider's fault" in results()["one"]["exception"]
+
+
+def test_no_secret_that_an_open_agent_writes_is_saved(cli, tiny_set, benchmark_dir, monkeypatch):
+    tiny_set("one")
+    monkeypatch.setenv("AZURE_CLIENT_SECRET", "a-secret-of-azures-0123")
+    record_of(cli("run", "--agent", 'echo "# $AZURE_CLIENT_SECRET" > answer.py', "--no-gateway", "--no-unit-tests"))
+    assert "a-secret-of" not in "".join(path.read_text() for path in benchmark_dir.rglob("*") if path.is_file())
+
+
+def test_a_single_run_and_a_first_repeat_see_the_same(cli, tiny_set):
+    tiny_set("one")
+    with LoopbackModel(running("env", SOLVE)) as server:
+        cli("single", *GATEWAY, *local(server))
+        cli("twice", "--against", "single", "--repeat", 2)
+    assert len(server.requests) in (6, 9)  # the second repeat, on one side or on both
+    assert [tool_results(request) for request in server.requests].count(tool_results(server.requests[1])) == 1
+
+
+def test_a_limit_that_leaves_the_prompt_no_room_stops_the_run(cli, tiny_set, results):
+    tiny_set("one")
+    full = Refusal(400, "This model's maximum context length is 8192 tokens. You requested 8192 in the completion.")
+    with LoopbackModel(in_turn(full)) as server:
+        outcome = cli("run", *GATEWAY, *local(server), "--max-tokens", 8192)
+    assert (outcome.exit_code, results(), "--max-tokens leaves the prompt no room" in outcome.stderr) == (1, {}, True)

@@ -16,7 +16,7 @@ from loopback import Answer, LoopbackModel, Refusal, text_of
 from netns import loopback_only
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.models.gateway.server import Relay
+from polyglot_harness.models.gateway.server import CallHandler
 from polyglot_harness.solving.agents.presets import PRESETS
 from support import SAMPLE, local, record_of
 
@@ -113,9 +113,9 @@ def scripted(*steps):
 @loopback_only
 def test_each_request_arrives_as_the_program_sent_it(cli, tiny_set, monkeypatch, agent):
     tiny_set("one")
-    sent, answer = [], Relay.answer
+    sent, answer = [], CallHandler.answer
     monkeypatch.setattr(
-        Relay, "answer", lambda relay, call, write: sent.append(deepcopy(call)) or answer(relay, call, write)
+        CallHandler, "answer", lambda handler, call, write: sent.append(deepcopy(call)) or answer(handler, call, write)
     )
     picture = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
     look = ("Read", {"file_path": "dot.png"}) if agent == "claude" else ("view_image", {"path": "dot.png"})
