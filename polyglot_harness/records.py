@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, Self
 import msgspec
 
 FORMAT_VERSION = 3
+CHARACTERS_PER_TOKEN = 4  # for estimates
 
 Files = Mapping[str, str]
 """File contents by path, relative to the exercise."""

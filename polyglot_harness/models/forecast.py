@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import chain
 from statistics import fmean
 
-from polyglot_harness.models.litellm.route import CHARACTERS_PER_TOKEN, plan_route
+from polyglot_harness.models.litellm.route import plan_route
 from polyglot_harness.models.reuse import baseline_source
 from polyglot_harness.models.store import Call
-from polyglot_harness.records import Message, Result, Usage
+from polyglot_harness.records import CHARACTERS_PER_TOKEN, Message, Result, Usage
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Assignment, Plan
 from polyglot_harness.runs.rundir import Run

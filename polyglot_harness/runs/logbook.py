@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -61,7 +62,7 @@ class Logbook:
     def add(self, kind: Kind, text: str) -> None:
         text = mask(text).encode(errors="replace").decode()
         # Fenced, so that a Markdown viewer shows a model's markup as text.
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+        fence = fence_for([text])
         syntax = "diff" if kind is Kind.EDIT else "text"
         self._append(HISTORY, f"## {kind}\n\n{fence}{syntax}\n{text.rstrip()}\n{fence}\n\n".encode())
         self._append(EVENTS, msgspec.json.encode(Event(self.activity.try_number, kind, text)) + b"\n")
@@ -69,6 +70,11 @@ class Logbook:
     def _append(self, name: str, data: bytes) -> None:
         with self._lock, (self.folder / name).open("ab") as file:
             file.write(data)
+
+
+def fence_for(texts: Iterable[str]) -> str:
+    """A fence that none of these texts contains."""
+    return "`" * max([3, *(len(run) + 1 for text in texts for run in re.findall("`{3,}", text))])
 
 
 def read_events(folder: Path) -> list[Event]:

@@ -15,9 +15,9 @@ from polyglot_harness.errors import ExerciseError
 from polyglot_harness.exercises.languages import Grammar, language_of
 from polyglot_harness.exercises.python_syntax import despite_other_threads
 from polyglot_harness.records import Files
+from polyglot_harness.runs.logbook import fence_for
 from polyglot_harness.solving.formats.draft import Mistake, Problem
 from polyglot_harness.solving.formats.lines import to_lines
-from polyglot_harness.solving.formats.markdown import fence_for
 from polyglot_harness.solving.templates import Wording, paragraphs
 
 _MAX_ITEMS = 10

@@ -10,10 +10,10 @@ from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.languages import LANGUAGES, language_named
 from polyglot_harness.records import Files
+from polyglot_harness.runs.logbook import fence_for
 from polyglot_harness.solving.formats import FORMATS, PLAN
 from polyglot_harness.solving.formats.draft import Mistake
 from polyglot_harness.solving.formats.lines import to_lines, to_text
-from polyglot_harness.solving.formats.markdown import fence_for
 from polyglot_harness.solving.formats.tools import DESCRIPTIONS
 from polyglot_harness.userfiles import read_text
 

@@ -14,7 +14,7 @@ ALPHA = 0.05
 Z_95 = 1.959963984540054
 Z_99 = 2.5758293035489004  # for side questions, of which several are asked at once
 FEWEST_PAIRS = 6  # with five, even losing them all gives p = 0.0625
-_NOISE = 0.2  # the share of exercises on which two runs of a real model disagree
+NOISE = 0.2  # the share of exercises on which two runs of a real model disagree
 _PAIRS_FOR_ONE_POINT = 22_500  # at that noise, these clear a margin of 1 point nine times in ten; 225 clear one of 10
 _RESERVE = 0.005  # the error on each side for all the repeats beyond those that the margin should need
 _MOST_LOOKS = 25  # in the first repeat
@@ -212,8 +212,18 @@ def _spent(pairs: int, exercises: int, margin: float) -> float:
 
 def pairs_to_decide(tally: Tally, margin: float) -> int:
     """About how many pairs in all will decide, going by these."""
-    noise = (tally.gained + tally.lost + _NOISE * FEWEST_PAIRS) / (tally.pairs + FEWEST_PAIRS)
+    noise = (tally.gained + tally.lost + NOISE * FEWEST_PAIRS) / (tally.pairs + FEWEST_PAIRS)
     change = (tally.gained - tally.lost) / (tally.pairs + FEWEST_PAIRS)
     # The farther of "no change" and "a drop of the margin" is ruled out first, and the true change is still uncertain.
     distance = max(-change, change + margin / 100) ** 2 + noise / max(tally.pairs, 30)
     return math.ceil(max(3.4**2 * max(noise, margin / 200) / distance, 1.25 * tally.pairs))
+
+
+def detectable_drop(pairs: float) -> float | None:
+    """In points: the drop from a pass rate of 50% that a comparison finds four times in five."""
+    if pairs < FEWEST_PAIRS:
+        return None
+    # A drop d adds 0.6 d to the disagreements; 2.94 standard errors match the simulation in perf/power.py.
+    scale = 2.94**2 / pairs
+    drop = 0.3 * scale + math.sqrt((0.3 * scale) ** 2 + NOISE * scale)
+    return round(100 * drop, 1) if drop <= 0.5 else None

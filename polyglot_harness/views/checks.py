@@ -13,10 +13,9 @@ from polyglot_harness.models.forecast import Forecast
 from polyglot_harness.records import Check
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.planning import Plan
-from polyglot_harness.stats import inference
+from polyglot_harness.stats.inference import NOISE, detectable_drop, first_look
 from polyglot_harness.views.text import as_yaml, print_json
 
-NOISE = 0.2  # the share of exercises on which two runs of one model disagree
 NEAR_THE_LIMIT = 0.25  # of the time limit: a slower machine or solution could cross it
 
 
@@ -43,26 +42,16 @@ def show_estimate(plans: Sequence[Plan], forecasts: Sequence[Forecast], limits: 
         print(as_yaml(found), end="")
 
 
-def detectable_drop(pairs: float) -> float | None:
-    """In points: the drop from a pass rate of 50% that a comparison finds four times in five."""
-    if pairs < inference.FEWEST_PAIRS:
-        return None
-    # A drop d adds 0.6 d to the disagreements; 2.94 standard errors match the simulation in perf/power.py.
-    scale = 2.94**2 / pairs
-    drop = 0.3 * scale + math.sqrt((0.3 * scale) ** 2 + NOISE * scale)
-    return round(100 * drop, 1) if drop <= 0.5 else None
-
-
 def _what_it_can_show(plans: Sequence[Plan], cost: float | None, seconds: float, limits: Limits) -> dict[str, Any]:
     size, repeats = len(plans[0].manifest.selection), max(plan.manifest.repeat for plan in plans)
     found: dict[str, Any] = {"detectable_drop": _in_words(size, repeats)}
     for name, limit, whole in (("max_cost", limits.max_cost, cost), ("max_time", limits.max_time, seconds)):
         if limit is not None and whole and limit < whole:
             found[f"within_{name}"] = _in_words(int(size * limit / whole), repeats)
-    if plans[0].manifest.against and (first_look := inference.first_look(size)) < size:
+    if plans[0].manifest.against and (earliest := first_look(size)) < size:
         found["early_stop"] = (
             f"These figures are for all {size} exercises. A clear answer ends the run sooner, at best after "
-            f"{first_look}, and costs that much less."
+            f"{earliest}, and costs that much less."
         )
     return found
 

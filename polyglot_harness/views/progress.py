@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.errors import last_line
-from polyglot_harness.records import Result
+from polyglot_harness.records import CHARACTERS_PER_TOKEN, Result
 from polyglot_harness.runs.catalog import undated
 from polyglot_harness.stats.outcomes import why_failed
 from polyglot_harness.views.text import harmless, outliving_stderr
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 QUIET_SECONDS = 30.0  # the longest that a log goes without a line, so that it is under a minute on a busy machine too
 _TICK_SECONDS = 0.25
-_CHARACTERS_PER_TOKEN = 4
 _LONGEST_LINE = 500
 _MOST_ROWS = 20
 _OTHER_LINES = 8  # for the summary, the tally of the rest, and the latest warning
@@ -211,7 +210,7 @@ def _outcome(result: Result) -> str:
 def _describe(activity: Activity) -> list[str]:
     """Its try, what it waits for, for how long, and its tokens, which are a guess since providers count at the end."""
     now, pieces = time.monotonic(), activity.pieces
-    tokens, seconds = sum(map(len, pieces)) // _CHARACTERS_PER_TOKEN, now - activity.first_piece_at
+    tokens, seconds = sum(map(len, pieces)) // CHARACTERS_PER_TOKEN, now - activity.first_piece_at
     pace = f"~{tokens:,} tokens" + (f", {tokens / seconds:,.0f}/s" if seconds >= 1 else "")
     number = f"try {activity.try_number}" if activity.try_number else ""
     return [number, f"waiting for {activity.waiting_for}", _clock(now - activity.since), pace if pieces else ""]

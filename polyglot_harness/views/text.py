@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from polyglot_harness.credentials import mask
+from polyglot_harness.runs.logbook import fence_for
 from polyglot_harness.stats.words import counted as counted
 from polyglot_harness.stats.words import printable as printable
 
@@ -56,13 +57,13 @@ def warn(message: str) -> None:
 def code_span(text: str) -> str:
     """Markdown. Only in code are mentions, links and emoji left alone as well as markup."""
     text = printable(text)
-    ticks = "`" * (_longest_ticks(text) + 1)
+    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
 
 
 def code_block(lines: Sequence[str], syntax: str = "text") -> list[str]:
     lines = [printable(line) for line in lines]
-    fence = "`" * max([3, *(_longest_ticks(line) + 1 for line in lines)])
+    fence = fence_for(lines)
     return [fence + syntax, *lines, fence]
 
 
@@ -88,10 +89,6 @@ def command(*arguments: str) -> str:
 
 def duration(seconds: float) -> str:
     return f"{seconds:,.{2 if seconds < 10 else 1}f} s"
-
-
-def _longest_ticks(text: str) -> int:
-    return max(map(len, re.findall("`+", text)), default=0)
 
 
 def harmless(line: str) -> str:

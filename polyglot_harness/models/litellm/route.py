@@ -20,12 +20,11 @@ from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.models.faults import one_line
 from polyglot_harness.models.litellm import load_litellm
 from polyglot_harness.models.settings_file import credentials_of, file_warnings, merged, public_url
-from polyglot_harness.records import Usage
+from polyglot_harness.records import CHARACTERS_PER_TOKEN, Usage
 from polyglot_harness.settings import ModelSettings
 
 Json = dict[str, Any]
 
-CHARACTERS_PER_TOKEN = 4
 _OLLAMA = ("ollama", "ollama_chat")
 _SELF_HOSTED = (*_OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
 # These have many ways to sign in, and litellm's check knows only some.

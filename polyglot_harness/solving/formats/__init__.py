@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from polyglot_harness.records import Change, Files, ToolCall
+from polyglot_harness.runs.logbook import fence_for
 from polyglot_harness.solving.formats import diff, patch, tools, udiff, whole
 from polyglot_harness.solving.formats.draft import MAX_EDITS, Draft, Mistake, Problem, TooManyEdits
 from polyglot_harness.solving.formats.lines import to_lines, to_text
-from polyglot_harness.solving.formats.markdown import attempts_an_edit, fence_for
+from polyglot_harness.solving.formats.markdown import attempts_an_edit
 
 MAX_REPLY_CHARACTERS = 500_000
 MAX_REPLY_LINES = 20_000

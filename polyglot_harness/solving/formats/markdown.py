@@ -1,7 +1,6 @@
 """The text around edits, as models write it: code fences, file names, and the markers of any edit format."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from posixpath import splitext
 
@@ -46,11 +45,6 @@ class Block:
     @property
     def language(self) -> str:
         return re.split(r"[\s:,{]", self.info.lower(), maxsplit=1)[0]
-
-
-def fence_for(texts: Iterable[str]) -> str:
-    """A fence that none of these texts contains."""
-    return "`" * max([3, *(len(run) + 1 for text in texts for run in re.findall("`{3,}", text))])
 
 
 def fence_info(line: str) -> str | None:
