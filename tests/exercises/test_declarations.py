@@ -145,7 +145,7 @@ def test_unshown_names_leave_out_what_the_instructions_or_the_stub_say(tmp_path)
 
 
 def test_a_tuple_struct_is_shown_with_its_public_fields():
-    (shown,) = OUTLINES["rust"]("pub struct Id(pub u8, pub String);")
+    (shown,) = OUTLINES["rust"]("pub struct Id(pub u8, pub String);", "src/lib.rs", set())
     assert "pub struct Id(pub u8, pub String);" in repr(shown)
 
 
