@@ -22,19 +22,18 @@ from polyglot_harness.control import Activity, Control
 from polyglot_harness.errors import BadInput, HarnessError, Interrupted, LimitReached, stops_the_run
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Change, LeftOut, Result, Try, Turn, Usage, Verdict
-from polyglot_harness.runs import catalog, rundir, scoring
+from polyglot_harness.runs import catalog, rundir
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.runs.planning import Assignment, as_shown
 from polyglot_harness.runs.rundir import Run, load_run
-from polyglot_harness.runs.tries import store_turn
+from polyglot_harness.runs.tries import describe_verdict, errored, record_try, score, store_turn, unified_diff
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Custom, Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.stats.compare import compare
 from polyglot_harness.userfiles import nearest_file, read_text
-from polyglot_harness.views.progress import tell
 from polyglot_harness.views.summary import show_list, show_stats
-from polyglot_harness.views.text import tolerate_any_text
+from polyglot_harness.views.text import tell, tolerate_any_text
 
 if TYPE_CHECKING:
     from polyglot_harness.judging.judge import Judge
@@ -66,8 +65,8 @@ def try_loop(job: Job, solver: Solver, judge: "Judge") -> Iterator[tuple[Try, Ve
             verdict = replace(verdict, seconds=0.0, rejudged=False)
         else:
             verdict = judge.judge(exercise, turn.files)
-        log.add(Kind.TESTS, scoring.describe_verdict(verdict))
-        yield scoring.record_try(settings, stub, files, turn, verdict), verdict
+        log.add(Kind.TESTS, describe_verdict(verdict))
+        yield record_try(settings, stub, files, turn, verdict), verdict
         if verdict.passed:
             return
         files, message = turn.files, templates.retry_message(settings.prompts, exercise, verdict.output)
@@ -86,7 +85,7 @@ def take_turn(job: Job, solver: Solver, message: str, files: Change) -> Turn:
     if refused:
         job.log.add(Kind.NOTE, f"The task does not allow changes to: {', '.join(refused)}")
     if edited != files:
-        job.log.add(Kind.EDIT, scoring.unified_diff(job.exercise, files, edited))
+        job.log.add(Kind.EDIT, unified_diff(job.exercise, files, edited))
     turn = replace(turn, files=edited)
     store_turn(job.log.folder, turn)
     return turn
@@ -119,8 +118,8 @@ def run_exercise(
     except Exception as error:
         if stops_the_run(error):
             raise
-        return scoring.errored(exercise, settings, log, tries, error)
-    return scoring.score(exercise, settings, log, tries)
+        return errored(exercise, settings, log, tries, error)
+    return score(exercise, settings, log, tries)
 
 
 # A run

@@ -10,7 +10,7 @@ from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.userfiles import benchmark_dir
 from polyglot_harness.views import diffs, summary
-from polyglot_harness.views.progress import tell
+from polyglot_harness.views.text import tell
 
 _YAML = (".yml", ".yaml")
 

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -90,7 +90,7 @@ class TaskSet:
             self.record.changes[commit.sha] = outcome
             _save(self.path, self.record)
 
-    def fill(self, judge: Judge, most: int, repeats: int) -> Iterator[tuple[Commit, Outcome]]:
+    def fill(self, judge: Judge, most: int, repeats: int) -> Generator[tuple[Commit, Outcome], None, None]:
         """Look at the commits, until `most` are kept (-1: all). No more are under way than could all be kept."""
         waiting, kept, threads = self.commits[::-1], 0, judge.control.limits.test_slots
         running: dict[Future[Outcome], Commit] = {}

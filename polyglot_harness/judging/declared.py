@@ -20,9 +20,9 @@ from polyglot_harness.exercises.roles import matcher
 from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import Report, Test, cleaned, one_line, read_report, read_tap
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, UnmetDependency, built_in
-from polyglot_harness.runs.excerpt import failing_lines
-from polyglot_harness.sandbox import Completed, Sandbox, installation, scratch
+from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial, UnmetDependency, built_in
+from polyglot_harness.runs.logbook import failing_lines
+from polyglot_harness.sandbox import Access, Completed, Sandbox, installation, scratch
 from polyglot_harness.settings import DeclaredToolchain
 from polyglot_harness.userfiles import user_path
 

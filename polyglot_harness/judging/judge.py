@@ -22,9 +22,9 @@ from polyglot_harness.judging import machine, output
 from polyglot_harness.judging.cache import place_of
 from polyglot_harness.judging.declared import Declared, ShellCommand, published_copies
 from polyglot_harness.judging.output import Report, lacks_passes
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, built_in
+from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial, built_in
 from polyglot_harness.records import Change, Check, Failure, Verdict
-from polyglot_harness.sandbox import Sandbox, available_cpus
+from polyglot_harness.sandbox import Access, Sandbox, available_cpus
 from polyglot_harness.sandbox.limits import naming_obstacles, obstacles
 from polyglot_harness.settings import DeclaredToolchain, JudgeSettings
 from polyglot_harness.userfiles import cache_dir

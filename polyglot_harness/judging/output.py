@@ -19,7 +19,7 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.languages import language_named
 from polyglot_harness.exercises.repository_task import RepositoryTask
 from polyglot_harness.records import Failure, Verdict
-from polyglot_harness.runs.excerpt import failing_lines
+from polyglot_harness.runs.logbook import failing_lines
 from polyglot_harness.userfiles import cache_dir
 
 Outcome = Literal["passed", "failed", "skipped"]

@@ -19,7 +19,7 @@ from polyglot_harness.errors import BadInput, ExerciseError, HarnessError
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.output import Report, one_line
-from polyglot_harness.sandbox import Command, Completed, Sandbox
+from polyglot_harness.sandbox import Access, Command, Completed, Sandbox
 from polyglot_harness.settings import DeclaredToolchain
 
 # A language is a row here, its class, and a row in exercises/languages.toml. The rest is optional: a sample `leap`, by
@@ -38,14 +38,6 @@ JOB, BUILT = "../.job", "../.built"
 
 class UnmetDependency(BadInput):
     """An exercise's libraries cannot be had, so no command could test it."""
-
-
-@dataclass(frozen=True)
-class Access:
-    """What a command needs beyond the system's directories."""
-
-    env: Mapping[str, str] = field(default_factory=dict)
-    readable: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)

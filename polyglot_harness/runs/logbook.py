@@ -1,4 +1,4 @@
-"""One exercise's history and tallies, kept as things happen so that an error loses neither."""
+"""What happened in an exercise, written as it happens, and the lines of a test run's output that tell most."""
 
 import re
 import threading
@@ -16,6 +16,14 @@ from polyglot_harness.records import Usage
 
 HISTORY = ".aider.chat.history.md"
 EVENTS = ".aider.events.jsonl"
+_LONGEST_LINE = 300
+# Runners open with banners and close with counts, so the most telling kind of line is looked for first.
+_KINDS = (
+    r"^E {2,}\S",  # pytest marks the cause itself
+    r"\berror( TS\d+|\[E\d+\])?: (?!(test|could not compile|aborting))|undefined reference|^\S+:\d+:\d+: [^wn]",
+    r"^\s*(?:[\w.$]+\.)?\w*(Error|Exception)\b(: |$)|panicked at|^panic: |Cannot find module|not found\b",
+    r"^\s*(not ok\b|--- FAIL|FAILED\b|● )|\bFAILED\b",
+)
 
 
 class Kind(StrEnum):
@@ -82,3 +90,14 @@ def read_events(folder: Path) -> list[Event]:
     path = folder / EVENTS
     complete_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     return [msgspec.json.decode(line, type=Event) for line in complete_lines]
+
+
+def failing_lines(output: str, most: int = 3) -> str:
+    """The first telling line and those after it, as one line. Where none stands out, the last lines."""
+    lines = [line[:_LONGEST_LINE] for line in output.splitlines() if re.search(r"\w", line)]
+    found = (number for kind in _KINDS for number, line in enumerate(lines) if re.search(kind, line))
+    start = next(found, max(len(lines) - most, 0))
+    chosen = lines[start : start + most]
+    if chosen and re.match(_KINDS[0], chosen[0]):
+        chosen = [line[1:] for line in chosen if line.startswith("E ")]
+    return " | ".join(" ".join(line.split()) for line in chosen)

@@ -1,18 +1,25 @@
-"""The files that each try left, so that its verdict can be checked without asking the solver again."""
+"""An exercise's tries: the files that each left, and the result that they add up to."""
 
+import difflib
 import json
-from collections.abc import Callable
+import re
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from polyglot_harness.credentials import hide, reveal
-from polyglot_harness.errors import BadInput
+from polyglot_harness.credentials import hide, mask, reveal
+from polyglot_harness.errors import BadInput, HarnessError, LastingError, RanOut
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.exercises.workspace import put, write_files
-from polyglot_harness.records import Change, Failure, Turn
+from polyglot_harness.records import FORMAT_VERSION, Change, Failure, Files, Result, Try, Turn, Verdict
+from polyglot_harness.runs.logbook import Kind, Logbook
+from polyglot_harness.settings import Settings
 from polyglot_harness.userfiles import read_text
 
 TRIES = ".aider.tries.jsonl"
+_MOST_NAMES = 200  # of failed tests, in one try
 
 
 def start_folder(exercise: Exercise, folder: Path) -> None:
@@ -53,3 +60,78 @@ def files_in(folder: Path, exercise: Exercise) -> Change:
 
 def _through(function: Callable[[str], str], change: Change) -> Change:
     return {name: text and function(text) for name, text in change.items()}
+
+
+def record_try(settings: Settings, stub: Files, before: Change, turn: Turn, verdict: Verdict) -> Try:
+    # The earliest cause is the one to report: after a malformed edit, or none, the tests were bound to fail.
+    cause = turn.failure or (Failure.NO_EDIT if settings.solves and turn.files == before == stub else verdict.failure)
+    return Try(
+        passed=verdict.passed,
+        failure=None if verdict.passed else cause,
+        verdict=verdict.failure,
+        edited=turn.files != before,
+        tests_passed=verdict.tests_passed,
+        tests_failed=verdict.tests_failed,
+        tests_skipped=verdict.tests_skipped,
+        failed_tests=tuple(mask(name)[:300] for name in verdict.failed_tests[:_MOST_NAMES]),
+        test_seconds=round(verdict.seconds, 3),
+        rejudged=verdict.rejudged,
+    )
+
+
+def score(exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[tuple[Try, Verdict]]) -> Result:
+    verdicts = [verdict for _, verdict in tries]
+    return Result(
+        language=exercise.language,
+        testcase=exercise.name,
+        format_version=FORMAT_VERSION,
+        testdir=str(log.folder),
+        model=settings.solver_name,
+        edit_format=settings.editing.edit_format if settings.editing else None,
+        editor_model=settings.editor.name if settings.editor else None,
+        editor_edit_format=settings.editing.editor_edit_format if settings.editing else None,
+        reasoning_effort=settings.model.reasoning_effort if settings.model else None,
+        thinking_tokens=settings.model.thinking_tokens if settings.model else None,
+        commit_hash=settings.commit_hash,
+        tests_outcomes=tuple(verdict.passed for verdict in verdicts),
+        tries=tuple(one for one, _ in tries),
+        test_seconds=round(sum(verdict.seconds for verdict in verdicts), 3),
+        test_timeouts=sum(verdict.failure is Failure.TIMED_OUT for verdict in verdicts),
+        syntax_errors=_count("SyntaxError", verdicts),
+        indentation_errors=_count("IndentationError", verdicts),
+        details=log.details,
+        usage=log.usage,
+    )
+
+
+def errored(
+    exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[tuple[Try, Verdict]], error: Exception
+) -> Result:
+    # An expected failure needs one line. Any other is a bug, and needs its traceback.
+    cause = mask(str(error) if isinstance(error, HarnessError) else "".join(traceback.format_exception(error)))
+    log.add(Kind.NOTE, f"Errored, and not scored: {cause}")
+    result = replace(score(exercise, settings, log, tries), exception=cause)
+    return replace(result, transient=not isinstance(error, LastingError), ran_out=isinstance(error, RanOut))
+
+
+def describe_verdict(verdict: Verdict) -> str:
+    counts = f"{verdict.tests_passed} passed, {verdict.tests_failed} failed, {verdict.tests_skipped} skipped"
+    finding = "did not compile or load" if verdict.failure is Failure.DID_NOT_COMPILE else verdict.failure
+    return f"Verdict: {finding or 'passed'} ({counts})\n\n{verdict.output}"
+
+
+def unified_diff(exercise: Exercise, before: Change, after: Change) -> str:
+    lines: list[str] = []
+    for name, new in after.items():
+        old = before.get(name)
+        if name not in before and exercise.has(name):
+            old = exercise.content(name).decode(errors="surrogateescape")  # a repository's file may be binary
+        names = [name if text is not None else "/dev/null" for text in (old, new)]
+        hunks = list(difflib.unified_diff((old or "").splitlines(), (new or "").splitlines(), lineterm=""))[2:]
+        lines += [f"--- {names[0]}", f"+++ {names[1]}", *hunks] if hunks or names[0] != names[1] else []
+    return "\n".join(lines)
+
+
+def _count(error_name: str, verdicts: Sequence[Verdict]) -> int:
+    # pytest puts an E before the line.
+    return sum(len(re.findall(rf"^E? *{error_name}\b", verdict.output, re.MULTILINE)) for verdict in verdicts)

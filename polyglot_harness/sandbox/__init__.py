@@ -13,11 +13,11 @@ from typing import Any
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, HarnessError, RunStopped, did_you_mean
 from polyglot_harness.sandbox import bubblewrap, landlock, relay, scratch, seccomp
-from polyglot_harness.sandbox.command import Caps, Command, Completed, View, installation, launch
+from polyglot_harness.sandbox.command import Access, Caps, Command, Completed, View, installation, launch
 from polyglot_harness.sandbox.limits import available_cpus
 from polyglot_harness.userfiles import benchmark_dir, nearest_file
 
-__all__ = ["Caps", "Command", "Completed", "Sandbox", "available_cpus", "detect", "installation"]
+__all__ = ["Access", "Caps", "Command", "Completed", "Sandbox", "available_cpus", "detect", "installation"]
 
 ISOLATING = {"bubblewrap": bubblewrap.run, "landlock": landlock.run}  # the best first
 KINDS = (*ISOLATING, "none")

@@ -42,6 +42,14 @@ NETWORK = """
 _INSTALLED = "bin conf include lib lib64 libexec pyvenv.cfg share shims ssl/openssl.cnf version versions"
 
 
+@dataclass(frozen=True)
+class Access:
+    """What a command needs beyond the system's directories."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    readable: Sequence[Path] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Command:
     argv: Sequence[str]

@@ -1,6 +1,6 @@
 """The seam of solving: a solver, and the job that it is made from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,18 +10,8 @@ from polyglot_harness.control import Control
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Files, Turn
 from polyglot_harness.runs.logbook import Logbook
-from polyglot_harness.sandbox import Sandbox
+from polyglot_harness.sandbox import Access, Sandbox
 from polyglot_harness.settings import Agent, Settings
-
-
-class Equipment(Protocol):
-    """What a command needs in order to use a prepared toolchain."""
-
-    @property
-    def env(self) -> Mapping[str, str]: ...
-
-    @property
-    def readable(self) -> Sequence[Path]: ...
 
 
 @dataclass(frozen=True)
@@ -34,7 +24,7 @@ class Job:
     control: Control
     sandbox: Sandbox
     resources: ExitStack = field(default_factory=ExitStack)  # closed when the exercise ends
-    equip: Callable[[Exercise, Path, Path], Equipment] | None = None  # given a scratch directory and a workspace in it
+    equip: Callable[[Exercise, Path, Path], Access] | None = None  # given a scratch directory and a workspace in it
 
     @property
     def agent(self) -> Agent:

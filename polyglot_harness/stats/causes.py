@@ -12,8 +12,7 @@ import msgspec
 
 from polyglot_harness.exercises.lazy_comments import lazy_comments
 from polyglot_harness.records import Failure, Result, Try
-from polyglot_harness.runs.excerpt import failing_lines
-from polyglot_harness.runs.logbook import Kind, read_events
+from polyglot_harness.runs.logbook import Kind, failing_lines, read_events
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.inference import mcnemar_p
 from polyglot_harness.stats.outcomes import causes_of_try

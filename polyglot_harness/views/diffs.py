@@ -17,7 +17,7 @@ from polyglot_harness.stats.local_paths import without_local_folders, without_pa
 from polyglot_harness.stats.outcomes import Languages, check_languages, in_words, name_of
 from polyglot_harness.stats.words import counted, p_text, printable, signed
 from polyglot_harness.views import text
-from polyglot_harness.views.progress import tell
+from polyglot_harness.views.text import tell
 
 Differing = dict[str, BothSides]
 

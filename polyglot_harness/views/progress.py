@@ -16,7 +16,7 @@ from polyglot_harness.errors import last_line
 from polyglot_harness.records import CHARACTERS_PER_TOKEN, Result
 from polyglot_harness.runs.catalog import undated
 from polyglot_harness.stats.outcomes import why_failed
-from polyglot_harness.views.text import harmless, outliving_stderr
+from polyglot_harness.views.text import harmless, outliving_stderr, tell
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -28,12 +28,6 @@ _MOST_ROWS = 20
 _OTHER_LINES = 8  # for the summary, the tally of the rest, and the latest warning
 _SHORTEST_NAME = 12
 _QUOTE = "  | "  # keeps a model's line from passing for ours, or for a command to a CI runner
-
-
-def tell(line: str) -> None:
-    """Show one line. Keys are masked, and no control character reaches the terminal."""
-    with outliving_stderr():
-        sys.stderr.write(harmless(line) + "\n")
 
 
 class Progress:

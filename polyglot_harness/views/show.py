@@ -8,8 +8,7 @@ import click
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.exercises.selection import Selector
-from polyglot_harness.runs.excerpt import failing_lines
-from polyglot_harness.runs.logbook import Kind
+from polyglot_harness.runs.logbook import Kind, failing_lines
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.outcomes import Languages, check_languages, narrow, short_names
 from polyglot_harness.stats.words import counted, printable

@@ -14,8 +14,7 @@ from polyglot_harness.stats.record import DIFFERENT_RULES, SELF_CHECK, Record
 from polyglot_harness.stats.scores import Score, best_value, each_once, records, run_list, scores_of
 from polyglot_harness.stats.words import counted, printable
 from polyglot_harness.views import text
-from polyglot_harness.views.progress import tell
-from polyglot_harness.views.text import code_block, code_span
+from polyglot_harness.views.text import code_block, code_span, tell
 
 _WORTH_SAYING = ("model", "agent", "edit_format", "temperature", "prompts_digest", "set_revision", "versions")
 _LEGEND = "A number is the try that passed; x failed; - has no verdict, and is not counted."
@@ -33,7 +32,7 @@ def show_stats(runs: Sequence[Run], languages: Languages = None, as_json: bool =
         for caveat in row.get("caveats", ()):
             (tell if caveat == SELF_CHECK else text.warn)(prefix + caveat)
         if row["test_cases"]:
-            tell(f"{prefix}Cost: {_cost(row, run, languages)}.")
+            text.tell(f"{prefix}Cost: {_cost(row, run, languages)}.")
     if len({bool(row.get("fair")) for row in rows}) > 1:
         text.warn(DIFFERENT_RULES)
 

@@ -49,9 +49,14 @@ def print_json(data: Any) -> None:
     print(json.dumps(data, indent=2, default=str))
 
 
-def warn(message: str) -> None:
+def tell(line: str) -> None:
+    """Show one line on stderr."""
     with outliving_stderr():
-        print(f"Warning: {printable(message)}", file=sys.stderr)
+        sys.stderr.write(harmless(line) + "\n")
+
+
+def warn(message: str) -> None:
+    tell(f"Warning: {printable(message)}")
 
 
 def code_span(text: str) -> str:

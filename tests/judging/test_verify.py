@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.runs.excerpt import failing_lines
+from polyglot_harness.runs.logbook import failing_lines
 from polyglot_harness.sandbox import detect
 from support import SAMPLE, need
 from task_support import ANSWER, make_task, verified

@@ -15,7 +15,7 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Failure, Try
 from polyglot_harness.runs.logbook import EVENTS, HISTORY, Kind
 from polyglot_harness.runs.rundir import Against
-from polyglot_harness.runs.scoring import unified_diff
+from polyglot_harness.runs.tries import unified_diff
 from polyglot_harness.settings import Agent
 from polyglot_harness.stats import inference
 from polyglot_harness.views.page import charts

@@ -19,8 +19,8 @@ from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.judging.cache import cached
 from polyglot_harness.judging.output import Report, Test, one_line
 from polyglot_harness.judging.programs import installed, require_program, run_tool
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
-from polyglot_harness.sandbox import Completed, installation
+from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial
+from polyglot_harness.sandbox import Access, Completed, installation
 
 _SOURCE_SUFFIXES = (".cpp", ".cc", ".cxx")
 _DEFINES_MAIN = re.compile(r"(?m)^[ \t]*#[ \t]*define[ \t]+CATCH_CONFIG_MAIN\b.*")

@@ -14,9 +14,9 @@ from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached
 from polyglot_harness.judging.output import Report, Test, outcome_of
 from polyglot_harness.judging.programs import fetching, installed, require_version, run_tool
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial
 from polyglot_harness.records import Files
-from polyglot_harness.sandbox import Completed
+from polyglot_harness.sandbox import Access, Completed
 
 _INSTALL = "the installer at https://go.dev/dl/"
 # The user's own settings must not reach the verdict.

@@ -17,8 +17,8 @@ from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import Report, Test, cleaned, one_line
 from polyglot_harness.judging.programs import fetching, require_program, require_version, run_tool
-from polyglot_harness.judging.toolchain import BUILT, JOB, Access, Needs, Toolchain, Trial, WarmCompiler
-from polyglot_harness.sandbox import Completed
+from polyglot_harness.judging.toolchain import BUILT, JOB, Needs, Toolchain, Trial, WarmCompiler
+from polyglot_harness.sandbox import Access, Completed
 from polyglot_harness.userfiles import read_text
 
 _SCOPES = {

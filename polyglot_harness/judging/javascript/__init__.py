@@ -13,9 +13,9 @@ from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import Report, one_line, read_runner
 from polyglot_harness.judging.programs import fetching, installed, require_program, require_version, run_tool
-from polyglot_harness.judging.toolchain import JOB, Access, Needs, Toolchain, Trial, WarmCompiler
+from polyglot_harness.judging.toolchain import JOB, Needs, Toolchain, Trial, WarmCompiler
 from polyglot_harness.records import Files
-from polyglot_harness.sandbox import installation
+from polyglot_harness.sandbox import Access, installation
 from polyglot_harness.userfiles import read_text
 
 _INSTALL = "sudo apt-get install nodejs npm"

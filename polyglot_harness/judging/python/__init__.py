@@ -18,7 +18,8 @@ from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached
 from polyglot_harness.judging.output import Report, read_runner
 from polyglot_harness.judging.programs import fetching, run_tool
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial
+from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial
+from polyglot_harness.sandbox import Access
 
 _PYTHON = Path(getattr(sys, "_base_executable", sys.executable)).resolve()  # outside any virtual environment
 # Only wheels: building anything else would run its setup.py, with the user's files and keys in reach.

@@ -16,8 +16,9 @@ from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.cache import cached, place_of
 from polyglot_harness.judging.output import Report, Test, one_line
 from polyglot_harness.judging.programs import fetching, installed, require_program, require_version, run_tool
-from polyglot_harness.judging.toolchain import Access, Needs, Toolchain, Trial, UnmetDependency
+from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial, UnmetDependency
 from polyglot_harness.records import Files
+from polyglot_harness.sandbox import Access
 from polyglot_harness.userfiles import read_text
 
 _INSTALL = "rustup default stable (rustup is at https://rustup.rs)"
