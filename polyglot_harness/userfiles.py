@@ -15,15 +15,12 @@ def read_text(path: Path) -> str:
             raise BadInput(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
         return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
-        raise BadInput(f"{path} does not exist.{did_you_mean(path.name, _names_in(path.parent))}") from None
+        hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
+        raise BadInput(f"{path} does not exist.{hint}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _names_in(directory: Path) -> list[str]:
-    return [path.name for path in directory.glob("*")]
 
 
 def user_path(text: str | Path) -> Path:

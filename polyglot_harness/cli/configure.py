@@ -11,25 +11,13 @@ from typing import Any
 from msgspec import structs
 
 from polyglot_harness import credentials
-from polyglot_harness.cli.options import Options, chosen, flag, opposite
+from polyglot_harness.cli.options import Options, chosen, flag
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.selection import language_list
 from polyglot_harness.exercises.task_file import read_toolchains
 from polyglot_harness.exercises.workspace import BUILD, FILES, SHOWN
 from polyglot_harness.models import full_name, new_model, resolve_model
-from polyglot_harness.settings import (
-    REFERENCE,
-    Agent,
-    Aider,
-    Chat,
-    Custom,
-    Editing,
-    JudgeSettings,
-    ModelSettings,
-    NoSolver,
-    Settings,
-    Stored,
-)
+from polyglot_harness.settings import REFERENCE, Agent, Aider, Chat, Custom, Editing, ModelSettings, NoSolver, Settings
 from polyglot_harness.solving import formats
 from polyglot_harness.solving.agents import aider, setup
 from polyglot_harness.solving.agents.aider import AIDER
@@ -101,7 +89,8 @@ def configure(options: Options, base: Settings, custom: str | None = None) -> Se
         if credentials.mask(command) != command:
             raise BadInput("A command holds a key, and commands are saved. Put it in single quotes, as '$NAME'.")
     author = _author(options, base, custom)
-    settings = replace(with_rules(options, base), solver=Stored(base.rejudge, author) if base.rejudge else author)
+    solver = structs.replace(base.solver, author=author) if base.rejudge else author
+    settings = replace(with_rules(options, base), solver=solver)
     check_agent_options(options, settings)
     if settings.aider and settings.leaderboard and not settings.rejudge:
         return aider.for_leaderboard(settings, settings.aider)
@@ -115,7 +104,7 @@ def _author(options: Options, base: Settings, custom: str | None) -> Chat | Agen
     if custom := base.author.name if base.rejudge and isinstance(base.author, Custom) else custom:
         return Custom(custom, model)
     agent = configure_agent(options, base.agent, model)
-    if agent and agent.command != aider.AIDER:
+    if agent and agent.command != AIDER:
         return agent
     if model is None:
         raise BadInput("Name a model with --model, such as openai/gpt-5.4, or reference for a self-check.")
@@ -136,7 +125,7 @@ def _editing(options: Options, model: ModelSettings, base: Settings) -> Editing:
     suggested = None if base.editing and base.model and base.model.name == model.name else model.edit_format
     edit_format = options.value("edit_format") or suggested or old.edit_format
     _require_known(edit_format, [*formats.FORMATS, ARCHITECT])
-    editing = Editing(edit_format=edit_format, lint=chosen(opposite(options.no_lint), old.lint))
+    editing = Editing(edit_format=edit_format, lint=old.lint if options.no_lint is None else not options.no_lint)
     if edit_format != ARCHITECT:
         return editing
     editor = _editor(options, model, base)
@@ -158,13 +147,10 @@ def with_rules(options: Options, base: Settings) -> Settings:
         if not (language.strip() and command.strip()):
             raise BadInput(f"--test-command takes LANG=COMMAND, not {text}.")
         commands |= dict.fromkeys(language_list(language), command.strip())
-    judge = JudgeSettings(
-        all_tests=all_tests,
-        test_timeout=chosen(options.test_timeout, base.judge.test_timeout),
-        test_commands=commands,
-        toolchains=base.judge.toolchains | (read_toolchains(user_path(options.toolchain)) if options.toolchain else {}),
-    )
-    test = chosen(opposite(options.no_unit_tests), base.test)
+    declared = base.judge.toolchains | (read_toolchains(user_path(options.toolchain)) if options.toolchain else {})
+    timeout = chosen(options.test_timeout, base.judge.test_timeout)
+    judge = replace(base.judge, all_tests=all_tests, test_timeout=timeout, test_commands=commands, toolchains=declared)
+    test = base.test if options.no_unit_tests is None else not options.no_unit_tests
     return replace(base, tries=chosen(options.tries, base.tries), fair=fair, test=test, judge=judge)
 
 
@@ -253,10 +239,8 @@ def configure_agent(options: Options, earlier: Agent | None, model: ModelSetting
 
 def _as_the_agent_samples(model: ModelSettings, options: Options, earlier: Agent | None) -> ModelSettings:
     """A temperature of 0 is only the chat's default. An agent gets one if the user asks for it."""
-    was_chosen = (
-        earlier and earlier.model and earlier.model.temperature == 0 and not (earlier.aider or earlier.earlier_rules)
-    )
-    if model.temperature != 0 or options.values("temperature") or was_chosen:
+    before = earlier.model if earlier and not (earlier.aider or earlier.earlier_rules) else None
+    if model.temperature != 0 or options.values("temperature") or (before and before.temperature == 0):
         return model
     from_file = resolve_model(replace(model, temperature=None), options.read_model_settings)
     return replace(model, temperature=from_file.temperature)
@@ -267,9 +251,7 @@ def _setup(options: Options, old: Agent) -> dict[str, str]:
     texts = dict(old.setup)
     for name, prefix in (("agent_files", setup.FILES_PREFIX), ("agent_home", setup.HOME_PREFIX)):
         if (folder := options.value(name)) is not None:
-            found = (
-                {} if folder == Path("none") else setup.read_folder(user_path(folder), f"--agent-{prefix[:-1]}", tell)
-            )
+            found = {} if folder == Path("none") else setup.read_folder(user_path(folder), flag(name), tell)
             texts = {path: text for path, text in texts.items() if not path.startswith(prefix)}
             texts |= {prefix + path: text for path, text in found.items()}
     return texts

@@ -278,10 +278,6 @@ def chosen(option: _Choice | None, otherwise: _Choice) -> _Choice:
     return otherwise if option is None else option
 
 
-def opposite(switch: bool | None) -> bool | None:
-    return None if switch is None else not switch
-
-
 def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
@@ -299,9 +295,8 @@ def _plain(field: Field[Any], value: Any, *, in_list: bool = False) -> Any:
 
 def _seconds(text: str) -> float:
     number, units = r"(\d+\.?\d*|\.\d+)", (86_400, 3600, 60, 1)
-    parts = re.fullmatch(
-        f"(?:{number}d)?(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?", "".join(text.lower().split())
-    )
+    pattern = f"(?:{number}d)?(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s)?"
+    parts = re.fullmatch(pattern, "".join(text.lower().split()))
     if parts and (seconds := sum(float(part) * unit for part, unit in zip(parts.groups("0"), units, strict=True))):
         return seconds
     raise BadInput(f"--max-time takes a time with its unit, such as 2h, 1h30m or 45s, not {text}.")

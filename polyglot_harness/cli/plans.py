@@ -154,10 +154,8 @@ class Planner:
         if options.cont and (earlier or not (options.names_a_solver or self.solver)):
             runs = catalog.load_experiment(name)
             # The repeats that another run's --against added to this one are that run's to finish.
-            own = [
-                run for run in runs if run.against or not run.manifest or run.manifest.position < run.manifest.grid_size
-            ]
-            plans = self.continued(own or runs)
+            added = [run for run in runs if run.manifest and run.manifest.position >= run.manifest.grid_size]
+            plans = self.continued([run for run in runs if run.against or run not in added] or runs)
             self._mention_edited_prompts(plans[0])
         elif earlier and not (options.new or options.clean):
             raise BadInput(
@@ -308,10 +306,8 @@ class Planner:
         if not file:
             return self._default_prompts
         if not user_path(file).is_file() and catalog.find_experiments(file):
-            return (
-                self._default_prompts
-                | own_manifest(one_run(file, "--prompts"), "read for its prompts").settings.prompts
-            )
+            manifest = own_manifest(one_run(file, "--prompts"), "read for its prompts")
+            return self._default_prompts | manifest.settings.prompts
         if not (self.options.prompts or user_path(file).exists()):
             raise BadInput(f"The baseline was made with --prompts {file}, which is not here. Give --prompts.")
         return templates.load_prompts(self.prompts, user_path(file))
@@ -337,9 +333,8 @@ class Planner:
             return
         change = f"{file or self.prompts.name} has changed since {catalog.undated(plan.path.name)} started."
         if self.options.against:
-            raise BadInput(
-                f"{change} To test it, give --clean in place of --cont. To finish the old run, omit --against."
-            )
+            remedy = "To test it, give --clean in place of --cont. To finish the old run, omit --against."
+            raise BadInput(f"{change} {remedy}")
         tell(f"{change} --cont keeps the run's own prompts. To test the new ones, start again with --clean.")
 
     @cached_property
@@ -360,9 +355,7 @@ def _unchanged(pairs: Sequence[tuple[Settings, Settings]]) -> Settings:
     # The cells of a grid may differ only in their address, which cannot otherwise change a score.
     old, new = min(pairs, key=lambda pair: (len(pair[0].differences(pair[1])), pair[0].address != pair[1].address))
     if changes := old.differences(new):
-        named = ", ".join(
-            name if name.startswith("prompts.") else f"{name} ({was!r} -> {now!r})"
-            for name, (was, now) in changes.items()
-        )
+        values = {name: f" ({was!r} -> {now!r})" for name, (was, now) in changes.items()}
+        named = ", ".join(name if name.startswith("prompts.") else name + values[name] for name in changes)
         raise BadInput(f"--cont cannot change what affects scores: {named}. Use --new for another run.")
     return new

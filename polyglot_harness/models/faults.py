@@ -132,10 +132,6 @@ def of_response(
     return Fault(Remedy.RETRY, f"the call failed ({one_line(words)})")
 
 
-def in_stream(words: str) -> Fault:
-    return of_response(200, words)
-
-
 def of_finish(reason: str) -> Fault | None:
     """A response with status 200 can still hold no reply of the model's."""
     rows = (row for row in _TABLE if _FINISH in row[0] and re.search(row[1], reason))

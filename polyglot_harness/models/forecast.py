@@ -45,9 +45,8 @@ class Forecaster:
         baselines = catalog.load_baseline(against) if against else []
         paired = baselines[repeat - 1 : repeat] if against and not against.fresh else []
         self._source = baseline_source(str(paired[0].path), repeat, self._settings) if paired else None
-        self._earlier = run = next(
-            chain(paired, filter(self._is_alike, chain(baselines, catalog.newest_first()))), None
-        )
+        alike = filter(self._is_alike, chain(baselines, catalog.newest_first()))
+        self._earlier = run = next(chain(paired, alike), None)
         self._before = run.manifest.settings if run and run.manifest else None
         self._results = {id_: each for id_, each in run.results.items() if not each.errored} if run else {}
 
@@ -85,9 +84,8 @@ class Forecaster:
         growths = [_growth(call, templates) for call in calls]
         free = next((number for number, growth in enumerate(growths[:free]) if growth is not None), free)
         tokens = sum(growth or 0 for growth in growths) // CHARACTERS_PER_TOKEN
-        return sum(
-            (call.usage for call in calls[free:]), Usage(prompt_tokens=tokens, cost=self._priced(tokens, 0) or 0)
-        )
+        lengthening = Usage(prompt_tokens=tokens, cost=self._priced(tokens, 0) or 0)
+        return sum((call.usage for call in calls[free:]), lengthening)
 
     def _cost(self, usage: Usage) -> float | None:
         """The earlier bill knows about caching, so it is used unless the model or its prices are others."""

@@ -20,6 +20,7 @@ from polyglot_harness.userfiles import read_text
 
 TRIES = ".aider.tries.jsonl"
 _MOST_NAMES = 200  # of failed tests, in one try
+Judged = Sequence[tuple[Try, Verdict]]
 
 
 def start_folder(exercise: Exercise, folder: Path) -> None:
@@ -79,7 +80,7 @@ def record_try(settings: Settings, stub: Files, before: Change, turn: Turn, verd
     )
 
 
-def score(exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[tuple[Try, Verdict]]) -> Result:
+def score(exercise: Exercise, settings: Settings, log: Logbook, tries: Judged) -> Result:
     verdicts = [verdict for _, verdict in tries]
     return Result(
         language=exercise.language,
@@ -104,9 +105,7 @@ def score(exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[
     )
 
 
-def errored(
-    exercise: Exercise, settings: Settings, log: Logbook, tries: Sequence[tuple[Try, Verdict]], error: Exception
-) -> Result:
+def errored(exercise: Exercise, settings: Settings, log: Logbook, tries: Judged, error: Exception) -> Result:
     # An expected failure needs one line. Any other is a bug, and needs its traceback.
     cause = mask(str(error) if isinstance(error, HarnessError) else "".join(traceback.format_exception(error)))
     log.add(Kind.NOTE, f"Errored, and not scored: {cause}")

@@ -17,7 +17,7 @@ from polyglot_harness.models.faults import Fault, Outcome, Remedy
 from polyglot_harness.models.gateway.requests import LABELS, conversation, text_of, without
 from polyglot_harness.models.litellm.call import recorded_parameters
 from polyglot_harness.models.litellm.protocols import Endpoint
-from polyglot_harness.models.litellm.route import Json
+from polyglot_harness.models.litellm.route import TOKEN_LIMITS, Json
 from polyglot_harness.models.litellm.wire import json_object
 from polyglot_harness.models.replies import symptoms_of
 from polyglot_harness.models.settings_file import merged
@@ -26,7 +26,6 @@ from polyglot_harness.runs.logbook import Kind
 
 LARGEST_RESPONSE = 128 * 2**20  # bytes; a stream spends about 200 on a token
 _END_OF_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
-_LIMITS = ("max_tokens", "max_completion_tokens")
 _NOT_SPOKEN = (400, 404, 405, 422, 501)
 _MODELS_OWN = {Remedy.OVERFLOW: Reply("", exhausted=True), Remedy.MALFORMED: Reply("", malformed=True)}
 _CUT = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
@@ -82,13 +81,10 @@ class Forwarding:
         except Exception as error:  # of the network, or a response that its protocol does not allow
             fault = None if reader.finish else faults.of_transport(error)  # a finished reply lacks only its counts
         if not fault and (reader.error or not reader.finish):
-            fault = faults.in_stream(reader.error or "it gave no finish reason")
-        fault = fault or faults.of_finish(reader.finish)
-        self._result = (
-            faults.blaming_settings(fault, self.model.route.settings, self.endpoint.has_answered)
-            if fault
-            else reader.reply()
-        )
+            fault = faults.of_response(200, reader.error or "it gave no finish reason")
+        if fault := fault or faults.of_finish(reader.finish):
+            fault = faults.blaming_settings(fault, self.model.route.settings, self.endpoint.has_answered)
+        self._result = fault or reader.reply()
 
     def _read(self, response: httpx.Response) -> Fault | None:
         rest, streams = bytearray(), None
@@ -128,13 +124,10 @@ class Forwarding:
         elif reader.written or reader.finish:  # a reply that broke off is charged too
             usage = model.route.estimated_usage(size, reader.written or len("".join(reader.text)))
         is_overflow = isinstance(result, Fault) and result.remedy is Remedy.OVERFLOW
+        is_empty = result == Reply("") and not usage.completion_tokens
         if isinstance(result, Fault):
             result = _MODELS_OWN.get(result.remedy, result)
-        elif (
-            result == Reply("")
-            and not usage.completion_tokens
-            and [*conversation(request)][-1][0] is not Kind.TOOL_RESULT
-        ):
+        elif is_empty and [*conversation(request)][-1][0] is not Kind.TOOL_RESULT:
             result = faults.NO_REPLY  # only after a tool's result may a model have nothing to say
         if isinstance(result, Fault):
             # Once the agent has seen a part, only the agent can ask again.
@@ -144,13 +137,12 @@ class Forwarding:
         if self.delivered:
             usage += Usage(streamed_calls=1, first_token_seconds=reader.first_token_seconds)
         raw, parameters = f"{self.status}\n".encode() + self.received, recorded_parameters(without(request, LABELS))
-        return Outcome(
-            result, usage, raw, parameters, served=reader.served, symptoms=("overflow",) if is_overflow else symptoms
-        )
+        symptoms = ("overflow",) if is_overflow else symptoms
+        return Outcome(result, usage, raw, parameters, served=reader.served, symptoms=symptoms)
 
 
 def _with_options(request: Json, options: Json) -> Json:
-    replaced = [*_LIMITS] if options.keys() & _LIMITS else []
+    replaced = [*TOKEN_LIMITS] if options.keys() & TOKEN_LIMITS else []
     if thinking := options.get("thinking"):
         # Its kinds take different fields, and Anthropic refuses to clear thinking that is turned off.
         replaced += ["thinking", "context_management"] if thinking["type"] == "disabled" else ["thinking"]

@@ -147,18 +147,15 @@ class CallHandler:
             return forwarding.status or 502, mask(forwarding.received.decode(errors="replace")).encode()
         forwarding.endpoint.has_answered = True
         status, _, body = saved.raw.partition(b"\n")
-        return (
-            (200, body[forwarding.delivered :])
-            if status == b"200"
-            else (int(status), mask(body.decode(errors="replace")).encode())
-        )
+        if status == b"200":
+            return 200, body[forwarding.delivered :]
+        return int(status), mask(body.decode(errors="replace")).encode()
 
     def _ask(self, call: AgentCall, send: Send, is_translated: bool) -> Call:
         features = [call.headers.get(name) for name in ("anthropic-beta", "openai-beta")]
         key, started = key_of([call.protocol, is_translated, features, comparable(call.request)]), time.monotonic()
-        saved = self._models[call.role].ask(
-            key, partial(_optional, send) if call.role == "weak" else send, fits=partial(fits, call.request)
-        )
+        send = partial(_optional, send) if call.role == "weak" else send
+        saved = self._models[call.role].ask(key, send, fits=partial(fits, call.request))
         assert saved.reply
         # A saved reply brings the seconds that it once took, but is there at once.
         self.waiting.answered(min(saved.usage.model_seconds, time.monotonic() - started))
@@ -249,10 +246,9 @@ class WaitingTime:
 def _optional(send: Send) -> Outcome:
     """If aider's weak model is unknown or retired, aider lets its main model write the summary."""
     result = (outcome := send()).result
-    is_fatal = isinstance(result, Fault) and result.remedy is Remedy.STOP_RUN
-    return (
-        replace(outcome, result=Fault(Remedy.FAIL_EXERCISE, "aider's weak model is refused")) if is_fatal else outcome
-    )
+    if isinstance(result, Fault) and result.remedy is Remedy.STOP_RUN:
+        return replace(outcome, result=Fault(Remedy.FAIL_EXERCISE, "aider's weak model is refused"))
+    return outcome
 
 
 def _with_caching(model: ModelSettings) -> ModelSettings:
@@ -389,9 +385,8 @@ async def _respond(request: web.Request, protocol: str, streams: bool, pending: 
     status, rest = pending.ending
     if not response.prepared:
         response.set_status(status)
-        response.content_type = (
-            "application/json" if status != 200 or rest.lstrip()[:1] == b"{" else "text/event-stream"
-        )
+        is_json = status != 200 or rest.lstrip()[:1] == b"{"
+        response.content_type = "application/json" if is_json else "text/event-stream"
     elif streams and status != 200:
         rest = _error_event(protocol, rest)
     await response.prepare(request)

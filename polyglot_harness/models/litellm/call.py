@@ -287,7 +287,7 @@ class _Exchange:
             return faults.of_response(refusal.status_code, refusal.text, refusal.headers, known, doubts_streams)
         if error and not (wire.began or wire.error or self._written):
             return faults.of_transport(error)
-        fault = faults.in_stream(wire.error or str(error or "it gave no finish reason"))
+        fault = faults.of_response(200, wire.error or str(error or "it gave no finish reason"))
         return replace(fault, from_server=bool(wire.began or self._written))
 
     def _estimate(self, unread: int = 0) -> Usage:

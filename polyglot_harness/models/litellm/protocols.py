@@ -66,16 +66,12 @@ def find_endpoint(route: Route, protocol: str, applies_options: bool) -> Endpoin
     protocols, usual_address = _PROVIDERS.get(provider, (compatible, None))
     only_responses = route.name.startswith("responses/") or route.listing.get("mode") == "responses"
     _, _, key, address = litellm.get_llm_provider(arguments["model"], provider, arguments.get("api_base"))
-    base_url, api_base, own_key = (
-        os.getenv(f"{provider.upper()}_{end}") for end in ("BASE_URL", "API_BASE", "API_KEY")
-    )
-    address, key = address or base_url or api_base or usual_address, arguments.get("api_key") or key or own_key
+    prefix = provider.upper()
+    address = address or os.getenv(f"{prefix}_BASE_URL") or os.getenv(f"{prefix}_API_BASE") or usual_address
+    key = arguments.get("api_key") or key or os.getenv(f"{prefix}_API_KEY")
+    is_spoken = protocol in protocols and not (protocol == "chat" and only_responses)
     # With no key, it signs in some other way, which litellm knows.
-    if (
-        protocol not in protocols
-        or (protocol == "chat" and only_responses)
-        or not (address and (key or is_local(address)))
-    ):
+    if not (is_spoken and address and (key or is_local(address))):
         return None
     remember(key := key or "none")
     bearer = os.getenv("ANTHROPIC_AUTH_TOKEN") if provider == "anthropic" else key
@@ -117,9 +113,8 @@ class Translator:
 
     def __init__(self, model_name: str, passes_options: bool) -> None:
         self._name, self._passes_options = model_name.rpartition("/")[2], passes_options
-        self._option_names = (
-            (*_AGENTS_OPTIONS, "thinking") if re.search("claude|gemini", model_name) else _AGENTS_OPTIONS
-        )
+        takes_thinking = re.search("claude|gemini", model_name)
+        self._option_names = (*_AGENTS_OPTIONS, "thinking") if takes_thinking else _AGENTS_OPTIONS
         self._carried: dict[str, Json] = {}  # by the id of a reply's first tool call, or else by its text
         self._real_ids: dict[str, str] = {}
 
@@ -140,9 +135,8 @@ class Translator:
 
         _complete.set(complete)
         try:
-            whole, events = {"chat": _chat, "responses": _responses, "messages": _messages}[protocol](
-                request, self._name
-            )
+            respond = {"chat": _chat, "responses": _responses, "messages": _messages}[protocol]
+            whole, events = respond(request, self._name)
         except Exception as error:
             raise errors[0] if errors else error from None
         return ("".join(events) if request.get("stream") else whole).encode()
@@ -167,10 +161,9 @@ class Translator:
         message = worded(Message(role, text, calls, answered), self._carried)
         if role == "assistant" and not calls:
             return message | self._carried.get(text.strip(), {})
-        has_image = not isinstance(content, str) and any("image_url" in part for part in content)
-        return (
-            message | {"content": content if self._passes_options else text or "[image_url]"} if has_image else message
-        )
+        if not isinstance(content, str) and any("image_url" in part for part in content):
+            return message | {"content": content if self._passes_options else text or "[image_url]"}
+        return message
 
     def _for_agent(self, saved: Call, protocol: str) -> Json:
         reply, usage = saved.reply or Reply(""), saved.usage

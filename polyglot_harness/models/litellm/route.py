@@ -30,7 +30,7 @@ _SELF_HOSTED = (*_OLLAMA, "hosted_vllm", "lm_studio", "llamafile")
 # These have many ways to sign in, and litellm's check knows only some.
 _OWN_SIGN_IN = ("azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai")
 _LOW_DEFAULT_LIMIT = ("bedrock", "together_ai", "fireworks_ai")
-_LIMITS = {"max_tokens", "max_completion_tokens"}
+TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 _NO_THINKING = {"type": "disabled"}
 _CACHE_RATES = ("cache_read_input_token_cost", "cache_creation_input_token_cost")
 _GIVE_PRICES = (
@@ -91,7 +91,7 @@ class Route:
         known = load_litellm().get_supported_openai_params(self.name, self.provider) or () if parameters else ()
         allowed = self.arguments.get("allowed_openai_params", [])
         takes = {*known, *allowed, "tools", *["num_ctx"] * (self.provider in _OLLAMA)} - {"stream", "stream_options"}
-        takes -= _LIMITS if self.arguments.keys() & _LIMITS else set()
+        takes -= TOKEN_LIMITS if self.arguments.keys() & TOKEN_LIMITS else set()
         arguments = {name: value for name, value in parameters.items() if name in takes and value not in (None, [])}
         if "tools" in arguments.keys() - known:  # litellm's list lags behind the models, so the server decides
             return arguments | self.arguments | {"allowed_openai_params": ["tools", *allowed]}
@@ -171,7 +171,7 @@ def plan_route(model: ModelSettings) -> Route:
     _look_up(route)
     route.arguments = arguments = merged(arguments, _options(route))
     claude_thinks = "claude" in name and route.translate(arguments).get("thinking", _NO_THINKING) != _NO_THINKING
-    if (limit := route.listing.get("max_output_tokens")) and not arguments.keys() & _LIMITS:
+    if (limit := route.listing.get("max_output_tokens")) and not arguments.keys() & TOKEN_LIMITS:
         if claude_thinks:  # litellm would leave 4,096 for the answer
             arguments["max_tokens"] = limit
         elif provider in _LOW_DEFAULT_LIMIT:
@@ -195,7 +195,7 @@ def check_model(model: ModelSettings, limits: Limits) -> list[str]:
     name, provider, retired = model.name, route.provider, route.listing.get("deprecation_date", "never")
     successor = route.listing.get("successor_model", "a current model")
     sends_no_temperature = model.temperature is not None and "temperature" not in route.arguments
-    has_low_limit = provider in _LOW_DEFAULT_LIMIT and not route.arguments.keys() & _LIMITS
+    has_low_limit = provider in _LOW_DEFAULT_LIMIT and not route.arguments.keys() & TOKEN_LIMITS
     lacks_size, drops_size = provider in _OLLAMA and not model.num_ctx, provider not in _OLLAMA and model.num_ctx
     warnings = [
         (retired <= date.today().isoformat(), f"{name} was retired on {retired}. Use {successor}."),

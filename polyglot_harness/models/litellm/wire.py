@@ -44,11 +44,9 @@ class TooLong(Exception):
 
 
 def json_object(text: str | bytes) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+    with suppress(ValueError, RecursionError):
+        return value if isinstance(value := json.loads(text), dict) else None
+    return None
 
 
 def http_client(url: httpx.URL | str, ssl_verify: Any = None) -> httpx.Client:

@@ -40,9 +40,8 @@ def check_access(agent: Agent) -> None:
 
 def environment(agent: Agent, toolchain: Mapping[str, str]) -> dict[str, str]:
     """Values that may be secret, whatever their names, are masked from now on."""
-    passed = {
-        name: value for name, value in os.environ.items() if not agent.gateway and _WITHOUT_GATEWAY.fullmatch(name)
-    }
+    offered = {} if agent.gateway else dict(os.environ)
+    passed = {name: value for name, value in offered.items() if _WITHOUT_GATEWAY.fullmatch(name)}
     keys = [value for name, value in passed.items() if is_secret_name(name)]
     own = {name: os.environ[name] for name in agent.env}
     for secret in (*keys, *own.values(), *re.findall(r"(?<=://)[^/@\s]+@", " ".join(passed.values()))):

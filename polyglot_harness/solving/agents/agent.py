@@ -106,9 +106,8 @@ class AgentSolver:
     def _open_gateway(self, token: str) -> Gateway:
         job, agent = self._job, self._job.agent
         assert agent.model
-        handler = CallHandler(
-            agent, aider.models(job.settings) if agent.aider else {"main": agent.model}, job.log, job.control
-        )
+        models = aider.models(job.settings) if agent.aider else {"main": agent.model}
+        handler = CallHandler(agent, models, job.log, job.control)
         handler.transcript.watch(setup.identifying_lines(agent, job.exercise, self._workspace.names()))
         if gaps := job.sandbox.port_gaps():
             job.log.details["agent_network"] = " ".join(gaps)

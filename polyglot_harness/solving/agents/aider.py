@@ -92,9 +92,8 @@ def models(settings: Settings) -> dict[str, ModelSettings]:
     assert model
     roles = {"editor": settings.editor or model, "main": model}
     with suppress(BadInput, KeyError):  # only --leaderboard has summaries, and aider does without a model with no key
-        weak = ModelSettings(
-            name=_facts(settings)["weak_model"], api_base=model.api_base, settings_file=model.settings_file
-        )
+        name = _facts(settings)["weak_model"]
+        weak = ModelSettings(name=name, api_base=model.api_base, settings_file=model.settings_file)
         roles = {"weak": plan_route(weak).model, **roles}
     return dict({each.name: (role, replace(each, temperature=None)) for role, each in roles.items()}.values())
 
@@ -113,11 +112,8 @@ def preset(settings: Settings, exercise: Exercise, gateway: Callable[[str], dict
         extra[each.name] = {name: value for name, value in flags.items() if value}
     for role, each in models(settings).items():
         extra[each.name] = extra.get(each.name, {}) | (gateway(role) if gateway else _own_address(each))
-    job = (
-        _job(model, editing.editor.name if editing.editor else None, aider)
-        | asdict(editing)
-        | {"files": exercise.editable}
-    )
+    editor = editing.editor.name if editing.editor else None
+    job = _job(model, editor, aider) | asdict(editing) | {"files": exercise.editable}
     job |= {"facts": _facts(settings).get("facts"), "extra_params": extra, "leaderboard": aider.leaderboard}
     return Preset(
         program=f'{shlex.quote(python)} "$HOME/.driver/driver.py" {{prompt_file}}',

@@ -39,9 +39,8 @@ def read_folder(folder: Path, flag: str, notify: Callable[[str], None]) -> dict[
     for count, path in enumerate(_walk(folder)):
         size += path.stat().st_size
         if count >= MOST_FILES or size > MOST_BYTES:
-            raise BadInput(
-                f"{flag} {folder} is past the limit for a set-up: {MOST_FILES:,} files, or {MOST_BYTES:,} bytes."
-            )
+            limit = f"{MOST_FILES:,} files, or {MOST_BYTES:,} bytes"
+            raise BadInput(f"{flag} {folder} is past the limit for a set-up: {limit}.")
         if holds_credentials(path):
             notify(f"{path} holds credentials, so the agent does not get it.")
         else:
@@ -96,16 +95,11 @@ def files_under(prefix: str, agent: Agent) -> dict[str, str | bytes]:
 
 def identifying_lines(agent: Agent, exercise: Exercise, names: Iterable[str]) -> dict[str, list[str]]:
     """For each instruction file and skill, a few lines that tell it from the others and from the task."""
-    own = [
-        name
-        for name in names
-        if agent.repo_setup and _INSTRUCTIONS.search(name) and FILES_PREFIX + name not in agent.setup
-    ]
+    own = [name for name in names if agent.repo_setup and _INSTRUCTIONS.search(name)]
     texts = {name: text for name, text in agent.setup.items() if _INSTRUCTIONS.search(name)}
-    texts |= {f"repository/{name}": exercise.text(name) for name in own}
-    lines = {
-        name: {line.strip() for line in _FRONT_MATTER.sub("", text).splitlines()} - {""} for name, text in texts.items()
-    }
+    texts |= {f"repository/{name}": exercise.text(name) for name in own if FILES_PREFIX + name not in agent.setup}
+    bodies = {name: _FRONT_MATTER.sub("", text) for name, text in texts.items()}
+    lines = {name: {line.strip() for line in body.splitlines()} - {""} for name, body in bodies.items()}
     holders, task = Counter(line for each in lines.values() for line in each), exercise.instructions()
     for name, each in lines.items():
         each = {line for line in each if holders[line] == 1 and line not in task} or each

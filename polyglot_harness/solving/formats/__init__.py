@@ -120,9 +120,8 @@ FORMATS = {
     "patch": EditFormat(patch.read, _PATCH, "patch_rules", "patch_reminder", "patch_example"),
     "tools": EditFormat(None, "", "tools_rules", "tools_reminder"),
 }
-FORMATS |= {
-    f"editor-{name}": replace(FORMATS[name], role="editor_role") for name in ("whole", "diff", "diff-fenced", "tools")
-}
+_FOR_EDITORS = ("whole", "diff", "diff-fenced", "tools")
+FORMATS |= {f"editor-{name}": replace(FORMATS[name], role="editor_role") for name in _FOR_EDITORS}
 ARCHITECT = "architect"  # no format of its own, but a plan in prose that an editor turns into edits
 PLAN = EditFormat(whole.read, _WHOLE, "", "architect_reminder", role="architect_role")
 
