@@ -116,6 +116,7 @@ def make_set(options: Options) -> int:
     outcomes: dict[Commit, Outcome] = {}
     try:
         with opened(path, options.from_git, options.commits or _COMMITS, tell) as task_set:
+            tell(f"Looking at {len(task_set.commits)} changes. Installing their dependencies may take a while.")
             with closing(task_set.fill(judge, options.num_tests or -1, options.repeat or _REPEATS)) as coming:
                 for commit, outcome in coming:
                     outcomes[commit] = outcome

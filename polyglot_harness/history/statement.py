@@ -14,6 +14,7 @@ _SHORTEST_STRING = 5
 _MOST_STRINGS = 40
 _LONGEST_REPORT = 4000  # characters
 _WORD = re.compile(r"[A-Za-z_]\w{2,}")
+_THREE_WORDS = re.compile(r"\b(?=(\w+ \w+ \w+))")
 _DEFINED = re.compile(r"(?<![\w.])\w{3,}|(?<=\.)\w{3,}(?= =)|(?<=options\.)\w{3,}")  # not a library's member
 _USED = re.compile(r"(?<=[.:])\w+|\w+(?=[(:!{]|=[^=])|\b_?[A-Z]\w+")  # not a test's own variable
 _ADJOINING = re.compile(r"""(["'])\s*\+?\n\s*\+?\s*[frb]?\1""")  # a long string, written in parts
@@ -114,10 +115,12 @@ class Statement:
         tests = self._tests.replace("\\", "")
         old = set(_strings(before))
         before += "\n".join(old)
+        runs = {run for piece in expected for run in _THREE_WORDS.findall(piece) if run not in before}
         for string in dict.fromkeys(each for each in _strings(after) if each not in old):
             pieces = [piece for piece in _pieces(string) if piece not in before]
             # A test may hold a phrase within a longer text, or look for a part of it. A single word must be the same.
             overlaps = any(piece in tests for piece in pieces) or any(piece in string for piece in expected)
+            overlaps = overlaps or not runs.isdisjoint(_THREE_WORDS.findall(string))
             if overlaps if " " in string.strip() else expected.intersection(pieces):
                 yield re.sub(r"\$?\{[^{}]+\}", "{}", string)  # what stands in a placeholder is the fix's own code
 

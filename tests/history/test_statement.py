@@ -21,7 +21,7 @@ def price(cents, round_up=False):
 TESTS = """\
 def test_price(remainder):
     assert price(3, round_up=True) == 5 + remainder
-    with raises(ValueError, match=r"3 is below the lowest price"):
+    with raises(ValueError, match=r"3 is below the lowest"):
         price(-3)
     with raises(TypeError, match="a price is needed"):
         price(None)
