@@ -53,7 +53,7 @@ def show_reports(options: Options, prompts: Path) -> int:
     elif options.stats:
         summary.show_stats(runs, languages, options.json)
     if options.graphs:
-        from polyglot_harness.views.page.page import write_graphs
+        from polyglot_harness.views.page import write_graphs
 
         for path in write_graphs(benchmark_dir() / "graphs", runs, languages):
             tell(f"Wrote {path}")
@@ -61,7 +61,7 @@ def show_reports(options: Options, prompts: Path) -> int:
 
 
 def _write_page(page: Path, names: list[str], languages: set[str] | None) -> list[Run]:
-    from polyglot_harness.views.page.page import write_report
+    from polyglot_harness.views.page import write_report
 
     if page.suffix != ".html" and (page.suffix.lower() in _YAML or catalog.find_experiments(str(page))):
         raise BadInput(f"--report first takes the page to write, as in: --report report.html {page}")

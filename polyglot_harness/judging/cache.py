@@ -1,20 +1,25 @@
-"""Prepared files, built once and kept between runs."""
+"""Prepared files, built once and kept between runs, and the user's programs that build them."""
 
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import stat
+import subprocess
 import time
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from polyglot_harness.errors import BadInput, RunStopped
+from polyglot_harness.judging.output import one_line
+from polyglot_harness.judging.toolchain import UnmetDependency
 from polyglot_harness.userfiles import cache_dir
 
 # An entry is built in place, because compilers record paths. This file, written last, lists what it must hold.
@@ -23,6 +28,7 @@ _Contents = dict[str, tuple[int, int, int]]  # by path: size, time of change, ch
 
 _in_use: dict[Path, Callable[[Path], object]] = {}  # each with its builder, and after those that it is built from
 _building: list[str] = []
+Found = TypeVar("Found")
 
 
 def place_of(name: str, key: object) -> Path:
@@ -98,3 +104,37 @@ def _is_whole(directory: Path) -> bool:
 @cache
 def _sum(path: str, _changed: int) -> int:
     return zlib.crc32(Path(path).read_bytes())
+
+
+@contextmanager
+def fetching(complaint: str) -> Iterator[None]:
+    """Where a tool fetches what one exercise asks for, its failure is that exercise's and not the whole set's."""
+    try:
+        yield
+    except RunStopped as error:
+        raise UnmetDependency(f"{complaint} {error}") from None
+
+
+def find_program(name: str, install: str) -> Path:
+    if not (path := shutil.which(name)):
+        raise RunStopped(f"{name} is not installed. Install it with: {install}")
+    return Path(path)
+
+
+def installed(name: str, install: str) -> Callable[[Callable[[Path], Found]], Callable[[], Found]]:
+    """For a function that inspects a program: give it the one on the PATH, and remember its answer."""
+    return lambda inspect: partial(lambda once: once(find_program(name, install)), cache(inspect))
+
+
+def check_version(name: str, version: str, oldest: str, install: str) -> None:
+    if list(map(int, re.findall(r"\d+", version))) < list(map(int, oldest.split("."))):
+        raise RunStopped(f"{name} {oldest} or later is needed, not {version}. Install it with: {install}")
+
+
+def run_tool(argv: Sequence[str | Path], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> str:
+    """Run a step of preparation that involves no code of a model's or a set's, and return its stdout."""
+    env = {**os.environ, **(env or {})}
+    done = subprocess.run(argv, cwd=cwd, env=env, input="", capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise RunStopped(f"Preparation failed in {Path(argv[0]).name}: {one_line(done.stderr or done.stdout)}")
+    return done.stdout

@@ -18,9 +18,10 @@ from polyglot_harness.errors import ExerciseError, HarnessError, RunStopped
 from polyglot_harness.judging import cache
 from polyglot_harness.records import Failure, Verdict
 from polyglot_harness.sandbox import Completed, Sandbox, limits
+from polyglot_harness.sandbox.command import LOW_DISK
 from polyglot_harness.userfiles import cache_dir
 
-ENOUGH_DISK, ENOUGH_MEMORY = 100 * 10**6, 512 * 2**20
+ENOUGH_MEMORY = 512 * 2**20
 ENOUGH_TASKS = 1500  # one public exercise starts 1,000 threads
 # Both in times slower than alone.
 STARVED = 2.0  # the slowest public test needs nearly half of its runner's time limit
@@ -97,8 +98,8 @@ def _is_busy(sandbox: Sandbox, control: Control) -> bool:
 
 FULL_DISK = Trouble(
     cause="The disk that holds {tmp} is nearly full. Make room, or set TMPDIR to another directory.",
-    seen=lambda evidence: evidence.says(_NO_ROOM) or any(done.free_disk < ENOUGH_DISK for done in evidence.commands),
-    lasts=lambda *_: limits.free_disk() < ENOUGH_DISK,
+    seen=lambda evidence: evidence.says(_NO_ROOM) or any(done.free_disk < LOW_DISK for done in evidence.commands),
+    lasts=lambda *_: limits.free_disk() < LOW_DISK,
     raises=RunStopped,
 )
 _LOAD = Trouble(

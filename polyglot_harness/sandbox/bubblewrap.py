@@ -73,9 +73,7 @@ def _pipe(stack: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
 
 def _mounts(command: Command, view: View, private: Path) -> list[str]:
     # Outer paths come first, since a later mount covers an earlier one.
-    masks = {
-        name / path.relative_to(real): path for name, real in view.readable.items() for path in view.hidden_in(real)
-    }
+    masks = {at / path.relative_to(real): path for at, real in view.readable.items() for path in view.hidden_in(real)}
     words: list[str | Path] = ["--proc", "/proc", "--dev", "/dev"]
     # Some code ignores TMPDIR, and semaphores live in /dev/shm. A tmpfs would hold memory that no cap counts.
     # `private` is new for each command, so that no trap awaits the mounts inside it.

@@ -148,7 +148,7 @@ class Comparison:
 
     def _pair_up(self, old: Side, new: Side, languages: Languages, margin: float) -> None:
         pairs, self._weight, self._rule = choose_pairs(old, new)
-        self._due = [pair for pair in pairs if not languages or outcomes.language_of(pair.exercise) in languages]
+        self._due = [pair for pair in pairs if not languages or outcomes.language_of_id(pair.exercise) in languages]
         self._scored = [pair for pair in self._due if pair.is_scored]
         self._paired, self._same_work = {pair.exercise for pair in self._scored}, is_same_work(old, new)
         self._old, self._new = ([outcomes.narrow(run, languages) for run in side] for side in (old, new))

@@ -79,9 +79,8 @@ def ratio_interval(pairs: Sequence[tuple[float, float]], limit: float) -> Interv
     None where there are too few pairs, or a few large ones outweigh the rest.
     """
     sums = [sum(column) for column in zip(*pairs, strict=True)]
-    a, b, c = (
-        sums[i] * sums[j] - limit**2 * sum(pair[i] * pair[j] for pair in pairs) for i, j in ((0, 0), (0, 1), (1, 1))
-    )
+    products = ((0, 0), (0, 1), (1, 1))
+    a, b, c = (sums[i] * sums[j] - limit**2 * sum(pair[i] * pair[j] for pair in pairs) for i, j in products)
     half = math.sqrt(max(0.0, b * b - a * c))
     return (max(0.0, (b - half) / a), (b + half) / a) if a > 0 else None
 
@@ -203,10 +202,8 @@ def _spent(pairs: int, exercises: int, margin: float) -> float:
     """
     planned = max(1, round(_PAIRS_FOR_ONE_POINT / margin**2 / exercises))
     done, begun = divmod(pairs, exercises)
-    before, after = (
-        ALPHA / 2 * share ** (2 / 3) if share <= 1 else ALPHA / 2 + _RESERVE * (1 - share**-3)
-        for share in (done / planned, (done + 1) / planned)
-    )
+    shares = (done / planned, (done + 1) / planned)
+    before, after = (ALPHA / 2 * s ** (2 / 3) if s <= 1 else ALPHA / 2 + _RESERVE * (1 - s**-3) for s in shares)
     return float(before + (after - before) * (begun / exercises) ** 1.25)
 
 

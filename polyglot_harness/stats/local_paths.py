@@ -21,23 +21,18 @@ _ABSOLUTE = re.compile(rf"{_START}(?:~|(?=/{_PART}/))(?:/({_PART}))+/?")
 
 def folders_of(run: Run) -> set[str]:
     """Where the run and its inputs are, and where the run was when it was made."""
-    folders = {str(run.path)} | {
-        result.testdir.partition(f"/{result.language}/exercises/")[0] for result in run.results.values()
-    }
+    made_in = {result.testdir.partition(f"/{result.language}/exercises/")[0] for result in run.results.values()}
+    folders = {str(run.path), *made_in}
     if run.manifest:
-        settings = run.manifest.settings
+        settings, aider = run.manifest.settings, run.manifest.settings.aider
         folders |= {run.manifest.exercises_dir, *(settings.agent.read if settings.agent else ())}
-        folders |= set(
-            filter(None, (settings.replay, settings.rejudge, settings.aider.aider_path if settings.aider else None))
-        )
+        folders |= set(filter(None, (settings.replay, settings.rejudge, aider.aider_path if aider else None)))
     return {os.path.dirname(folder) if folder.count("/") > 1 else folder for folder in folders}  # noqa: PTH120
 
 
 def without_paths(text: str, folders: Iterable[str] = ()) -> str:
     """Cut every absolute path. For commands, settings, caveats and errors."""
-    text = _QUOTED.sub(
-        lambda match: match[0] if re.search(r"\s~?/", match[0]) else f"{match[1]}…/{match[2]}{match[1]}", text
-    )
+    text = _QUOTED.sub(lambda path: path[0] if re.search(r"\s~?/", path[0]) else path.expand(r"\1…/\2\1"), text)
     return _ABSOLUTE.sub(r"…/\1", without_local_folders(text, folders))
 
 

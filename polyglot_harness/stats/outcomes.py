@@ -27,7 +27,7 @@ _WORDS = {
 _OUT_OF_TOKENS = {"cut": "cut at the token limit", "overflow": "context overflowed", "endless": "repeated without end"}
 
 
-def language_of(exercise_id: str) -> str:
+def language_of_id(exercise_id: str) -> str:
     return exercise_id.partition("/")[0]
 
 
@@ -37,7 +37,7 @@ def narrow(run: Run, languages: Languages) -> Run:
         return run
 
     def kept(by_id: Any) -> Any:
-        return {id: value for id, value in by_id.items() if language_of(id) in languages}
+        return {id: value for id, value in by_id.items() if language_of_id(id) in languages}
 
     selection, damaged = (tuple(kept(dict.fromkeys(ids))) for ids in (run.selection, run.damaged))
     run = replace(run, manifest=run.manifest and replace(run.manifest, left_out=kept(run.left_out)))
@@ -45,7 +45,7 @@ def narrow(run: Run, languages: Languages) -> Run:
 
 
 def check_languages(runs: Sequence[Run], languages: Languages, warn: Warn) -> None:
-    present = {language_of(id) for run in runs for id in run.selection}
+    present = {language_of_id(id) for run in runs for id in run.selection}
     if absent := sorted((languages or set()) - present):
         message = f"No exercise is in {' or '.join(absent)}. The languages here are {', '.join(sorted(present))}."
         if len(absent) == len(languages or ()):

@@ -78,6 +78,13 @@ def scores_of(runs: Sequence[Run], languages: Languages, warn: Warn) -> list[Sco
     return list(map(_score, short_names(list(map(name_of, settings))), settings))
 
 
+def scores_to_report(runs: Sequence[Run], languages: Languages, warn: Warn, may_be_empty: bool = False) -> list[Score]:
+    outcomes.check_languages(runs, languages if runs else None, warn)
+    if not (scores := scores_of(runs, languages, warn)) and not may_be_empty:
+        raise BadInput("There is no result to report.")
+    return scores
+
+
 def best_value(scores: Sequence[Score]) -> tuple[Score, Score, str] | None:
     """The best of several settings, the cheapest that is not clearly worse, and its verdict against the best."""
     if len(rivals := [score for score in scores if "self-check" not in score.marks]) < 2:
@@ -139,6 +146,7 @@ def _score(label: str, runs: Sequence[Run]) -> Score:
     caveats = each_once({f"Repeat {run.repeat}": row.get("caveats", ()) for run, row in zip(used, rows, strict=True)})
     caveats += [f"Repeat {run.repeat} is not finished, and is not in the figures." for run in runs if run not in used]
     failures = Counter(outcomes.why_failed(result, tries) for result in results if not result.passed_within(tries))
+    languages = pooled["languages"].items()
     return Score(
         label=label,
         model=printable(without_paths(_solver(rows[0]), folders)),
@@ -154,10 +162,7 @@ def _score(label: str, runs: Sequence[Run]) -> Score:
         records=rows,
         pooled=pooled,
         repeats=repeats,
-        by_language={
-            language: (row[f"pass_rate_{tries}"], row["test_cases"] // len(used))
-            for language, row in pooled["languages"].items()
-        },
+        by_language={name: (row[f"pass_rate_{tries}"], row["test_cases"] // len(used)) for name, row in languages},
         failures={words: count / len(used) for words, count in failures.most_common()},
         caveats=tuple(printable(without_paths(caveat, folders)) for caveat in caveats),
     )

@@ -74,6 +74,7 @@ def show_checks(checks: Sequence[Check], time_limit: float, isolation: str) -> i
     checks = sorted(checks, key=lambda check: check.id)
     broken = {check.id: check.fault for check in checks if check.fault}
     flaky = {check.id: check.flaky for check in checks if check.flaky}
+    slow = [check for check in checks if check.seconds > NEAR_THE_LIMIT * time_limit]
     findings = {
         "isolation": isolation,
         "exercises": len(checks),
@@ -84,9 +85,7 @@ def show_checks(checks: Sequence[Check], time_limit: float, isolation: str) -> i
         "names_never_shown": {check.id: ", ".join(check.unshown_names) for check in checks if check.unshown_names},
         "fix_not_held_by_tests": {each.id: ", ".join(each.untested_parts) for each in checks if each.untested_parts},
         "tests_skipped_by_default": {each.id: each.skipped_by_default for each in checks if each.skipped_by_default},
-        "seconds_near_time_limit": {
-            check.id: round(check.seconds, 1) for check in checks if check.seconds > NEAR_THE_LIMIT * time_limit
-        },
+        "seconds_near_time_limit": {check.id: round(check.seconds, 1) for check in slow},
     }
     print(yaml.safe_dump(findings, sort_keys=False, width=math.inf, allow_unicode=True), end="")
     return 1 if broken or flaky else 0

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Literal
@@ -108,7 +108,7 @@ def _as_markdown(comparison: Comparison) -> list[str]:
     if comparison.pairs:
         lines += ["", *text.markdown_table(_figures(comparison))]
     warnings = [("Warnings", list(comparison.warnings))] if comparison.warnings else []
-    causes = [(_CAUSES, _causes(comparison))] if comparison.causes else []
+    causes = [(_CAUSES, list(_causes(comparison)))] if comparison.causes else []
     for title, body in (*causes, *warnings, *_details(comparison, with_paths=False)):
         body = list(map(without_local_folders if title == _PROMPTS else without_paths, body))
         lines += ["", f"**{title}**", "", *text.code_block(body, "diff" if title == _PROMPTS else "text")]
@@ -149,13 +149,11 @@ def _exercises(changes: Sequence[ExerciseChange], repeated: bool, with_paths: bo
     return text.table(rows)
 
 
-def _causes(comparison: Comparison) -> list[str]:
-    lines = []
+def _causes(comparison: Comparison) -> Iterator[str]:
     for cause in comparison.causes:
-        lines.append(printable(f"{cause.behaviour}: {cause.baseline} -> {cause.candidate} of {cause.out_of}"))
+        yield printable(f"{cause.behaviour}: {cause.baseline} -> {cause.candidate} of {cause.out_of}")
         side = "candidate" if cause.run in comparison.candidate else "baseline"
-        lines.append(printable(f"  the {side}'s {cause.exercise}, try {cause.try_number}: {cause.excerpt}"))
-    return lines
+        yield printable(f"  the {side}'s {cause.exercise}, try {cause.try_number}: {cause.excerpt}")
 
 
 def _left_out(comparison: Comparison) -> list[str]:

@@ -2,16 +2,15 @@
 
 import json
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from textwrap import shorten
 
-from polyglot_harness.errors import BadInput
 from polyglot_harness.runs.catalog import address_of
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import Languages, by_exercise, check_languages, narrow
 from polyglot_harness.stats.record import DIFFERENT_RULES, SELF_CHECK, Record
-from polyglot_harness.stats.scores import Score, best_value, each_once, records, run_list, scores_of
+from polyglot_harness.stats.scores import Score, best_value, each_once, records, run_list, scores_of, scores_to_report
 from polyglot_harness.stats.words import counted, printable
 from polyglot_harness.views import text
 from polyglot_harness.views.text import code_block, code_span, tell
@@ -32,7 +31,7 @@ def show_stats(runs: Sequence[Run], languages: Languages = None, as_json: bool =
         for caveat in row.get("caveats", ()):
             (tell if caveat == SELF_CHECK else text.warn)(prefix + caveat)
         if row["test_cases"]:
-            text.tell(f"{prefix}Cost: {_cost(row, run, languages)}.")
+            tell(f"{prefix}Cost: {_cost(row, run, languages)}.")
     if len({bool(row.get("fair")) for row in rows}) > 1:
         text.warn(DIFFERENT_RULES)
 
@@ -101,11 +100,8 @@ def _label(score: Score, style: str = "") -> str:
 
 def show_table(runs: Sequence[Run], languages: Languages, default_prompts: Mapping[str, str]) -> None:
     """In Markdown. Whatever a user or a model wrote goes in code, where no viewer acts on it."""
-    check_languages(runs, languages, text.warn)
-    if not (scores := scores_of(runs, languages, text.warn)):
-        raise BadInput("There is no result to report.")
-    columns = _what_differs(scores)
-    most_tries = max(score.tries for score in scores)
+    scores = scores_to_report(runs, languages, text.warn)
+    columns, most_tries = _what_differs(scores), max(score.tries for score in scores)
     rows = [
         {"run": _label(score, code_span(score.label)), **{name: cells[row] for name, cells in columns.items()}}
         | _figures(score, most_tries, "**{}**")
@@ -121,7 +117,7 @@ def show_table(runs: Sequence[Run], languages: Languages, default_prompts: Mappi
     for title, body, syntax in (
         ("Caveats", caveats, "text"),
         ("To repeat", [_to_repeat(score) for score in scores], "sh"),
-        ("Prompts that differ from the default", _changed_prompts(scores, default_prompts), "diff"),
+        ("Prompts that differ from the default", list(_changed_prompts(scores, default_prompts)), "diff"),
     ):
         lines += ["", f"**{title}**", "", *code_block(body, syntax)] if body else []
     print("\n".join(lines))
@@ -132,16 +128,14 @@ def _to_repeat(score: Score) -> str:
     return without_paths(f"{score.records[0]['command']}{repeats}", folders_of(score.runs[0]))
 
 
-def _changed_prompts(scores: Sequence[Score], defaults: Mapping[str, str]) -> list[str]:
+def _changed_prompts(scores: Sequence[Score], defaults: Mapping[str, str]) -> Iterator[str]:
     from polyglot_harness.stats.compare import BothSides
     from polyglot_harness.views.diffs import prompt_diff  # --stats alone does without its slow import
 
-    lines: list[str] = []
     for score in scores:
         if (manifest := score.runs[0].manifest) and not manifest.settings.leaderboard:
             both = {name: BothSides(defaults.get(name, own), own) for name, own in manifest.settings.prompts.items()}
-            lines += map(without_local_folders, prompt_diff(both, ("default", score.label)))
-    return lines
+            yield from map(without_local_folders, prompt_diff(both, ("default", score.label)))
 
 
 def _what_differs(scores: Sequence[Score]) -> dict[str, list[str]]:

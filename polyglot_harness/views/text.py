@@ -134,6 +134,5 @@ def tolerate_any_text() -> None:
 
 def _give_up(descriptor: int) -> None:
     """Later writes would fail too, and Python's last one would change the exit status."""
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, descriptor)
+    os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), descriptor)
     os.close(nowhere)

@@ -18,9 +18,8 @@ from polyglot_harness.runs.rundir import Against
 from polyglot_harness.runs.tries import unified_diff
 from polyglot_harness.settings import Agent
 from polyglot_harness.stats import inference
-from polyglot_harness.views.page import charts
-from polyglot_harness.views.page import page as page_module
-from polyglot_harness.views.page.page import write_report
+from polyglot_harness.views import page as page_module
+from polyglot_harness.views.page import charts, write_report
 from support import need
 
 MARKUP = "</script><img src=x onerror='window.hacked=1'><!--<script> $\\frac$ {{ 7 * 7 }}"

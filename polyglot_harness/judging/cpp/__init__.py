@@ -16,9 +16,8 @@ import msgspec
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.workspace import put, write_files
-from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.cache import cached, find_program, installed, run_tool
 from polyglot_harness.judging.output import Report, Test, one_line
-from polyglot_harness.judging.programs import installed, require_program, run_tool
 from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial
 from polyglot_harness.sandbox import Access, Completed, installation
 
@@ -64,7 +63,7 @@ class CmakeBuild:
 def _installation(compiler: Path) -> tuple[Path, str, tuple[str, ...]]:
     """The real compiler, its version, and the flags for the fastest linker."""
     for program in ("cmake", "make"):
-        require_program(program, f"apt install {program}")
+        find_program(program, f"apt install {program}")
     # ccache puts links to itself first on the PATH, and could not write its cache in the sandbox.
     if compiler.resolve().name == "ccache":
         compiler = Path(shutil.which("g++", path=os.defpath) or compiler)

@@ -11,9 +11,8 @@ from tempfile import TemporaryDirectory
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.cache import cached, check_version, fetching, installed, run_tool
 from polyglot_harness.judging.output import Report, Test, outcome_of
-from polyglot_harness.judging.programs import fetching, installed, require_version, run_tool
 from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial
 from polyglot_harness.records import Files
 from polyglot_harness.sandbox import Access, Completed
@@ -60,7 +59,7 @@ _NOISE = (
 @installed("go", _INSTALL)
 def _installation(go: Path) -> tuple[Path, str]:
     root, version = run_tool([go, "env", "GOROOT", "GOVERSION"], env=_ENV).split("\n")[:2]
-    require_version("Go", version, "1.20", _INSTALL)  # the first whose tests mark their own lines of output
+    check_version("Go", version, "1.20", _INSTALL)  # the first whose tests mark their own lines of output
     return Path(root), version
 
 
@@ -94,7 +93,7 @@ class Go(Toolchain):
                 build = partial(_compile, used, self.files, self.downloads, self.caches[0])
                 self.caches.append(cached("go-packages", build.args, build))
         for oldest in re.findall(r"(?m)^go (\d+\.\d+)", self.files["go.mod"]):
-            require_version("Go", version, oldest, _INSTALL)
+            check_version("Go", version, oldest, _INSTALL)
 
     def test(self, trial: Trial) -> Report:
         for path in trial.work.rglob("*.go"):  # a solver takes back a file that it added by emptying it
@@ -118,12 +117,10 @@ class Go(Toolchain):
         return Report(output, [tests[name] for name in sorted(tests)], built, whole)
 
     def _go_test(self, trial: Trial) -> Completed:
-        guard = Path(__file__).with_name("flags_test.go.txt").read_text()
+        guard, tomorrow = Path(__file__).with_name("flags_test.go.txt").read_text(), time.time() + 86400
         for folder, name in self.packages.items():
             write_files(trial.work / folder, {_GUARD_FILE: f"package {name}\n{guard}"})
-            os.utime(
-                trial.work / folder / _GUARD_FILE, (0, time.time() + 86400)
-            )  # go caches no index of so new a package
+            os.utime(trial.work / folder / _GUARD_FILE, (0, tomorrow))  # go caches no index of so new a package
         write_files(trial.scratch, {path.name: path.read_text() for path in Path(__file__).parent.glob("*.sh")})
         argv = ["sh", f"{trial.scratch}/run.sh", f"-exec=sh '{trial.scratch}/start.sh'", f"-tags={self.tags}"]
         # Go must write to its cache only to load a package that is new to it. Only a sandbox keeps it from writing.

@@ -14,9 +14,8 @@ from string import Template
 
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging.cache import cached, place_of
+from polyglot_harness.judging.cache import cached, check_version, fetching, find_program, place_of, run_tool
 from polyglot_harness.judging.output import Report, Test, cleaned, one_line
-from polyglot_harness.judging.programs import fetching, require_program, require_version, run_tool
 from polyglot_harness.judging.toolchain import BUILT, JOB, Needs, Toolchain, Trial, WarmCompiler
 from polyglot_harness.sandbox import Access, Completed
 from polyglot_harness.userfiles import read_text
@@ -118,7 +117,7 @@ def _fetch(dependencies: list[Dependency]) -> Path:
 
     def build(directory: Path) -> None:
         (directory / "pom.xml").write_text(pom, encoding="utf-8")
-        maven = require_program("mvn", "sudo apt-get install maven")
+        maven = find_program("mvn", "sudo apt-get install maven")
         with fetching("Cannot fetch the jars that build.gradle lists."):
             run_tool([maven, "--batch-mode", "--quiet", "--strict-checksums", "validate"], cwd=directory)
         # javac indexes all of every jar at each start, but looks into a directory only for the packages in use.
@@ -137,7 +136,7 @@ def _jdk() -> tuple[Path, str]:
     if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0] / 2**30) < 8:  # a JVM reserves 2 GB, and more a thread
         raise RunStopped(f"Java needs 8 GB of address space, and `ulimit -v` allows {limit:.1f} GB. Lift that limit.")
     chosen = Path(os.environ.get("JAVA_HOME") or "/nonexistent", "bin", "java")
-    return _inspect(chosen if chosen.exists() else require_program("java", _INSTALL))
+    return _inspect(chosen if chosen.exists() else find_program("java", _INSTALL))
 
 
 @functools.cache
@@ -147,7 +146,7 @@ def _inspect(launcher: Path) -> tuple[Path, str]:
     settings = dict(re.findall(r"^ +java\.(home|version) = (.+)$", said, re.MULTILINE))
     if len(settings) < 2:
         raise RunStopped(f"{launcher} does not work: {one_line(said)}")
-    require_version("JDK", settings["version"], "17", _INSTALL)
+    check_version("JDK", settings["version"], "17", _INSTALL)
     if not Path(settings["home"], "bin/javac").exists():
         raise RunStopped(f"The Java in {settings['home']} has no compiler. Install one with: {_INSTALL}")
     return Path(settings["home"]), f"JDK {settings['version']}"

@@ -10,9 +10,8 @@ import msgspec
 
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging.cache import cached, place_of
+from polyglot_harness.judging.cache import cached, check_version, fetching, find_program, installed, place_of, run_tool
 from polyglot_harness.judging.output import Report, one_line, read_runner
-from polyglot_harness.judging.programs import fetching, installed, require_program, require_version, run_tool
 from polyglot_harness.judging.toolchain import JOB, Needs, Toolchain, Trial, WarmCompiler
 from polyglot_harness.records import Files
 from polyglot_harness.sandbox import Access, installation
@@ -55,7 +54,7 @@ class _PackageJson(msgspec.Struct, rename="camel"):
 def _installation(launcher: Path) -> tuple[Path, str]:
     """The real program and its version. A version manager's shim would not work in the sandbox."""
     path, version = run_tool([launcher, "-p", r"process.execPath + '\n' + process.versions.node"]).splitlines()
-    require_version("Node.js", version, "20", _INSTALL)
+    check_version("Node.js", version, "20", _INSTALL)
     return Path(path), f"node {version}"
 
 
@@ -96,7 +95,7 @@ class Javascript(Toolchain):
         # This runs outside the sandbox, so no package's code may run, as that of a git dependency would to build it.
         options = ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--prefer-offline"]
         with fetching(f"Cannot install the packages of {self.exercise.id}."):
-            run_tool([require_program("npm", _INSTALL), "install", *options], cwd=into)
+            run_tool([find_program("npm", _INSTALL), "install", *options], cwd=into)
         # Among the packages, so that it finds jest, and jest neither transforms it nor shows it in stack traces.
         write_files(runner := self.modules / ".jest-runner", {**scripts, "packages.json": listing})
         # This module of jest 29 loads all of babel at every start, in case a snapshot is to be written into a test.

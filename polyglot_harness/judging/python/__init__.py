@@ -15,9 +15,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging.cache import cached
+from polyglot_harness.judging.cache import cached, fetching, run_tool
 from polyglot_harness.judging.output import Report, read_runner
-from polyglot_harness.judging.programs import fetching, run_tool
 from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial
 from polyglot_harness.sandbox import Access
 

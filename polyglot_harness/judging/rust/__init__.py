@@ -13,9 +13,8 @@ import msgspec
 
 from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.judging.cache import cached, place_of
+from polyglot_harness.judging.cache import cached, check_version, fetching, find_program, installed, place_of, run_tool
 from polyglot_harness.judging.output import Report, Test, one_line
-from polyglot_harness.judging.programs import fetching, installed, require_program, require_version, run_tool
 from polyglot_harness.judging.toolchain import Needs, Toolchain, Trial, UnmetDependency
 from polyglot_harness.records import Files
 from polyglot_harness.sandbox import Access
@@ -52,12 +51,12 @@ _NOISE = (
 @installed("rustc", _INSTALL)
 def _installation(rustc: Path) -> tuple[Path, str]:
     """The directory of the real programs, behind rustup's proxies, and their version."""
-    require_program("cc", "apt install gcc")
+    find_program("cc", "apt install gcc")
     tools = Path(run_tool([rustc, "--print", "sysroot"]).strip()) / "bin"
     if missing := [name for name in ("rustc", "rustdoc", "cargo") if not (tools / name).exists()]:
         raise RunStopped(f"{missing[0]} is not in {tools}. Install it with: {_INSTALL}")
     version = run_tool([tools / "rustc", "--version"]).strip()
-    require_version("Rust", version, "1.74", _INSTALL)  # the first whose cargo has --keep-going
+    check_version("Rust", version, "1.74", _INSTALL)  # the first whose cargo has --keep-going
     return tools, version
 
 
