@@ -95,10 +95,14 @@ def _javascript(project: Project) -> dict[str, str]:
     lock = next(project.above("pnpm-lock.yaml", "yarn.lock", "package-lock.json", "npm-shrinkwrap.json"), None)
     top = lock.parent if lock else list(manifests)[-1]
     pinned = manifests.get(top, {}).get("packageManager", "").partition("+")[0].partition("@")[2]
+    # The tools may depend on the project, as vitest does on ufo, and a tree that must first be built cannot serve them.
+    # Then they keep their copy, if a lock file shows that it is older than the fix.
+    own = manifests[project.folder]
+    keeps_copy = lock and "build" in own.get("scripts", {}) and not any(project.above(own.get("main", "index.js")))
     return {
         "FOLDER": shlex.quote(str(folder)),
         "LOCK_FOLDER": shlex.quote(str(top)),
-        "NAME": shlex.quote(manifests[project.folder].get("name", "unnamed")),
+        "NAME": shlex.quote("unnamed" if keeps_copy else own.get("name", "unnamed")),
         "FETCH": _javascript_fetch(lock.name if lock else "", project.commit.after(str(lock))[:500], pinned),
         "BUILD": before and f"cd {shlex.quote(str(folder))}\n{before}",
         "RUNNER": runner,
