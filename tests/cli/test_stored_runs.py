@@ -12,7 +12,7 @@ from polyglot_harness.runs.rundir import load_run
 from support import ROOT, answering, make_set, record_of
 
 
-@pytest.fixture(params=[1, 2])
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(request, benchmark_dir):
     """Three exercises of `make_set`: one passes on try 2, one fails, and one is errored after a saved reply."""
     shutil.copytree(ROOT / "tests" / "data" / f"format-{request.param}", benchmark_dir)

@@ -129,8 +129,8 @@ def test_what_no_verdict_could_tell_anything_about_is_neither_bought_nor_scored(
         published = record_of(cli("published", *local(server), "--no-fair"))
     record = record_of(outcome)
     assert (record["test_cases"], record["pass_rate_1"], "Warning" in outcome.stderr) == (1, 100, False)
-    assert "a_library_that_is_not_here" in record["left_out"]["python/broken"]
-    assert "stub" in record["left_out"]["python/solved"]
+    assert "a_library_that_is_not_here" in record["left_out_because"]["python/broken"]
+    assert "stub" in record["left_out_because"]["python/solved"]
     assert (published["test_cases"], list(published["left_out"])) == (2, ["python/broken"])
     assert (nothing.exit_code, "a_library_that_is_not_here" in nothing.stderr.splitlines()[-1]) == (2, True)
 

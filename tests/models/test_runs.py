@@ -224,7 +224,7 @@ def test_every_dollar_of_a_stopped_run_is_in_its_record(cli, options):
         record = record_of(cli("run", "--stats"))
         assert (record["total_cost"], record["unfinished_cost"]) == (0.2, 0.1)
         assert any("$0.1000" in caveat for caveat in record["caveats"])
-        record = record_of(cli("run", "--cont"))
+        record = record_of(cli("run", "--cont", "--max-cost", 9))
     assert (record["total_cost"], record.get("unfinished_cost")) == (0.8, None)
 
 
@@ -275,7 +275,7 @@ def test_the_record_says_who_answered_and_a_change_is_a_caveat(cli, options):
         flags = [*options(first, 2), *QUICK_JUDGE, *TEN_CENTS_A_CALL, "--max-tokens", "1k"]
         record = record_of(cli("one", *flags))
         cli("mixed", *flags, "--max-cost", 0.05, "--no-stream")
-        mixed = record_of(cli("mixed", "--cont", "--api-base", second.url))
+        mixed = record_of(cli("mixed", "--cont", "--max-cost", 9, "--api-base", second.url))
     assert {
         "served_model": "m-0501",
         "upstream_host": "North",

@@ -12,6 +12,7 @@ from agent_rig import FIX_SHOP, GATEWAY, SOLVE, STAND_IN, need_sandbox, running,
 
 from loopback import LoopbackModel, in_turn, text_of
 from polyglot_harness.exercises.exercise_set import open_set
+from polyglot_harness.exercises.fair import made_fair
 from polyglot_harness.exercises.workspace import BUILD, SHOWN, write_files
 from polyglot_harness.judging.cache import cache_dir
 from support import SAMPLE, local, need, record_of
@@ -35,9 +36,12 @@ def writing(files):
 
 def searching_for(exercise):
     """A command that lists each readable file with a telling line of the tests or of the answer."""
-    shown = "".join([exercise.instructions(), *exercise.stub().values()])
+    shown = "".join(
+        [exercise.instructions(), *exercise.stub().values(), *dict(made_fair(exercise).declarations).values()]
+    )
     texts = [(exercise.path / name).read_text() for name in (*exercise.test_files(), *exercise.examples)]
-    lines = [max((line.strip() for line in text.splitlines() if line.strip() not in shown), key=len) for text in texts]
+    hidden = ([line.strip() for line in text.splitlines() if line.strip() not in shown] for text in texts)
+    lines = [max(each, key=len) for each in hidden if each]
     patterns = [word for line in lines for word in ("-e", line)]
     return shlex.join(["grep", "-rlsF", *patterns, "../..", str(SAMPLE), str(cache_dir())])
 
