@@ -86,7 +86,7 @@ def test_the_trees_code_is_what_runs_and_only_the_tests_near_the_fix(history, si
     right, idle = history.judged(six, {SOURCE: FIXED}), history.judged(six, {})
     assert (right.passed, right.tests_passed) == (True, 4)  # the version among them, and not the one for plan9
     assert {"test_bytes", "test_child"} <= {name.split()[-1] for name in idle.failed_tests}
-    assert "assert b'never shown' == 'never shown'" in idle.output
+    assert "b'never shown' == 'never shown'" in idle.output
     assert "six.ensure_str(b" not in idle.output.replace("import six; assert six.ensure_str(b", "")
     assert not history.judged(six, {SOURCE: "destroyed ("}).passed
     assert not history.judged(six, {SOURCE: FIXED.replace("def u(", "u = print\ndef v(")}).passed
