@@ -112,8 +112,9 @@ def run_exercise(
         if settings.runs_untrusted_code:
             sandbox.require_safe()
         with control.watching(log.activity), job.resources:
-            if settings.test and (cause := judge.why_left_out(exercise)):
-                return LeftOut(exercise.id, cause)
+            with control.check_slot:
+                if settings.test and (cause := judge.why_left_out(exercise)):
+                    return LeftOut(exercise.id, cause)
             tries.extend(try_loop(job, make(job), judge))
     except Exception as error:
         if stops_the_run(error):

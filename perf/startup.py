@@ -27,7 +27,7 @@ def main(earlier: Path | None) -> None:
         generate_set(Path(directory, "polyglot-benchmark"), 225)
         for (prefix, script), run in zip(scripts.items(), ("today", "earlier"), strict=False):
             # Each reads a run that it wrote itself. What judged it makes no difference to --stats.
-            timed([*script, run, "--model", "reference", "--test-command", "python=true"])
+            timed([*script, run, "--model", "reference", "--test-command", "python=grep -q 400 leap.py"])
             commands |= {f"{prefix}--stats": [*script, "--stats", run], f"{prefix}--help": [*script, "--help"]}
         rounds = [{name: timed(argv) for name, argv in commands.items()} for _ in range(ROUNDS)]
     wall, cpu = ({name: statistics.median(one[name][at] for one in rounds) for name in commands} for at in (0, 1))

@@ -64,6 +64,8 @@ class Control:
         self._lock = threading.Lock()
         self._model_slots = threading.Semaphore(self.limits.threads)
         self._agent_slots = threading.Semaphore(self.limits.threads)
+        # Held for both of an exercise's checks. Otherwise every thread's reference would go ahead of the first stub.
+        self.check_slot = threading.Semaphore(self.limits.test_slots)
         self._test_slots = threading.Semaphore(self.limits.test_slots)
 
     def stop(self, reason: RunStopped) -> None:
