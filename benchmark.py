@@ -5,6 +5,7 @@ From top to bottom: the try loop, one exercise, a whole run on lox threads, and 
 What is slow to import is imported where it is first needed, so that --help and --stats start at once.
 """
 
+import importlib
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -30,13 +31,12 @@ from polyglot_harness.runs.tries import describe_verdict, errored, record_try, s
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Custom, Settings
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
-from polyglot_harness.stats.compare import compare
 from polyglot_harness.userfiles import nearest_file, read_text
-from polyglot_harness.views.summary import show_list, show_stats
 from polyglot_harness.views.text import tell, tolerate_any_text
 
 if TYPE_CHECKING:
     from polyglot_harness.judging.judge import Judge
+    from polyglot_harness.stats.compare import compare
 
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
 
@@ -197,6 +197,7 @@ def main(**values: Any) -> None:
 def do_command(options: Options) -> int:
     """Return the exit status."""
     from polyglot_harness.cli import reports
+    from polyglot_harness.views.summary import show_list, show_stats
 
     if options.version:
         print(f"polyglot-harness {__version__}")
@@ -223,6 +224,13 @@ def do_command(options: Options) -> int:
         status = reports.show_outcome([load_run(path) for path in limit.run_dirs], options)
         tell(str(limit))
         return status or limit.exit_status
+
+
+def __getattr__(name: str) -> Any:
+    """`compare` is for other programs, and is slow to import."""
+    if name != "compare":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("polyglot_harness.stats.compare").compare
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.userfiles import benchmark_dir
-from polyglot_harness.views import diffs, summary
+from polyglot_harness.views import summary
 from polyglot_harness.views.text import tell
 
 _YAML = (".yml", ".yaml")
@@ -27,6 +27,8 @@ def show_outcome(runs: Sequence[Run], options: Options) -> int:
     if not (against := runs[0].against):
         summary.show_ending(runs, options.json)
         return status
+    from polyglot_harness.views import diffs
+
     tell(diffs.describe_payment(runs))
     sides = [catalog.load_baseline(against), *catalog.by_cell(runs)]
     verdict = diffs.show_diffs(sides, None, options.style, options.fail_on_regression)
@@ -41,6 +43,8 @@ def show_reports(options: Options, prompts: Path) -> int:
         show(catalog.load_runs(names), comma_list(options.keywords), languages or set())
         return 0
     if options.diffs:
+        from polyglot_harness.views import diffs
+
         sides = [cell for name in names for cell in catalog.load_cells(name)]
         return diffs.show_diffs(sides, languages, options.style, options.fail_on_regression, options.margin)
     runs = _write_page(options.report, names, languages) if options.report else catalog.load_runs(names)
