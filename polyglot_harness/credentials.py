@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from polyglot_harness.errors import LastingError
@@ -25,6 +26,7 @@ _MAYBE_CREDENTIAL_FILE = re.compile(r"\.(npmrc|yarnrc(\.yml)?|aider\..*\.yml|pem
 _CREDENTIAL = re.compile(rb"(?i)PRIVATE KEY-|(_auth|authtoken|_password|api[_-]key)\s*[=:]")
 
 
+@cache  # each line of a history is checked against the whole environment
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
