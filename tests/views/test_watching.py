@@ -141,7 +141,7 @@ def test_a_log_hears_of_a_slow_reply_while_it_streams(cli, tmp_path, monkeypatch
         return line
 
     # Not `tell`, which a module that is first imported during this test would keep.
-    monkeypatch.setattr(progress, "harmless", overhear)
+    monkeypatch.setattr("polyglot_harness.views.text.harmless", overhear)
     exercises = make_set(tmp_path / "set", ["a"])
     with LoopbackModel(lambda request: (heard.wait(300), answering(42))[1]) as server:
         assert record_of(cli("run", *local(server), "--exercises-dir", exercises))["pass_rate_1"] == 100
