@@ -128,7 +128,7 @@ def test_what_no_verdict_could_tell_anything_about_is_neither_bought_nor_scored(
         assert list(map(asked_about, server.requests)) == ["fine"]
         published = record_of(cli("published", *local(server), "--no-fair"))
     record = record_of(outcome)
-    assert (record["test_cases"], record["pass_rate_1"], "Warning" in outcome.stderr) == (1, 100, False)
+    assert (record["test_cases"], record["pass_rate_1"], record.get("caveats") or []) == (1, 100, [])
     assert "a_library_that_is_not_here" in record["left_out_because"]["python/broken"]
     assert "stub" in record["left_out_because"]["python/solved"]
     assert (published["test_cases"], list(published["left_out"])) == (2, ["python/broken"])

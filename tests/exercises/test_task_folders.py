@@ -15,7 +15,6 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.roles import is_outside
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.runs import cluster
 from support import record_of
 from task_support import SAMPLE_TASKS, make_task, read_task
 
@@ -197,6 +196,9 @@ def test_past_a_limit_the_set_is_refused(tmp_path, monkeypatch, module, limit):
 
 
 def test_a_node_is_sent_the_task_and_nothing_that_an_inner_link_leads_to(tmp_path):
+    pytest.importorskip("ray")
+    from polyglot_harness.runs import cluster
+
     write_files(tmp_path, {"private/key": "a key"})
     exercise = read_task(tmp_path / "one", {"data/a.txt": "", "node_modules/b.js": ""})
     (tmp_path / "one/data/link").symlink_to(tmp_path / "private")
