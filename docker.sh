@@ -79,6 +79,7 @@ done
 # shellcheck disable=SC2016 # expanded in the container
 run_then_hand_back='
     trap : INT TERM HUP
+    mkdir -p "$NPM_CONFIG_PREFIX/lib" # npx fails without it
     "$@"
     status=$?
     for mount in /benchmarks /harness; do
