@@ -1,3 +1,3 @@
 """Supporting code for benchmark.py."""
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"

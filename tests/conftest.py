@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 from polyglot_harness.credentials import is_secret_name
+from polyglot_harness.sandbox import detect
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -40,12 +41,19 @@ def tmp_path(tmp_path):
     return tmp_path
 
 
+@pytest.fixture(scope="session")
+def has_sandbox():
+    return detect().kind != "none"
+
+
 @pytest.fixture
-def benchmark_dir(tmp_path, monkeypatch):
+def benchmark_dir(tmp_path, monkeypatch, has_sandbox):
     directory = tmp_path / "benchmarks"
     monkeypatch.setenv("AIDER_BENCHMARK_DIR", str(directory))
     # The tests' own replies are safe to run, so they also run on machines with no sandbox.
     monkeypatch.setenv("AIDER_DOCKER", "1")
+    if not has_sandbox:
+        monkeypatch.setenv("POLYGLOT_SANDBOX", "none")
     monkeypatch.chdir(tmp_path)  # away from the developer's .env
     return directory
 

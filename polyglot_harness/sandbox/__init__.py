@@ -31,15 +31,16 @@ class Sandbox:
     kind: str = "none"
     hidden: tuple[Path, ...] = ()
     caps: Caps = field(default_factory=Caps)
-    passed_over: tuple[str, ...] = ()  # why no better kind is in force
+    passed_over: tuple[str, ...] = ()  # why each better kind does not work, unless the user chose this one
 
     def require_safe(self) -> None:
-        """Raise BadInput unless a model's code may run here."""
-        if self.kind == "none" and not os.environ.get("AIDER_DOCKER"):
-            raise BadInput(
-                f"A model's code would run here with no isolation. {bubblewrap.remedy()}, or run in the "
-                f"container with ./docker.sh, which sets AIDER_DOCKER. {' '.join(self.passed_over)}".strip()
-            )
+        """Raise BadInput unless a model's code may run here. A container holds the keys too, so it is not enough."""
+        in_container = os.environ.get("AIDER_DOCKER")
+        if self.kind == "none" and (self.passed_over or not in_container):
+            on_host = f"{bubblewrap.remedy()}, or run in the container with ./docker.sh."
+            inside = "It could read your keys. Use a kernel with Landlock, or accept that with POLYGLOT_SANDBOX=none."
+            why = " ".join(self.passed_over) or "POLYGLOT_SANDBOX is set to none."
+            raise BadInput(f"A model's code would run with no isolation. {inside if in_container else on_host} {why}")
 
     @property
     def gaps(self) -> tuple[str, ...]:
@@ -131,7 +132,7 @@ def detect(hidden: Sequence[Path] = ()) -> Sandbox:
     scratch.remove_abandoned()
     sandbox = Sandbox().hiding(*hidden, benchmark_dir(), Path(".env"), *filter(None, [nearest_file(".env")]))
     if forced == "none":
-        return replace(sandbox, passed_over=("POLYGLOT_SANDBOX is set to none.",))
+        return sandbox
     for kind in [forced] if forced else ISOLATING:
         try:
             return _probed(replace(sandbox, kind=kind))

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from polyglot_harness import sandbox
 from support import ROOT, record_of
 
 RUN = ("run", "--model", "reference")
@@ -84,6 +85,21 @@ def test_a_models_code_needs_a_sandbox_or_the_container(cli, tiny_set, monkeypat
     assert "bubblewrap" in outcome.stderr
     assert "docker.sh" in outcome.stderr
     assert record_of(cli(*RUN))["pass_num_1"] == 1
+
+
+def test_a_container_with_no_sandbox_runs_a_models_code_only_if_the_user_says_so(cli, tiny_set, monkeypatch):
+    def unsupported(*_):
+        raise OSError("the kernel does not offer it")
+
+    tiny_set("one")
+    monkeypatch.delenv("POLYGLOT_SANDBOX", raising=False)
+    for kind in sandbox.ISOLATING:
+        monkeypatch.setitem(sandbox.ISOLATING, kind, unsupported)
+    outcome = cli("run", "--agent", "true")
+    assert outcome.exit_code == 2
+    assert "could read your keys" in outcome.stderr
+    monkeypatch.setenv("POLYGLOT_SANDBOX", "none")
+    assert record_of(cli("run", "--agent", "true"))["isolation"] == "none"
 
 
 def test_a_missing_compiler_stops_the_run_before_it_starts(cli, benchmark_dir, monkeypatch, tmp_path):
