@@ -21,15 +21,22 @@ from polyglot_harness import __version__
 from polyglot_harness.cli.options import NoRepeats, Options
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.errors import BadInput, HarnessError, Interrupted, LimitReached, stops_the_run
-from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Change, LeftOut, Result, Try, Turn, Usage, Verdict
-from polyglot_harness.runs import catalog, rundir
+from polyglot_harness.runs import rundir
 from polyglot_harness.runs.logbook import Kind, Logbook
-from polyglot_harness.runs.planning import Assignment, as_shown
+from polyglot_harness.runs.planning import Assignment
 from polyglot_harness.runs.rundir import Run, load_run
-from polyglot_harness.runs.tries import describe_verdict, errored, record_try, score, store_turn, unified_diff
+from polyglot_harness.runs.tries import (
+    describe_verdict,
+    errored,
+    fresh_folder,
+    record_try,
+    score,
+    store_turn,
+    unified_diff,
+)
 from polyglot_harness.sandbox import Sandbox
-from polyglot_harness.settings import Custom, Settings
+from polyglot_harness.settings import Custom
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.userfiles import nearest_file, read_text
 from polyglot_harness.views.text import tell, tolerate_any_text
@@ -92,19 +99,15 @@ def take_turn(job: Job, solver: Solver, message: str, files: Change) -> Turn:
 
 
 def run_exercise(
-    exercise: Exercise,
-    settings: Settings,
-    run_dir: Path,
-    control: Control,
-    sandbox: Sandbox,
-    solver: SolverFactory | None = None,
+    assignment: Assignment, control: Control, sandbox: Sandbox, solver: SolverFactory | None = None
 ) -> Result | LeftOut:
     """Copy an exercise and do it from its stub. A failure that is not the model's is never scored."""
     from polyglot_harness.cli.readiness import judge_for
     from polyglot_harness.solving.factory import make_solver
 
-    exercise, judge = as_shown(exercise, settings), judge_for(settings, control, sandbox)
-    log = Logbook(rundir.fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
+    exercise, settings, run_dir = assignment
+    judge = judge_for(settings, control, sandbox)
+    log = Logbook(fresh_folder(run_dir, exercise), Activity(exercise.id, run_dir))
     job = Job(exercise, settings, log, control, judge.sandbox_for(exercise), equip=judge.equip)
     make = solver if solver and isinstance(settings.solver, Custom) else make_solver
     tries: list[tuple[Try, Verdict]] = []
@@ -207,7 +210,7 @@ def do_command(options: Options) -> int:
 
         load_dotenv(stream=StringIO(read_text(dotenv)))
     if options.reports == ["stats"]:
-        show_stats(catalog.load_runs(options.names or []), reports.languages_of(options), options.json)
+        show_stats(reports.runs_of(options), options.json)
         return 0
     if options.list_:
         show_list(options.json)

@@ -1,4 +1,4 @@
-"""What the threads of one invocation share: the stop signal, the slots and the budget."""
+"""What the threads of one invocation share: the stop signal, the slots, the budget, and what is done only once."""
 
 import math
 import threading
@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from polyglot_harness.errors import HarnessError, Interrupted, LimitReached, RunStopped
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,11 +64,23 @@ class Control:
         self._deadline = math.inf
         self._stopped = threading.Event()
         self._lock = threading.Lock()
+        self._made: dict[object, Any] = {}
+        self._making: dict[object, threading.Lock] = {}
         self._model_slots = threading.Semaphore(self.limits.threads)
         self._agent_slots = threading.Semaphore(self.limits.threads)
         # Held for both of an exercise's checks. Otherwise every thread's reference would go ahead of the first stub.
         self.check_slot = threading.Semaphore(self.limits.test_slots)
         self._test_slots = threading.Semaphore(self.limits.test_slots)
+
+    def once(self, key: object, make: Callable[[], Made]) -> Made:
+        """What `make` gave when the key was first asked for. Other threads that ask for it wait."""
+        with self._making.setdefault(key, threading.Lock()):
+            if key not in self._made:
+                self._made[key] = make()
+        return cast(Made, self._made[key])
+
+    def notify_once(self, line: str, topic: object = None) -> None:
+        self.once(("said", topic or line), lambda: self.notify(line))
 
     def stop(self, reason: RunStopped) -> None:
         with self._lock:

@@ -217,12 +217,8 @@ class Settings:
         return self.solves and not self.is_reference and (self.test or bool(self.agent))
 
     @property
-    def fingerprint(self) -> str:
-        return _digest(_scored(self))
-
-    @property
     def prompts_digest(self) -> str:
-        return _digest(self.prompts)
+        return hashlib.sha256(json.dumps(self.prompts, sort_keys=True).encode()).hexdigest()[:12]
 
     def differences(self, other: "Settings") -> dict[str, tuple[Any, Any]]:
         """Both values of each scored setting that differs, by dotted name: `model.temperature`, `prompts.NAME`."""
@@ -248,7 +244,3 @@ def _scored(value: Any, name: str = "") -> dict[str, Any]:
     for key, item in value.items():
         flat |= _scored(item, f"{name}.{key}" if name else "" if item and key in _GROUPS else key)
     return flat
-
-
-def _digest(data: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]

@@ -72,7 +72,7 @@ def check_set(options: Options) -> int:
 
 def estimate_run(options: Options, prompts: Path) -> int:
     """--dry-run."""
-    plans = Planner(options, prompts, None).plan()
+    plans = Planner(options, prompts).plan()
     options = replace(options, **plans[0].manifest.limits)
     forecasters = {plan.path: Forecaster(plan) for plan in plans}
     forecasts = [forecasters[task.run_dir](task) for task in planning.unfinished(plans)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -14,9 +13,10 @@ from polyglot_harness.cli.options import Options
 from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises import repositories
 from polyglot_harness.exercises.exercise_set import DEFAULT_SET, SAMPLE_SET, ExerciseSet, open_set
+from polyglot_harness.exercises.fair import made_fair
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.runs import catalog
-from polyglot_harness.runs.planning import Plan, as_shown
+from polyglot_harness.runs.planning import Plan
 from polyglot_harness.runs.rundir import Against, Manifest, Run
 from polyglot_harness.runs.tries import TRIES
 from polyglot_harness.settings import PUBLISHED_RULES, Agent, Chat, Custom, NoSolver, Settings, Stored
@@ -121,7 +121,7 @@ def _live(settings: Settings) -> Chat | Agent | Custom | NoSolver:
 
 
 def _baseline(name: str, options: Options) -> Source:
-    runs, *others = catalog.load_cells(name)
+    runs, *others = catalog.group_repeats(catalog.load_experiment(name))
     manifest = runs[0].manifest
     if others and manifest:
         raise BadInput(f"{name} is a grid. Give --against one of its settings, such as {manifest.cell_name}.")
@@ -141,11 +141,12 @@ def _baseline(name: str, options: Options) -> Source:
     return replace(source, settings=settings, exercises_dir=manifest.exercises_dir, selector=selector, repeats=repeats)
 
 
-@dataclass(frozen=True)
 class Planner:
-    options: Options
-    prompts: Path  # the defaults
-    solver: SolverFactory | None
+    def __init__(self, options: Options, prompts: Path, solver: SolverFactory | None = None) -> None:
+        """`prompts` is the file of the default templates."""
+        self.options, self.prompts, self.solver = options, prompts, solver
+        self._cells, self._default_prompts = grid_cells(options), templates.load_prompts(prompts, None)
+        self._commit_hash = repositories.revision(Path.cwd(), 7, search_parents=True)
 
     def plan(self) -> list[Plan]:
         options, name = self.options, self._name()
@@ -208,7 +209,7 @@ class Planner:
             settings=first,
             against=source.baseline,
         )
-        shown = [as_shown(exercise, first) for exercise in exercises]
+        shown = list(map(made_fair, exercises)) if first.fair else exercises
         for label, settings in cells.items() if source.baseline else ():
             for line in describe_change(source.runs[0], settings):
                 tell(f"{label}: {line}" if label else line)
@@ -282,7 +283,7 @@ class Planner:
             stopped_at = against.stopped_at if len(digests) == len(manifest.selection) else None
             against = replace(against, stopped_at=stopped_at, completing=bool(stopped_at))
         # A filter given now limits what is paid for now, though the run's selection never shrinks.
-        now = {each.id: as_shown(each, settings) for each in exercises if Selector(**given).matches(each.id)}
+        now = {e.id: made_fair(e) if settings.fair else e for e in exercises if Selector(**given).matches(e.id)}
         # What was left out is checked again, since the machine may have been mended.
         left_out = {id_: cause for id_, cause in manifest.left_out.items() if id_ not in now}
         manifest = replace(manifest, selector=selector, selection=digests, left_out=left_out, against=against)
@@ -336,18 +337,6 @@ class Planner:
             remedy = "To test it, give --clean in place of --cont. To finish the old run, omit --against."
             raise BadInput(f"{change} {remedy}")
         tell(f"{change} --cont keeps the run's own prompts. To test the new ones, start again with --clean.")
-
-    @cached_property
-    def _cells(self) -> dict[str, Options]:
-        return grid_cells(self.options)
-
-    @cached_property
-    def _default_prompts(self) -> dict[str, str]:
-        return templates.load_prompts(self.prompts, None)
-
-    @cached_property
-    def _commit_hash(self) -> str | None:
-        return repositories.revision(Path.cwd(), 7, search_parents=True)
 
 
 def _unchanged(pairs: Sequence[tuple[Settings, Settings]]) -> Settings:

@@ -13,7 +13,6 @@ from polyglot_harness.cli.plans import Planner
 from polyglot_harness.cli.readiness import get_ready
 from polyglot_harness.control import Control
 from polyglot_harness.errors import Answered, BadInput, RunStopped
-from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.models import reuse
 from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import catalog, planning, rundir
@@ -22,14 +21,14 @@ from polyglot_harness.runs.rundir import Against, Run, load_run, read_manifest, 
 from polyglot_harness.runs.symptoms import EarlyWarnings
 from polyglot_harness.sandbox import Sandbox, detect
 from polyglot_harness.sandbox.limits import require_open_files
-from polyglot_harness.settings import Custom, Settings, Stored
+from polyglot_harness.settings import Custom, Stored
 from polyglot_harness.stats.compare import compare
 from polyglot_harness.stats.pairs import EarlyStops
 from polyglot_harness.userfiles import benchmark_dir
 from polyglot_harness.views.progress import Progress
 from polyglot_harness.views.text import tell
 
-RunExercise = Callable[[Exercise, Settings, Path, Control, Sandbox], Result | LeftOut]
+RunExercise = Callable[[Assignment, Control, Sandbox], Result | LeftOut]
 
 
 class Work:
@@ -100,8 +99,7 @@ class Work:
     def run_exercise(self, assignment: Assignment) -> Result | LeftOut:
         if self._options.ray:
             return self._cluster.run(assignment)
-        exercise, settings, run_dir = assignment.exercise, assignment.settings, assignment.run_dir
-        return self._run_exercise(exercise, settings, run_dir, self.control, self._sandbox)
+        return self._run_exercise(assignment, self.control, self._sandbox)
 
     def finish(self, assignment: Assignment, outcome: Result | LeftOut) -> None:
         run_dir = assignment.run_dir
@@ -238,7 +236,7 @@ class Repeats:
         return catalog.load_baseline(self._against)
 
     def _cells(self) -> list[list[Run]]:
-        return catalog.by_cell(load_run(plan.path) for plan in self._plans)
+        return catalog.group_repeats(load_run(plan.path) for plan in self._plans)
 
     def _for_baseline(self, count: int) -> list[Plan]:
         runs = self._baseline[:count]
@@ -256,7 +254,7 @@ class Repeats:
         if settings.agent and not settings.differences(like.manifest.settings):
             raise BadInput("No setting differs, so any change is in the agent itself, which cannot be turned back.")
         options = Options(cont=True, exercises_dir=like.exercise_set.address)
-        (plan,) = Planner(options, self._prompts, None).continued([run])
+        (plan,) = Planner(options, self._prompts).continued([run])
         own = {exercise.id: exercise for exercise in plan.exercises if exercise.id not in run.left_out}
         exercises = [own[exercise.id] for exercise in like.exercises if exercise.id in own]
         manifest = replace(plan.manifest, left_out=dict(run.left_out))

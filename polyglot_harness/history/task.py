@@ -88,11 +88,6 @@ def describe(commit: Commit, declared: Mapping[str, DeclaredToolchain]) -> dict[
     }
 
 
-def folder_name(commit: Commit) -> str:
-    words = re.findall("[a-z0-9]+", commit.repository.run("log", "-1", "--format=%s", commit.messages_from[0]).lower())
-    return "-".join([commit.sha[:7], *words[:6]])[:60]
-
-
 def _tests_to_run(commit: Commit, test_file: re.Pattern[str]) -> list[str]:
     """Those that the commit touched, and the few others that have most to do with the files of its fix."""
     touched = list(filter(test_file.search, commit.tests))
@@ -111,10 +106,12 @@ def _tests_to_run(commit: Commit, test_file: re.Pattern[str]) -> list[str]:
     return touched + [name for name, _ in scores.most_common(_NEAR_TESTS)]
 
 
-def make_task(commit: Commit, keys: dict[str, Any], folder: Path, judge: Judge, repeats: int) -> str:
-    """Return the digest of its statement. Raises Dropped."""
+def make_task(commit: Commit, parent: Path, judge: Judge, repeats: int) -> tuple[Path, str]:
+    """Return its folder, which is made in `parent`, and the digest of its statement. Raises Dropped."""
+    keys = describe(commit, judge.settings.toolchains)
     judge = replace(judge, fair=True, settings=replace(judge.settings, toolchains={}))  # the task has its own by now
-    folder.mkdir()
+    title = re.findall("[a-z0-9]+", commit.repository.run("log", "-1", "--format=%s", commit.messages_from[0]).lower())
+    (folder := parent / "-".join([commit.sha[:7], *title[:6]])[:60]).mkdir()
     (folder / "fix.diff").write_text(commit.diff(commit.fix), encoding="utf-8")  # only for people to read
     own_tests = [name for name in keys["tests"] if name in commit.tests] or keys["tests"]
     try:
@@ -134,7 +131,7 @@ def make_task(commit: Commit, keys: dict[str, Any], folder: Path, judge: Judge, 
         fault = _fault(_written(folder, keys | {"tests": own_tests}, text), judge)
     if fault:
         raise Dropped(Reason.FLAKY, fault)
-    return digest_of(text)
+    return folder, digest_of(text)
 
 
 def digest_of(statement: str) -> str:

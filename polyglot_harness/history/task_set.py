@@ -1,7 +1,5 @@
 """A set that is made from a history: fill it, record what was looked at, and have a model rewrite its statements."""
 
-import fcntl
-import os
 import re
 import shutil
 import threading
@@ -20,20 +18,12 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.task_file import TASK_FILE, read_language
 from polyglot_harness.history.commits import Commit, Repository, checked_source, last_commits
 from polyglot_harness.history.statement import Statement, is_thin
-from polyglot_harness.history.task import (
-    FORMAT,
-    INSTRUCTIONS,
-    Dropped,
-    Reason,
-    describe,
-    digest_of,
-    folder_name,
-    make_task,
-)
+from polyglot_harness.history.task import FORMAT, INSTRUCTIONS, Dropped, Reason, digest_of, make_task
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.models import LiveModel
 from polyglot_harness.records import Message
 from polyglot_harness.runs.logbook import Logbook
+from polyglot_harness.runs.rundir import locked, write_json
 from polyglot_harness.settings import ModelSettings
 from polyglot_harness.userfiles import read_text
 
@@ -88,7 +78,7 @@ class TaskSet:
     def note(self, commit: Commit, outcome: Outcome) -> None:
         with self._lock:
             self.record.changes[commit.sha] = outcome
-            _save(self.path, self.record)
+            write_json(self.path / _RECORD, self.record)
 
     def fill(self, judge: Judge, most: int, repeats: int) -> Generator[tuple[Commit, Outcome], None, None]:
         """Look at the commits, until `most` are kept (-1: all). No more are under way than could all be kept."""
@@ -111,13 +101,11 @@ class TaskSet:
         known = self.record.changes.get(commit.sha, Outcome())
         if known.task or known.dropped in _SETTLED:
             return known
-        name = folder_name(commit)
-        staged = self.path / _STAGING / name
         try:
-            keys = describe(commit, judge.settings.toolchains)
-            outcome = Outcome(task=name, statement=make_task(commit, keys, staged, judge, repeats))
-            if not (self.path / name).exists():  # it does if we were killed just before noting it
-                staged.rename(self.path / name)
+            staged, statement = make_task(commit, self.path / _STAGING, judge, repeats)
+            outcome = Outcome(task=staged.name, statement=statement)
+            if not (self.path / staged.name).exists():  # it does if we were killed just before noting it
+                staged.rename(self.path / staged.name)
         except Dropped as dropped:
             outcome = Outcome(dropped=dropped.reason.name, detail=dropped.detail)
         if outcome.task or outcome.detail or outcome.dropped in _SETTLED:
@@ -133,13 +121,9 @@ def opened(path: Path, address: str, count: int, notify: Callable[[str], None]) 
         raise BadInput(f"{path} is not empty, and --from-git did not make it. Give --exercises-dir a new folder.")
     path.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        stack.callback(os.close, folder := os.open(path, os.O_RDONLY))
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BadInput(f"Another --from-git is at work in {path}.") from None
+        stack.enter_context(locked(path))
         record, repository = Record() if is_new else _load(path / _RECORD), Repository(path / _REPOSITORY)
-        _save(path, record)
+        write_json(path / _RECORD, record)
         try:
             head = repository.fetch(source)
         except BadInput:
@@ -150,7 +134,7 @@ def opened(path: Path, address: str, count: int, notify: Callable[[str], None]) 
         if record.first_commit not in ("", first):
             raise BadInput(f"{path} was made from another repository. Give --exercises-dir a new folder.")
         record.first_commit = first
-        _save(path, record)
+        write_json(path / _RECORD, record)
         if repository.text(head, ".gitmodules").strip():
             notify("Submodules are not fetched, so only changes whose tests run without them can become tasks.")
         shutil.rmtree(path / _STAGING, ignore_errors=True)
@@ -168,11 +152,6 @@ def _load(file: Path) -> Record:
     if record.format > FORMAT:
         raise BadInput(f"{file} was written by a later release. Upgrade to add to this set.")
     return record
-
-
-def _save(path: Path, record: Record) -> None:
-    (aside := path / f".{_RECORD}").write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
-    aside.replace(path / _RECORD)
 
 
 def rewrite(task_set: TaskSet, commits: list[Commit], model: ModelSettings, control: Control) -> None:

@@ -1,6 +1,5 @@
 """The one judge. A try passes when it passes the tests that the exercise's reference passes on this machine."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import lru_cache, partial
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -32,8 +30,6 @@ from polyglot_harness.userfiles import cache_dir
 _STUB_PASSES = "its stub already passes"
 # Another release may run or name the tests in another way.
 _OWN_CODE = place_of("", [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.[ps][yh]"))]).name
-_by_run: WeakKeyDictionary[Control, dict[Path, "Checked"]] = WeakKeyDictionary()
-_locks: dict[Path, threading.Lock] = {}
 
 
 @dataclass(frozen=True)
@@ -211,19 +207,18 @@ class Judge:
         )
 
     def _once(self, key: object, check: Callable[[], Checked]) -> Checked:
-        """What `check` gives, or gave an earlier run on this machine. Threads with one key wait for the first."""
-        key = (key, self.sandbox.kind, self.sandbox.caps, available_cpus(), obstacles(), _OWN_CODE)
-        path, known = place_of("checks/check", key), _by_run.setdefault(self.control, {})
-        with _locks.setdefault(path, threading.Lock()):
-            if path in known:
-                return known[path]
+        """What `check` gives, or gave an earlier run on this machine."""
+
+        def read_or_check() -> Checked:
             with suppress(OSError, msgspec.DecodeError):  # a file that is cut short is no valid JSON
                 return replace(msgspec.json.decode(path.read_bytes(), type=Checked), from_earlier_run=True)
-            known[path] = checked = check()
-            if checked.lasting:
+            if (checked := check()).lasting:
                 with suppress(OSError):  # with a cache that is only readable, each run checks for itself
                     write_files(path.parent, {path.name: msgspec.json.encode(checked)})
             return checked
+
+        here = (self.sandbox.kind, self.sandbox.caps, available_cpus(), obstacles(), _OWN_CODE)
+        return self.control.once(path := place_of("checks/check", (key, here)), read_or_check)
 
     def _key(self, exercise: Exercise, change: Change) -> object:
         tools = self._toolchain(exercise), self.versions([exercise])

@@ -66,7 +66,7 @@ class LiveModel:
         if not (call := self._store.take(key, messages, fits)):
             return self._until_answered(lambda: self._call(send, key, messages))
         if not (call.usage.reused_calls or (self._log.folder / RESULTS).exists()):
-            self._provider.server.tell_once(self._control, _USED_AGAIN)
+            self._control.notify_once(_USED_AGAIN)
         return call
 
     def _until_answered(self, attempt: Callable[[], Call | Fault]) -> Call:

@@ -18,7 +18,7 @@ from msgspec import structs
 from polyglot_harness.credentials import MASK, hide, mask, reveal
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs import symptoms
-from polyglot_harness.runs.logbook import Logbook
+from polyglot_harness.runs.logbook import Logbook, read_lines
 from polyglot_harness.runs.rundir import CALLS, REUSABLE
 
 
@@ -70,9 +70,6 @@ class Call(msgspec.Struct, tag="call", kw_only=True, omit_defaults=True):
         return structs.replace(self, copied=True, usage=usage)
 
 
-_LINE = msgspec.json.Decoder(Start | Call)
-
-
 def pack(raw: bytes) -> bytes:
     """A stream repeats the same words around each token."""
     return zlib.compress(hide(raw.decode("latin-1")).encode("latin-1"), 1) if raw else b""
@@ -87,14 +84,11 @@ def reusable_calls(folder: Path) -> list[Call]:
 
 def read_attempts(folder: Path, role: str) -> list[list[Call]]:
     """One role's calls in each attempt at the exercise, oldest first."""
-    path = folder / CALLS
     attempts: list[list[Call]] = []
     saved: list[Message] = []
     packed: dict[str, bytes] = {}
-    for line in path.read_bytes().splitlines() if path.is_file() else []:
-        # A crash can tear a line, and then the lines that refer to it are lost too.
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, IndexError):
-            entry = _LINE.decode(line)
+    for entry in read_lines(folder / CALLS, Start | Call):
+        with suppress(IndexError):  # the lines that refer to a torn one are lost too
             if entry.role == role and isinstance(entry, Start):
                 attempts.append([])
                 saved = []

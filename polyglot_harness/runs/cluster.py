@@ -23,6 +23,7 @@ from polyglot_harness.exercises.folder import entries
 from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import rundir
 from polyglot_harness.runs.planning import Assignment
+from polyglot_harness.runs.tries import fresh_folder
 from polyglot_harness.sandbox import Sandbox, available_cpus, detect, scratch
 
 try:
@@ -56,8 +57,7 @@ class Node:
     def start(self, assignment: Assignment, packs: dict[Path, Any], saved: Pack) -> Path:
         one = self._local(assignment, packs)
         _unpack(saved, folder := rundir.exercise_folder(one.run_dir, one.exercise.id))
-        arguments = (one.exercise, one.settings, one.run_dir, self._control, self._sandbox)
-        self._under_way[folder] = self._pool.submit(self._run_exercise, *arguments)
+        self._under_way[folder] = self._pool.submit(self._run_exercise, one, self._control, self._sandbox)
         return folder
 
     def news(self, folder: Path, known: int, reason: RunStopped | None) -> tuple[bytes, float, list[str], Any, Pack]:
@@ -93,7 +93,7 @@ class Node:
 
         exercise, source = assignment.exercise, assignment.exercise.repository
         exercise = replace(exercise, path=moved(exercise.path), repository=source and moved(source))
-        return replace(assignment, exercise=exercise, run_dir=moved(assignment.run_dir))
+        return assignment._replace(exercise=exercise, run_dir=moved(assignment.run_dir))
 
 
 class Cluster:
@@ -138,7 +138,7 @@ class Cluster:
                     self._busy[node] -= 1
 
     def _run_on(self, node: Any, assignment: Assignment) -> Result | LeftOut:
-        folder = rundir.fresh_folder(assignment.run_dir, assignment.exercise)
+        folder = fresh_folder(assignment.run_dir, assignment.exercise)
         outcome: Result | LeftOut | BaseException | None = None
         saved = _pack(folder, (rundir.CALLS, rundir.REUSABLE))
         remote = self._answer(node.start.remote(assignment, self._packed(assignment), saved))

@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -87,9 +88,14 @@ def fence_for(texts: Iterable[str]) -> str:
 
 def read_events(folder: Path) -> list[Event]:
     """Empty for a run by aider's harness, which has only the Markdown history."""
-    path = folder / EVENTS
-    complete_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [msgspec.json.decode(line, type=Event) for line in complete_lines]
+    return list(read_lines(folder / EVENTS, Event))
+
+
+def read_lines(path: Path, kind: Any) -> Iterator[Any]:
+    """Of a file that is appended to, with a JSON value on each line. One that a crash has torn is passed over."""
+    for line in path.read_bytes().splitlines() if path.is_file() else []:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            yield msgspec.json.decode(line, type=kind)
 
 
 def failing_lines(output: str, most: int = 3) -> str:

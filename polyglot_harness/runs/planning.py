@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
@@ -17,8 +18,7 @@ from polyglot_harness.runs.rundir import Manifest
 from polyglot_harness.settings import Settings
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(NamedTuple):
     """One exercise, to be done in one run."""
 
     exercise: Exercise
@@ -46,15 +46,6 @@ class Plan:
         """What sets it apart from the other runs that are being worked on."""
         in_grid = self.path.name.removeprefix(self.manifest.experiment).lstrip("-")
         return catalog.undated(self.path.name) if self.is_baseline else in_grid
-
-
-def as_shown(exercise: Exercise, settings: Settings) -> Exercise:
-    """The exercise as its solver sees it."""
-    if not settings.fair:
-        return exercise
-    from polyglot_harness.exercises.fair import made_fair
-
-    return made_fair(exercise)
 
 
 def unfinished(plans: Sequence[Plan], head_start: int = 0) -> list[Assignment]:

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -15,10 +15,10 @@ from typing import Any
 import msgspec
 
 from polyglot_harness.errors import BadInput
-from polyglot_harness.exercises.exercise import Exercise, relative_path
+from polyglot_harness.exercises.exercise import relative_path
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.records import FORMAT_VERSION, Failure, Result, Try, Usage
-from polyglot_harness.runs.tries import start_folder
+from polyglot_harness.runs.logbook import read_lines
 from polyglot_harness.settings import Settings
 
 MANIFEST = "manifest.json"
@@ -182,12 +182,7 @@ class _Charge(msgspec.Struct):
 
 def paid_for(folder: Path) -> float:
     """What all attempts at an exercise have cost."""
-    path, paid = folder / CALLS, 0.0
-    for line in path.read_bytes().splitlines() if path.is_file() else []:
-        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a line torn by a crash
-            charge = msgspec.json.decode(line, type=_Charge)
-            paid += 0 if charge.copied else charge.usage.cost
-    return paid
+    return sum((call.usage.cost for call in read_lines(folder / CALLS, _Charge) if not call.copied), 0.0)
 
 
 def result_files(run_dir: Path) -> Iterator[Path]:
@@ -243,20 +238,8 @@ def create(run_dir: Path, manifest: Manifest) -> None:
         raise BadInput(f"Cannot create {run_dir}: {error.strerror}.") from None
 
 
-def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
-    """A copy of the exercise as it starts. Of an earlier attempt, only what records paid work is kept."""
-    folder = exercise_folder(run_dir, exercise.id)
-    for path in folder.glob("*"):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        elif path.name not in (CALLS, REUSABLE, RESULTS):
-            path.unlink()
-    start_folder(exercise, folder)
-    return folder
-
-
 def write_manifest(run_dir: Path, manifest: Manifest) -> None:
-    _write_json(run_dir / MANIFEST, msgspec.to_builtins(manifest))
+    write_json(run_dir / MANIFEST, manifest)
 
 
 def update_against(run_dir: Path, **changes: Any) -> None:
@@ -265,7 +248,7 @@ def update_against(run_dir: Path, **changes: Any) -> None:
 
 
 def write_result(run_dir: Path, result: Result) -> None:
-    _write_json(exercise_folder(run_dir, result.id) / RESULTS, result.to_json())
+    write_json(exercise_folder(run_dir, result.id) / RESULTS, result.to_json())
     (exercise_folder(run_dir, result.id) / REUSABLE).unlink(missing_ok=True)
 
 
@@ -284,11 +267,11 @@ def _read_json(path: Path) -> dict[str, Any]:
     return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
 
 
-def _write_json(path: Path, data: Any) -> None:
+def write_json(path: Path, data: Any) -> None:
     """A reader, or a run continued after a crash, finds the old file or the new one, never a part."""
     draft = path.with_name(f"{path.name}.tmp")
     with draft.open("w") as file:
-        file.write(json.dumps(data, indent=4) + "\n")
+        file.write(json.dumps(msgspec.to_builtins(data), indent=4) + "\n")
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)

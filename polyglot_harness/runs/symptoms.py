@@ -94,7 +94,6 @@ class EarlyWarnings:
     def __init__(self, control: Control, may_stop: bool, label_of: Callable[[Path], str]) -> None:
         self._control, self._may_stop, self._label_of = control, may_stop, label_of
         self._diagnoses: defaultdict[Path, _Diagnosis] = defaultdict(_Diagnosis)
-        self._said: set[tuple[str, str]] = set()
         self._lock = threading.Lock()
 
     def __call__(self, run_dir: Path, exercise_id: str, details: Mapping[str, Any]) -> None:
@@ -105,6 +104,4 @@ class EarlyWarnings:
                 said = f' The agent\'s last output was "{details[LAST_OUTPUT]}".' if LAST_OUTPUT in details else ""
                 self._control.stop(RunStopped(f"{label}{reason}{said} {_STOPS}"))
             for name, sentence in diagnosis.findings(_FEWEST_FOR_A_WARNING).items():
-                if (label, name) not in self._said:
-                    self._said.add((label, name))
-                    self._control.notify(f"Warning: {label}{sentence}")
+                self._control.notify_once(f"Warning: {label}{sentence}", topic=(label, name))

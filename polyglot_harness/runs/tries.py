@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import shutil
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.folder import file_names
 from polyglot_harness.exercises.workspace import put, write_files
 from polyglot_harness.records import FORMAT_VERSION, Change, Failure, Files, Result, Try, Turn, Verdict
+from polyglot_harness.runs import rundir
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.settings import Settings
 from polyglot_harness.userfiles import read_text
@@ -23,11 +25,17 @@ _MOST_NAMES = 200  # of failed tests, in one try
 Judged = Sequence[tuple[Try, Verdict]]
 
 
-def start_folder(exercise: Exercise, folder: Path) -> None:
-    """A repository is too large to copy for each result, so its folder will hold the change alone."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not exercise.repository:
+def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
+    """A copy of the exercise as it starts. Of an earlier attempt, only what records paid work is kept."""
+    (folder := rundir.exercise_folder(run_dir, exercise.id)).mkdir(parents=True, exist_ok=True)
+    for path in folder.glob("*"):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        elif path.name not in (rundir.CALLS, rundir.REUSABLE, rundir.RESULTS):
+            path.unlink()
+    if not exercise.repository:  # that is too large to copy for each result, so the folder will hold the change alone
         put(exercise, folder)
+    return folder
 
 
 def store_turn(folder: Path, turn: Turn) -> None:

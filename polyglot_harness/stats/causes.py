@@ -3,12 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
-
-import msgspec
 
 from polyglot_harness.exercises.lazy_comments import lazy_comments
 from polyglot_harness.records import Failure, Result, Try
@@ -146,10 +143,9 @@ def _habits(one: _Try) -> dict[str, str]:
 def _tries(run: Run, exercise_id: str) -> list[_Try]:
     result = run.results[exercise_id]
     tries = [_Try(result, number, outcome, defaultdict(str)) for number, outcome in enumerate(result.tries, 1)]
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):  # a damaged log leaves what the result says
-        for event in read_events(run.folder(exercise_id)):
-            if 0 < event.try_number <= len(tries):
-                tries[event.try_number - 1].texts[event.kind] += f"{event.text}\n"
+    for event in read_events(run.folder(exercise_id)):
+        if 0 < event.try_number <= len(tries):
+            tries[event.try_number - 1].texts[event.kind] += f"{event.text}\n"
     return tries
 
 

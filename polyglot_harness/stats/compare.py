@@ -321,7 +321,7 @@ def _warnings(old: Side, new: Side, paired: set[str], is_plain: bool) -> Iterato
         yield "One side was made by aider's harness, with its own prompts and judge."
     yield from [DIFFERENT_RULES] * (bool(ours and ours.settings.fair) != bool(theirs and theirs.settings.fair))
     for name, side in (("baseline", old), ("candidate", new)):
-        if len({run.manifest and run.manifest.settings.fingerprint for run in side}) > 1:
+        if any(chosen_differences(side[0], run).keys() - {"api_base"} for run in side[1:]):
             yield f"The {name}'s runs are taken as repeats, but their settings differ."
         if side[0].manifest and side[0].manifest.settings.is_reference:
             yield f"The {name} is the reference solutions: a self-check, not a model's score."

@@ -40,7 +40,7 @@ def narrow(run: Run, languages: Languages) -> Run:
         return {id: value for id, value in by_id.items() if language_of_id(id) in languages}
 
     selection, damaged = (tuple(kept(dict.fromkeys(ids))) for ids in (run.selection, run.damaged))
-    run = replace(run, manifest=run.manifest and replace(run.manifest, left_out=kept(run.left_out)))
+    run = replace(run, manifest=run.manifest and replace(run.manifest, left_out=kept(run.left_out), matching=None))
     return replace(run, selection=selection, damaged=damaged, results=kept(run.results), set_sizes=kept(run.set_sizes))
 
 
@@ -104,17 +104,6 @@ def causes_of_try(result: Result, number: int) -> list[str]:
 
 def in_words(reason: str) -> str:
     return _WORDS.get(reason, reason.replace("_", " "))
-
-
-def group_repeats(runs: Sequence[Run]) -> list[list[Run]]:
-    """Runs that are repeats of one setting, in order of first mention. A copy of a run is no repeat of it."""
-    groups: dict[object, dict[int, Run]] = {}
-    for run in runs:
-        key: object = run.manifest.cell_name if run.manifest else run.path
-        if groups.get(key, {}).get(run.repeat, run).path != run.path:
-            key = run.path
-        groups.setdefault(key, {})[run.repeat] = run
-    return [list(group.values()) for group in groups.values()]
 
 
 def name_of(repeats: Sequence[Run]) -> str:

@@ -14,7 +14,7 @@ from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats import inference, outcomes
 from polyglot_harness.stats.local_paths import folders_of, without_paths
-from polyglot_harness.stats.outcomes import Languages, Warn, finished, group_repeats, name_of, narrow, short_names
+from polyglot_harness.stats.outcomes import Warn, finished, name_of, short_names
 from polyglot_harness.stats.record import Record, figures, measurements, record, worth_saying
 from polyglot_harness.stats.words import printable
 from polyglot_harness.userfiles import read_text
@@ -66,21 +66,19 @@ def _marks_of(row: Record) -> tuple[str, ...]:
     return (*found, *["saw the tests"] * (row.get("agent_workspace") == "tests"))
 
 
-def scores_of(runs: Sequence[Run], languages: Languages, warn: Warn) -> list[Score]:
+def scores_of(runs: Sequence[Run], warn: Warn = lambda line: None) -> list[Score]:
     """One for each setting that has a result to show."""
-    narrowed = [narrow(run, languages) for run in {run.path: run for run in runs}.values()]
-    for run in narrowed:
+    for run in runs:
         if not finished(run):
             warn(f"{run.name} has no result to show, and is left out.")
     settings: list[list[Run]] = []
-    for group in group_repeats([run for run in narrowed if finished(run)]):
+    for group in catalog.group_repeats(filter(finished, runs)):
         settings += [group] if _finished_by_all(_fit_to_average(group)) else [[run] for run in group]
     return list(map(_score, short_names(list(map(name_of, settings))), settings))
 
 
-def scores_to_report(runs: Sequence[Run], languages: Languages, warn: Warn, may_be_empty: bool = False) -> list[Score]:
-    outcomes.check_languages(runs, languages if runs else None, warn)
-    if not (scores := scores_of(runs, languages, warn)) and not may_be_empty:
+def scores_to_report(runs: Sequence[Run], warn: Warn) -> list[Score]:
+    if not (scores := scores_of(runs, warn)):
         raise BadInput("There is no result to report.")
     return scores
 
@@ -98,24 +96,24 @@ def best_value(scores: Sequence[Score]) -> tuple[Score, Score, str] | None:
     return None
 
 
-def records(runs: Sequence[Run], languages: Languages = None) -> list[Record]:
+def records(runs: Sequence[Run]) -> list[Record]:
     """Each run's record, with what the others add to it."""
-    scores = scores_of(runs, languages, lambda _: None) if runs[1:] else []
+    scores = scores_of(runs) if runs[1:] else []
     value = best_value(scores)
     added = {
         run.path: worth_saying({"repeats": score.repeats, "cheapest_not_worse": value and value[1] is score})
         for score in scores
         for run in score.runs
     }
-    return [record(narrow(run, languages)) | added.get(run.path, {}) for run in runs]
+    return [record(run) | added.get(run.path, {}) for run in runs]
 
 
 def run_list() -> Record:
     """Every setting in the benchmark directory, oldest first, and what was paid for them all."""
-    settings = group_repeats(sorted(catalog.newest_first(), key=lambda run: (run.repeat, run.name)))
+    settings = catalog.group_repeats(sorted(catalog.newest_first(), key=lambda run: (run.repeat, run.name)))
     rows = []
     for label, runs in zip(short_names(list(map(name_of, settings))), settings, strict=True):
-        score = next(iter(scores_of(runs, None, lambda _: None)), None)
+        score = next(iter(scores_of(runs)), None)
         row: Record = {"name": label, "runs": [run.name for run in runs], "model": score and score.model}
         row |= {"pass_rate": score and score.rate, "test_cases": score.cases if score else 0}
         row |= {"marks": score.marks if score else ["unfinished"], **_beside_baseline(runs)}

@@ -10,9 +10,9 @@ from polyglot_harness.credentials import mask
 from polyglot_harness.exercises.selection import Selector
 from polyglot_harness.runs.logbook import Kind, failing_lines
 from polyglot_harness.runs.rundir import Run
-from polyglot_harness.stats.outcomes import Languages, check_languages, narrow, short_names
+from polyglot_harness.stats.outcomes import short_names
 from polyglot_harness.stats.words import counted, printable
-from polyglot_harness.views.text import page, table, warn
+from polyglot_harness.views.text import page, table
 from polyglot_harness.views.transcripts import Passage, cell_of, exercises_of, outcome_of, passages_of, tries_in_words
 
 # Two conversations are compared by their replies and, only if those are the same, by what was sent and tested.
@@ -21,9 +21,8 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _LONGEST_CLUE = 100
 
 
-def show(runs: Sequence[Run], keywords: Sequence[str] = (), languages: Languages = None) -> None:
-    check_languages(runs, languages, warn)
-    named = dict(zip(short_names([run.name for run in runs]), (narrow(run, languages) for run in runs), strict=True))
+def show(runs: Sequence[Run], keywords: Sequence[str]) -> None:
+    named = dict(zip(short_names([run.name for run in runs]), runs, strict=True))
     ids = {id.lower(): id for run in named.values() for id in exercises_of(run)}
     # A whole id stands for that exercise alone, although it may be a part of other ids.
     found = ([ids[word]] if word in ids else Selector(keywords=(word,)).select(ids.values()) for word in keywords)

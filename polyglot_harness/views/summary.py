@@ -8,7 +8,7 @@ from textwrap import shorten
 from polyglot_harness.runs.catalog import address_of
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
-from polyglot_harness.stats.outcomes import Languages, by_exercise, check_languages, narrow
+from polyglot_harness.stats.outcomes import by_exercise
 from polyglot_harness.stats.record import DIFFERENT_RULES, SELF_CHECK, Record
 from polyglot_harness.stats.scores import Score, best_value, each_once, records, run_list, scores_of, scores_to_report
 from polyglot_harness.stats.words import counted, printable
@@ -19,9 +19,8 @@ _WORTH_SAYING = ("model", "agent", "edit_format", "temperature", "prompts_digest
 _LEGEND = "A number is the try that passed; x failed; - has no verdict, and is not counted."
 
 
-def show_stats(runs: Sequence[Run], languages: Languages = None, as_json: bool = False) -> None:
-    check_languages(runs, languages, text.warn)
-    rows = records(runs, languages)
+def show_stats(runs: Sequence[Run], as_json: bool = False) -> None:
+    rows = records(runs)
     if as_json:
         text.print_json(rows)
     else:
@@ -31,17 +30,17 @@ def show_stats(runs: Sequence[Run], languages: Languages = None, as_json: bool =
         for caveat in row.get("caveats", ()):
             (tell if caveat == SELF_CHECK else text.warn)(prefix + caveat)
         if row["test_cases"]:
-            tell(f"{prefix}Cost: {_cost(row, run, languages)}.")
+            tell(f"{prefix}Cost: {_cost(row, run)}.")
     if len({bool(row.get("fair")) for row in rows}) > 1:
         text.warn(DIFFERENT_RULES)
 
 
-def _cost(row: Record, run: Run, languages: Languages = None) -> str:
+def _cost(row: Record, run: Run) -> str:
     cost, cases, whole = row["total_cost"], row["test_cases"], row["total_tests"]
     if not row.get("price_known", True):
         return f"unknown, at least ${cost:.2f}"
     parts = [f"${cost / cases:.4f} per exercise", f"${cost:.2f} in total"]
-    if cases < (matching := (run.manifest and not languages and run.manifest.matching) or 0) < whole:
+    if cases < (matching := (run.manifest and run.manifest.matching) or 0) < whole:
         parts.append(f"${cost / cases * matching:.2f} projected for the {matching} selected")
     if cases + len(run.left_out) < whole:
         parts.append(f"${cost / cases * whole:.2f} projected for all {whole}")
@@ -50,7 +49,7 @@ def _cost(row: Record, run: Run, languages: Languages = None) -> str:
 
 def show_ending(runs: Sequence[Run], as_json: bool = False) -> None:
     """A few lines for a person at a terminal. A program gets the records."""
-    if as_json or not sys.stdout.isatty() or not (scores := scores_of(runs, None, text.warn)):
+    if as_json or not sys.stdout.isatty() or not (scores := scores_of(runs, text.warn)):
         show_stats(runs, as_json=as_json)
         return
     first = scores[0]
@@ -98,9 +97,9 @@ def _label(score: Score, style: str = "") -> str:
     return (style or score.label) + f" ({', '.join(score.marks)})" * bool(score.marks)
 
 
-def show_table(runs: Sequence[Run], languages: Languages, default_prompts: Mapping[str, str]) -> None:
+def show_table(runs: Sequence[Run], default_prompts: Mapping[str, str]) -> None:
     """In Markdown. Whatever a user or a model wrote goes in code, where no viewer acts on it."""
-    scores = scores_to_report(runs, languages, text.warn)
+    scores = scores_to_report(runs, text.warn)
     columns, most_tries = _what_differs(scores), max(score.tries for score in scores)
     rows = [
         {"run": _label(score, code_span(score.label)), **{name: cells[row] for name, cells in columns.items()}}
@@ -168,9 +167,8 @@ def _figures(score: Score, most_tries: int, stress: str) -> dict[str, str]:
     }
 
 
-def show_by_exercise(runs: Sequence[Run], languages: Languages = None, as_json: bool = False) -> None:
-    check_languages(runs, languages, text.warn)
-    data = by_exercise([narrow(run, languages) for run in runs])
+def show_by_exercise(runs: Sequence[Run], as_json: bool = False) -> None:
+    data = by_exercise(runs)
     if as_json:
         text.print_json(data)
         return

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-import msgspec
-
 from polyglot_harness.credentials import mask
 from polyglot_harness.records import Failure, Result
 from polyglot_harness.runs.logbook import HISTORY, Kind, read_events
@@ -77,10 +75,7 @@ def _try_in_words(result: Result, number: int) -> str:
 def passages_of(run: Run, exercise_id: str) -> list[Passage]:
     """Never empty: where there is no conversation, a note says why."""
     history, result = run.folder(exercise_id) / HISTORY, run.results.get(exercise_id)
-    try:
-        passages = list(_from_events(run, exercise_id))
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        passages = []  # the Markdown history tells the same story
+    passages = list(_from_events(run, exercise_id))
     if not passages and history.is_file() and (text := history.read_text(encoding="utf-8", errors="replace")).strip():
         passages = [Passage(0, WHOLE_HISTORY, mask(text))]  # aider's harness let keys into its histories
     missing = f"{HISTORY} is missing or empty in this exercise's folder." if result else "No model was asked."

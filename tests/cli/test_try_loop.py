@@ -10,6 +10,7 @@ from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
 from polyglot_harness.control import Control
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.judging.judge import Judge
+from polyglot_harness.runs.planning import Assignment
 from polyglot_harness.sandbox import detect
 from polyglot_harness.settings import Chat, ModelSettings, Settings
 from polyglot_harness.solving.templates import load_prompts
@@ -209,7 +210,7 @@ def test_threads_bound_the_calls(cli, tiny_set):
 
 
 def run_on_a_node(*args):
-    return benchmark.run_exercise(*args, Control(), detect([]))
+    return benchmark.run_exercise(Assignment(*args), Control(), detect([]))
 
 
 def test_an_exercise_can_be_done_in_another_process(tiny_set, tmp_path):

@@ -1,14 +1,13 @@
 """--from-git as a whole: which changes it keeps, going on, and bad input."""
 
-import fcntl
 import json
-import os
 import shutil
 import signal
 import subprocess
 import sys
 
 from loopback import Answer, LoopbackModel, text_of
+from polyglot_harness.runs.rundir import locked
 from repository_support import git
 from support import ROOT, local, record_of, wait_until
 
@@ -107,7 +106,11 @@ def test_an_interrupt_leaves_only_whole_tasks(history):
         process.send_signal(signal.SIGINT)
         assert process.communicate()[1].endswith(b"Repeat the command to go on.\n")
     assert process.returncode == 130
-    assert {path.name for path in history.set.iterdir()} == {"history.json", "repository.git", f"{quick}-add-quick"}
+    assert {path.name for path in history.set.iterdir()} - {".lock"} == {
+        "history.json",
+        "repository.git",
+        f"{quick}-add-quick",
+    }
 
 
 def test_a_url_works_and_the_users_git_settings_change_nothing(history, cli, tmp_path, monkeypatch):
@@ -151,9 +154,8 @@ def test_a_bad_folder_or_option_gets_one_line(history, cli, tmp_path):
     assert "cannot be used together" in refusal(history.make("--verify"))
     assert "is not empty" in refusal(cli("--from-git", history.source, "--exercises-dir", history.source))
     history.make()
-    fcntl.flock(held := os.open(history.set, os.O_RDONLY), fcntl.LOCK_EX)
-    assert "Another --from-git" in refusal(history.make())
-    os.close(held)
+    with locked(history.set):
+        assert "in use by another process" in refusal(history.make())
     history.git("checkout", "-q", "--orphan", "other")
     history.fix("other")
     assert "another repository" in refusal(history.make())

@@ -18,7 +18,7 @@ from polyglot_harness.models.gateway.requests import LABELS, conversation, text_
 from polyglot_harness.models.litellm.call import recorded_parameters
 from polyglot_harness.models.litellm.protocols import Endpoint
 from polyglot_harness.models.litellm.route import TOKEN_LIMITS, Json
-from polyglot_harness.models.litellm.wire import json_object
+from polyglot_harness.models.litellm.wire import ResponseFacts, json_object
 from polyglot_harness.models.replies import symptoms_of
 from polyglot_harness.models.settings_file import merged
 from polyglot_harness.records import Reply, ToolCall, Usage
@@ -29,7 +29,6 @@ _END_OF_EVENT = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _NOT_SPOKEN = (400, 404, 405, 422, 501)
 _MODELS_OWN = {Remedy.OVERFLOW: Reply("", exhausted=True), Remedy.MALFORMED: Reply("", malformed=True)}
 _CUT = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
-_SERVED = {"model": "served_model", "provider": "upstream_host", "system_fingerprint": "system_fingerprint"}
 
 
 class NotSpoken(Exception):
@@ -149,17 +148,14 @@ def _with_options(request: Json, options: Json) -> Json:
     return merged(without(request, replaced), options)
 
 
-class ResponseReader:
+class ResponseReader(ResponseFacts):
     """Takes a whole response, or the events of a stream one by one, in any of the three protocols."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.text: list[str] = []
         self.reasoning: list[str] = []
         self.calls: list[list[str]] = []  # each an id, a name, and the pieces of its arguments
-        self.finish = self.error = ""  # as the server words them
-        self.usage: Json = {}
-        self.served: dict[str, str] = {}
-        self.service_tier: str | None = None
         self.written, self.first_token_seconds = 0, 0.0  # the first counts characters
         self.heard_at = self._started = time.monotonic()
         self._call_at: dict[Any, list[str]] = {}  # by its index in the stream
@@ -172,13 +168,7 @@ class ResponseReader:
         """Return what the model has newly written."""
         if document and document.get("type") not in ("ping", "keepalive"):
             self.heard_at = time.monotonic()
-        for part in (document, document.get("message"), document.get("response")):
-            if isinstance(part, dict):
-                if part.get("error") or part.get("type") == "error":
-                    self.error = json.dumps(part.get("error") or part)
-                self.usage |= {name: count for name, count in (part.get("usage") or {}).items() if count is not None}
-                self.service_tier = part.get("service_tier") or self.service_tier
-                self.served |= {name: part[key] for key, name in _SERVED.items() if part.get(key)}
+        self.note(document)
         if not self.written:
             self.first_token_seconds = self.heard_at - self._started
         self.written += len(piece := self._content(document))

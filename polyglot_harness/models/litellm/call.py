@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.credentials import mask
@@ -37,8 +36,6 @@ _LONG_QUEUE = (
     "Warning: a call to {} has waited longer than --request-timeout while others were answered. If the server works "
     "on fewer calls at once, lower --threads."
 )
-_providers: WeakKeyDictionary[Control, dict[str, "Provider"]] = WeakKeyDictionary()
-_lock = threading.Lock()
 
 
 @dataclass
@@ -47,13 +44,6 @@ class Server:
 
     ended: list[float] = field(default_factory=list)  # when each call on which a model has worked ended
     last_token: float = -math.inf
-    said: set[str] = field(default_factory=set)
-
-    def tell_once(self, control: Control, line: str, topic: str = "") -> None:
-        with _lock:
-            if (topic or line) not in self.said:
-                self.said.add(topic or line)
-                control.notify(line)
 
 
 @dataclass
@@ -71,13 +61,9 @@ class Provider:
 
 
 def provider_of(model: ModelSettings, control: Control) -> Provider:
-    with _lock:
-        known = _providers.setdefault(control, {})
-        if repr(model) not in known:
-            route = plan_route(model)
-            shared = (other.server for other in known.values() if other.route.server == route.server)
-            known[repr(model)] = Provider(route, next(shared, Server()), model.streaming)
-        return known[repr(model)]
+    route = control.once(("route", repr(model)), lambda: plan_route(model))
+    server = control.once(("server", route.server), Server)
+    return control.once(("provider", repr(model)), lambda: Provider(route, server, model.streaming))
 
 
 def send(
@@ -91,13 +77,13 @@ def send(
     remedy, note = (fault.remedy, fault.message) if fault else (None, "its streams hold no token counts")
     if remedy is Remedy.OMIT_STREAM or (exchange.wire.said_done and not (fault or provider.streams_work)):
         provider.streams = False
-        provider.server.tell_once(control, f"Calls to {name} are no longer streamed: {note}.", topic=name)
+        control.notify_once(f"Calls to {name} are no longer streamed: {note}.", topic=name)
         if not fault:
             return outcome
     elif remedy is Remedy.OMIT_TEMPERATURE and exchange.arguments.get("temperature") == 0:
         route.arguments = {key: value for key, value in route.arguments.items() if key != "temperature"}
         parameters = {**parameters, "temperature": None}
-        provider.server.tell_once(control, f"{name} refuses a temperature of 0, so none is sent.")
+        control.notify_once(f"{name} refuses a temperature of 0, so none is sent.")
     else:
         return outcome
     again = send(provider, messages, parameters, control, activity)
@@ -158,7 +144,7 @@ class _Exchange:
             silent, waited = 0.0 if in_queue or self._written > written else silent + step, waited + step
             written = self._written
             if waited > limit >= silent and not written and threads > 1:
-                server.tell_once(control, _LONG_QUEUE.format(self._route.model.name), topic="queue")
+                control.notify_once(_LONG_QUEUE.format(self._route.model.name), topic=self._route.server)
             self._endless |= waited > limit and repeats_itself(self._tail, ENDLESS_WHEN_SLOW)
         self.wire.hang_up()
         thread.join(1)  # for the text that was held back
@@ -236,7 +222,7 @@ class _Exchange:
             asked = (self._route.model, prompt, "tools" in self.arguments, self._after_tool)
             symptoms = outcome.symptoms or tuple(symptoms_of(reply, outcome.usage, *asked))
             outcome = replace(outcome, usage=outcome.usage + self._timing, symptoms=symptoms)
-        served = {name: faults.one_line(value) for name, value in self.wire.served.items() if value}
+        served = {name: faults.one_line(value) for name, value in self.wire.served.items()}
         return replace(outcome, parameters=recorded_parameters(self.wire.request), served=served)
 
     def _answered(self, response: Any) -> Outcome:
@@ -246,7 +232,7 @@ class _Exchange:
         if not response.choices:
             return Outcome(faults.NO_REPLY, charged)
         message, finish = response.choices[0].message, response.choices[0].finish_reason
-        fault = faults.of_finish(wire.finish_reason) or faults.of_finish(finish)
+        fault = faults.of_finish(wire.finish) or faults.of_finish(finish)
         if fault and fault.remedy is not Remedy.MALFORMED:
             return Outcome(fault, charged)
         text, reasoning = encodable(message.content or ""), encodable(message.get("reasoning_content") or "")

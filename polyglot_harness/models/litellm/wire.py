@@ -57,16 +57,32 @@ def http_client(url: httpx.URL | str, ssl_verify: Any = None) -> httpx.Client:
     return httpx.Client(verify=verify, cert=certificate, trust_env=not _THIS_MACHINE.fullmatch(httpx.URL(url).host))
 
 
-class Wire:
+class ResponseFacts:
+    """What a response, or a stream so far, says beside its reply. All is as the server words it."""
+
+    def __init__(self) -> None:
+        self.served: dict[str, str] = {}  # who answered
+        self.usage: dict[str, Any] = {}
+        self.service_tier: str | None = None
+        self.finish = self.error = ""  # the finish reason, and an error that came with status 200
+
+    def note(self, document: dict[str, Any]) -> None:
+        for part in (document, document.get("message"), document.get("response")):
+            if isinstance(part, dict):
+                if part.get("error") or part.get("type") == "error":
+                    self.error = json.dumps(part.get("error") or part)
+                if isinstance(part.get("usage"), dict):
+                    self.usage |= {name: count for name, count in part["usage"].items() if count is not None}
+                self.served |= {name: str(part[key]) for key, name in _SERVED.items() if part.get(key)}
+                self.service_tier = part.get("service_tier") or self.service_tier
+
+
+class Wire(ResponseFacts):
     """Each call has a connection of its own, so no pool limits the calls in flight."""
 
     def __init__(self, ssl_verify: Any = None) -> None:
+        super().__init__()
         self.request: dict[str, Any] = {}  # the body, as it was sent
-        self.served: dict[str, str] = {}  # what the response says of who answered
-        self.usage: dict[str, Any] = {}  # these four are as the server worded them
-        self.service_tier: str | None = None
-        self.finish_reason = ""
-        self.error = ""  # that a response with status 200 held
         self.began = self.said_done = False  # whether a stream has sent anything, and its last event
         self.refusal: httpx.Response | None = None  # a response with another status
         self.whole: httpx.Response | None = None  # a response that came in one piece
@@ -132,27 +148,18 @@ class Wire:
             start = max(0, event.find(b"{"))
             yield event[:start] + self._mended(event[start:], json_object(event[start:]) or {}) + separator
 
-    def _note(self, document: dict[str, Any]) -> None:
-        """litellm puts the name that was asked for in place of the server's, and drops what it does not know."""
-        for part in (document, document.get("message"), document.get("response")):
-            if isinstance(part, dict):
-                self.error = json.dumps(part["error"]) if part.get("error") else self.error
-                self.served |= {name: part[key] for key, name in _SERVED.items() if isinstance(part.get(key), str)}
-                self.usage |= part["usage"] if isinstance(part.get("usage"), dict) else {}
-                self.service_tier = part.get("service_tier") or self.service_tier
-
     def _mended(self, data: bytes, document: dict[str, Any]) -> bytes:
         """Change what litellm would misread."""
-        self._note(document)
+        self.note(document)  # litellm puts our name for the model in place of the server's, and drops the rest
         match document:
             case {"choices": [dict(choice), *_]}:
                 native = choice.get("native_finish_reason")  # OpenRouter's host's
                 reason = native if str(native).startswith("MALFORMED") else choice.get("finish_reason")
-                self.finish_reason = str(reason or self.finish_reason)
+                self.finish = str(reason or self.finish)
                 if not _flatten_parts(choice.get("message") or choice.get("delta") or {}):
                     return data
             case {"candidates": [{"finishReason": str(reason)} as candidate, *_]}:
-                self.finish_reason = reason
+                self.finish = reason
                 if reason.startswith("MALFORMED"):  # litellm would raise an error, and drop the token counts
                     candidate["finishReason"] = "STOP"
             # It joins the message items of a Responses reply with nothing, which glues a file's name to a sentence.

@@ -1,17 +1,14 @@
 """A program as the solver: a preset, aider, or a command of the user's own."""
 
 import re
-import threading
 import time
 from dataclasses import replace
 from string import Template
 from typing import Annotated
-from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import structs
 
-from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.exercises.lazy_comments import lazy_comments
@@ -42,8 +39,6 @@ _PROVIDER_FAULT = re.compile(
 )
 _SEALED = " (If it needs your keys or the network, give --no-gateway.)"
 _Count = Annotated[int, msgspec.Meta(ge=0)]
-_versions: WeakKeyDictionary[Control, dict[str, str]] = WeakKeyDictionary()
-_versions_lock = threading.Lock()
 
 
 class _Report(msgspec.Struct):
@@ -80,7 +75,8 @@ class AgentSolver:
         self._change: Change = exercise.stub()  # unlike a try's `files`, it holds deleted files too
         job.resources.push(self._diagnose)
         if self._name:
-            job.log.details["agent_version"] = self._version(self._name)
+            line = self._preset.version or f"{self._name} --version"
+            job.log.details["agent_version"] = job.control.once(("version", line), lambda: self._version(line))
 
     def solve(self, message: str, files: Change) -> Turn:
         job, preset = self._job, self._preset
@@ -259,21 +255,16 @@ class AgentSolver:
         self._job.log.add(Kind.NOTE, f"The agent exited with status {done.status}. Its edits are judged as they stand.")
         return None
 
-    def _version(self, name: str) -> str:
-        """Asked once a run. It also shows, before any money is spent, that the program starts in the sandbox."""
-        job, line = self._job, self._preset.version or f"{name} --version"
-        with _versions_lock:
-            known = _versions.setdefault(job.control, {})
-            if line not in known:
-                with job.sandbox.scratch() as apart:  # or the first exercise's home would differ from the others'
-                    command = replace(self._command(line, {}), scratch=apart, cwd=apart, timeout=300)
-                    env = {key: text.replace(str(self._scratch), str(apart)) for key, text in command.env.items()}
-                    done = job.sandbox.run(replace(command, env=env), job.control)
-                if done.status or not (version := _VERSION.search(done.output)):
-                    hint = "If it needs a file that it cannot see, give --agent-read PATH."
-                    raise RunStopped(f"{name} cannot start: {last_line(done.output)} {hint}")
-                known[line] = f"{name} {version[0]}"
-            return known[line]
+    def _version(self, line: str) -> str:
+        """Asking also shows, before any money is spent, that the program starts in the sandbox."""
+        with self._job.sandbox.scratch() as apart:  # or the first exercise's home would differ from the others'
+            command = replace(self._command(line, {}), scratch=apart, cwd=apart, timeout=300)
+            env = {key: text.replace(str(self._scratch), str(apart)) for key, text in command.env.items()}
+            done = self._job.sandbox.run(replace(command, env=env), self._job.control)
+        if done.status or not (version := _VERSION.search(done.output)):
+            hint = "If it needs a file that it cannot see, give --agent-read PATH."
+            raise RunStopped(f"{self._name} cannot start: {last_line(done.output)} {hint}")
+        return f"{self._name} {version[0]}"
 
     def _diagnose(self, error: type[BaseException] | None, *_: object) -> None:
         """At the end of the exercise, tell the run's diagnosis whether the agent did any work."""

@@ -16,12 +16,12 @@ from polyglot_harness.runs.logbook import HISTORY, Kind
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.compare import compare
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
-from polyglot_harness.stats.outcomes import Languages, language_of_id, short_names
+from polyglot_harness.stats.outcomes import language_of_id, short_names
 from polyglot_harness.stats.record import DIFFERENT_RULES
-from polyglot_harness.stats.scores import Score, best_value, read_leaderboard, scores_to_report
+from polyglot_harness.stats.scores import Score, best_value, read_leaderboard, scores_of, scores_to_report
 from polyglot_harness.views import transcripts
 from polyglot_harness.views.page import charts
-from polyglot_harness.views.text import counted, duration, warn
+from polyglot_harness.views.text import counted, duration, tell, warn
 
 MAX_EVENT_CHARACTERS = 50_000
 MAX_TRANSCRIPT_BYTES = 20_000_000  # with the grid of 40 runs, the page stays under the 25 MB that mail allows
@@ -29,19 +29,18 @@ _BYTES_PER_EVENT = 32
 _OUR_OWN_WORDS = (transcripts.ERROR, Kind.NOTE, Kind.AGENT)
 
 
-def write_report(path: Path, runs: Sequence[Run], leaderboards: Sequence[Path], languages: Languages = None) -> None:
+def write_report(path: Path, runs: Sequence[Run], leaderboards: Sequence[Path], is_narrowed: bool = False) -> None:
     published = [row for file in leaderboards for row in read_leaderboard(file, warn)]
-    page = _render(scores_to_report(runs, languages, warn, may_be_empty=bool(published)), published, languages)
+    page = _render((scores_of if published else scores_to_report)(runs, warn), published, is_narrowed)
     with _writing_to(path):
         path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def write_graphs(directory: Path, runs: Sequence[Run], languages: Languages = None) -> list[Path]:
-    scores, paths = scores_to_report(runs, languages, warn), [directory / f"{name}.png" for name in charts.CHARTS]
-    for path in paths:
-        with _writing_to(path):
-            charts.draw(path.stem, scores, path)
-    return paths
+def write_graphs(directory: Path, runs: Sequence[Run]) -> None:
+    scores = scores_to_report(runs, warn)
+    for name in charts.CHARTS:
+        with _writing_to(path := directory / f"{name}.png"):
+            charts.draw(name, scores, path)
 
 
 @contextmanager
@@ -51,9 +50,10 @@ def _writing_to(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
+    tell(f"Wrote {path}")
 
 
-def _render(ours: list[Score], published: list[Score], languages: Languages) -> str:
+def _render(ours: list[Score], published: list[Score], is_narrowed: bool) -> str:
     scores, runs = ours + published, [run for score in ours for run in score.runs]
     ids = sorted({id for run in runs for id in transcripts.exercises_of(run)})
     grid = [_Row(id, [[transcripts.cell_of(run, id) for run in score.runs] for score in ours]) for id in ids]
@@ -82,7 +82,7 @@ def _render(ours: list[Score], published: list[Score], languages: Languages) -> 
         languages=sorted({language_of_id(row.exercise) for row in grid if not row.is_left_out}),
         reasons=sorted({cell.words for row in grid for cell in row.cells if not cell.passed}),
         different_rules=DIFFERENT_RULES if len({"fair" in row.marks for row in scores}) > 1 else "",
-        is_narrowed=bool(languages),
+        is_narrowed=is_narrowed,
         conversations=_Conversations(runs, grid),
     )
 
