@@ -35,7 +35,6 @@ from polyglot_harness.runs.tries import (
     store_turn,
     unified_diff,
 )
-from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Custom
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.userfiles import nearest_file, read_text
@@ -43,6 +42,7 @@ from polyglot_harness.views.text import tell, tolerate_any_text
 
 if TYPE_CHECKING:
     from polyglot_harness.judging.judge import Judge
+    from polyglot_harness.sandbox import Sandbox
     from polyglot_harness.stats.compare import compare
 
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
@@ -99,7 +99,7 @@ def take_turn(job: Job, solver: Solver, message: str, files: Change) -> Turn:
 
 
 def run_exercise(
-    assignment: Assignment, control: Control, sandbox: Sandbox, solver: SolverFactory | None = None
+    assignment: Assignment, control: Control, sandbox: "Sandbox", solver: SolverFactory | None = None
 ) -> Result | LeftOut:
     """Copy an exercise and do it from its stub. A failure that is not the model's is never scored."""
     from polyglot_harness.cli.readiness import judge_for
@@ -147,8 +147,8 @@ def run_benchmark(options: Options, solver: SolverFactory | None = None) -> list
                 rundir.write_result(assignment.run_dir, outcome)  # .aider.results.json
             work.finish(assignment, outcome)
 
-    with work.opened():
-        for assignments in work.passes():
+    with work.opened() as passes:
+        for assignments in passes:
             fan_out(do_and_save, assignments, work.threads, work.control)
     return work.runs()
 

@@ -40,10 +40,6 @@ class LimitReached(RunStopped):
     """The run has used up --max-cost or --max-time."""
 
 
-class Answered(RunStopped):
-    """The comparison with the baseline is clear, so the rest of the run is not needed."""
-
-
 class Interrupted(RunStopped):
     """The user pressed Ctrl-C."""
 

@@ -19,7 +19,6 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise_set import SAMPLE_SET
 from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.runs.catalog import find_experiments
-from polyglot_harness.sandbox import available_cpus
 from polyglot_harness.settings import REFERENCE
 
 _everyday, _run, _change, _exercises, _model, _agent, _tests, _limits, _reports = (
@@ -220,6 +219,8 @@ class Options:
 
     @property
     def limits(self) -> Limits:
+        from polyglot_harness.sandbox import available_cpus
+
         max_time = None if self.max_time is None else _seconds(str(self.max_time))
         limits = given(threads=self.threads, max_cost=self.max_cost, max_time=max_time, outage_limit=self.outage_limit)
         return Limits(test_slots=self.test_slots or available_cpus(), **limits)

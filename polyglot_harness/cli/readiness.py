@@ -18,8 +18,8 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sandbox) -> dict[str, str]:
-    """Return the versions of the toolchains by language, and of the libraries by exercise."""
+def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sandbox) -> tuple[dict[str, str], str]:
+    """Return the versions, of the toolchains by language and of the libraries by exercise, and the kind of sandbox."""
     distinct = {id(each.settings): each.settings for each in assignments}.values()
     if untrusted := any(settings.runs_untrusted_code for settings in distinct):
         sandbox.require_safe()
@@ -40,7 +40,8 @@ def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sand
 
     in_test_slots(lambda pair: pair[0].prepare(pair[1]), judged, control, "Prepared", meanwhile=check_solvers)
     libraries = {exercise.id: judge.dependencies(exercise) for judge, exercise in judged}
-    return versions | {id_: ", ".join(map(" ".join, found.items())) for id_, found in libraries.items() if found}
+    versions |= {id_: ", ".join(map(" ".join, found.items())) for id_, found in libraries.items() if found}
+    return versions, sandbox.kind
 
 
 def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> Judge:

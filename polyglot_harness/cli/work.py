@@ -3,23 +3,24 @@
 import itertools
 import shlex
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from polyglot_harness.cli.options import Options
 from polyglot_harness.cli.plans import Planner
 from polyglot_harness.cli.readiness import get_ready
 from polyglot_harness.control import Control
-from polyglot_harness.errors import Answered, BadInput, RunStopped
+from polyglot_harness.errors import BadInput, RunStopped
 from polyglot_harness.models import reuse
 from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import catalog, planning, rundir
-from polyglot_harness.runs.planning import Assignment, Plan
+from polyglot_harness.runs.planning import Assignment, Plan, RunExercise
 from polyglot_harness.runs.rundir import Against, Run, load_run, read_manifest, update_against
 from polyglot_harness.runs.symptoms import EarlyWarnings
-from polyglot_harness.sandbox import Sandbox, detect
+from polyglot_harness.sandbox import detect
 from polyglot_harness.sandbox.limits import require_open_files
 from polyglot_harness.settings import Custom, Stored
 from polyglot_harness.stats.compare import compare
@@ -28,8 +29,6 @@ from polyglot_harness.userfiles import benchmark_dir
 from polyglot_harness.views.progress import Progress
 from polyglot_harness.views.text import tell
 
-RunExercise = Callable[[Assignment, Control, Sandbox], Result | LeftOut]
-
 
 class Work:
     def __init__(self, plans: Sequence[Plan], options: Options, prompts: Path, run_exercise: RunExercise) -> None:
@@ -37,7 +36,7 @@ class Work:
         self._options = options = replace(options, **plans[0].manifest.limits)
         self._plans: dict[Path, Plan] = {}  # those that are open
         self._outcomes: dict[tuple[Path, str], Result | LeftOut] = {}
-        self._stack, self._pass = ExitStack(), ExitStack()
+        self._stack = ExitStack()
         against = plans[0].manifest.against
         self._repeats = Repeats(plans, against, prompts) if against and options.max_cost is not None else None
         self.control = Control(options.limits, tell)
@@ -48,26 +47,31 @@ class Work:
         self.threads = self.control.limits.threads + further
 
     @contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self) -> Iterator[Iterator[Sequence[Assignment]]]:
+        """Gives the passes over the exercises."""
         options, plans, against = self._options, self._asked, self._asked[0].manifest.against
         require_open_files(self.control.limits, len(plans), agents=any(plan.manifest.settings.agent for plan in plans))
         runs = [*(plan.path for plan in plans), *map(catalog.find_again, against.baseline if against else ())]
         # In full, since a Ray node may share this machine's files but not its working directory.
         hidden = [benchmark_dir(), plans[0].exercise_set.path, *runs, Path(".env").absolute()]
-        with self._stack, self._pass:
+        with self._stack, closing(self._passes()) as passes:
             if options.ray:
                 from polyglot_harness.runs.cluster import connect
 
-                cluster = connect(options.ray, self.control, options.test_slots, hidden, self._run_exercise)
-                self._cluster = self._stack.enter_context(cluster)
+                connection = connect(options.ray, self.control, options.test_slots, hidden, self._run_exercise)
+                cluster = self._stack.enter_context(connection)
+                self._get_ready = partial(cluster.get_ready, get_ready)
+                self.run_exercise: Callable[[Assignment], Result | LeftOut] = cluster.run
             else:
-                self._sandbox = detect(hidden)
+                sandbox = detect(hidden)
+                self._get_ready = partial(get_ready, control=self.control, sandbox=sandbox)
+                self.run_exercise = partial(self._run_exercise, control=self.control, sandbox=sandbox)
             self._open(plans)
             self.control.charge(self._paid())
             self.control.start_clock()
-            yield
+            yield passes
 
-    def passes(self) -> Iterator[Sequence[Assignment]]:
+    def _passes(self) -> Generator[Sequence[Assignment], None, None]:
         """What is unfinished, then once more what errored, and then any repeats that a comparison still needs."""
         if self._repeats:
             self._add(self._repeats, self._repeats.at_first)
@@ -96,11 +100,6 @@ class Work:
         reuse.prepare(assignment.run_dir, assignment.exercise.id)
         return True
 
-    def run_exercise(self, assignment: Assignment) -> Result | LeftOut:
-        if self._options.ray:
-            return self._cluster.run(assignment)
-        return self._run_exercise(assignment, self.control, self._sandbox)
-
     def finish(self, assignment: Assignment, outcome: Result | LeftOut) -> None:
         run_dir = assignment.run_dir
         self._outcomes[assignment.key] = outcome
@@ -113,7 +112,7 @@ class Work:
             if self._repeats and self._plans[run_dir].is_baseline:
                 self._repeats.charge(outcome.usage.paid)
         if self._stops.all_decided():
-            raise Answered
+            raise RunStopped("The comparison is clear, so the rest of the run is not needed.")
         if self._options.sleep and isinstance(outcome, Result) and assignment not in self._last:
             self.control.sleep(self._options.sleep)
 
@@ -123,11 +122,7 @@ class Work:
 
     def _open(self, plans: Sequence[Plan]) -> None:
         """Find every fault that can be found for free, then create or open the runs and hold their locks."""
-        assignments = planning.unfinished(plans)
-        if self._options.ray:
-            toolchains, isolation = self._cluster.get_ready(get_ready, assignments)
-        else:
-            toolchains, isolation = get_ready(assignments, self.control, self._sandbox), self._sandbox.kind
+        toolchains, isolation = self._get_ready(planning.unfinished(plans))
         self._stack.enter_context(planning.open_runs(plans, toolchains, isolation, tell))
         self._plans |= {plan.path: plan for plan in plans}
 
@@ -156,9 +151,8 @@ class Work:
             if against and not against.fresh and alike in latest:
                 self._paired[each.key] = latest[alike]
             latest[alike] = each
-        self._pass.enter_context(self._progress.shown())
-        yield assignments
-        self._pass.close()
+        with self._progress.shown():
+            yield assignments
         self._record(runs)
         if control.reason and not (self._progress.complete or self._stops.all_decided()):
             raise self._why_stopped(control.reason)

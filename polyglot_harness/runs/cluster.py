@@ -22,7 +22,7 @@ from polyglot_harness.errors import BadInput, HarnessError, Interrupted, RunStop
 from polyglot_harness.exercises.folder import entries
 from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import rundir
-from polyglot_harness.runs.planning import Assignment
+from polyglot_harness.runs.planning import Assignment, RunExercise
 from polyglot_harness.runs.tries import fresh_folder
 from polyglot_harness.sandbox import Sandbox, available_cpus, detect, scratch
 
@@ -31,8 +31,7 @@ try:
 except ImportError:
     raise BadInput("--ray needs the extra `ray`. Install it with: uv sync --extra ray") from None
 
-GetReady = Callable[[Sequence[Assignment], Control, Sandbox], dict[str, str]]
-RunExercise = Callable[..., Result | LeftOut]
+GetReady = Callable[[Sequence[Assignment], Control, Sandbox], tuple[dict[str, str], str]]
 Pack = dict[str, tuple[bytes, int] | None]  # by path: a file's content and mode, or None for a folder
 _NEWS_SECONDS = 0.5
 _GRACE_SECONDS = 4  # after Ctrl-C, for a node to send the replies that it paid for
@@ -51,8 +50,8 @@ class Node:
 
     def prove(self, get_ready: GetReady, assignments: list[Assignment], packs: dict[Path, Any]) -> tuple[Any, str]:
         self._sandbox = detect(self._hidden)
-        versions = get_ready([self._local(each, packs) for each in assignments], self._control, self._sandbox)
-        return versions | {"polyglot-harness": __version__}, self._sandbox.kind
+        versions, kind = get_ready([self._local(each, packs) for each in assignments], self._control, self._sandbox)
+        return versions | {"polyglot-harness": __version__}, kind
 
     def start(self, assignment: Assignment, packs: dict[Path, Any], saved: Pack) -> Path:
         one = self._local(assignment, packs)

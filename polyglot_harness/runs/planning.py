@@ -12,10 +12,12 @@ from typing import NamedTuple
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import ExerciseSet
-from polyglot_harness.records import FORMAT_VERSION
+from polyglot_harness.records import FORMAT_VERSION, LeftOut, Result
 from polyglot_harness.runs import catalog, rundir
 from polyglot_harness.runs.rundir import Manifest
 from polyglot_harness.settings import Settings
+
+RunExercise = Callable[..., Result | LeftOut]  # as in benchmark.py
 
 
 class Assignment(NamedTuple):

@@ -12,8 +12,7 @@ from pathlib import Path
 from polyglot_harness.credentials import hide, mask, reveal
 from polyglot_harness.errors import BadInput, HarnessError, LastingError, RanOut
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.exercises.folder import file_names
-from polyglot_harness.exercises.workspace import put, write_files
+from polyglot_harness.exercises.folder import file_names, write_files
 from polyglot_harness.records import FORMAT_VERSION, Change, Failure, Files, Result, Try, Turn, Verdict
 from polyglot_harness.runs import rundir
 from polyglot_harness.runs.logbook import Kind, Logbook
@@ -34,7 +33,7 @@ def fresh_folder(run_dir: Path, exercise: Exercise) -> Path:
         elif path.name not in (rundir.CALLS, rundir.REUSABLE, rundir.RESULTS):
             path.unlink()
     if not exercise.repository:  # that is too large to copy for each result, so the folder will hold the change alone
-        put(exercise, folder)
+        exercise.copy_to(folder)
     return folder
 
 

@@ -235,11 +235,11 @@ def test_of_two_starts_of_one_run_the_second_is_told_that_it_is_in_use(cli, tiny
     tiny_set("one")
     command, get_ready = ("run", "--cont", *REFERENCE, "--no-unit-tests"), work.get_ready
 
-    def while_another_starts(*args):
+    def while_another_starts(*args, **named):
         monkeypatch.setattr(work, "get_ready", get_ready)
         time.sleep(pause)
         benchmark.run_benchmark(benchmark.Options(names=["run"], cont=True, model=["reference"], no_unit_tests=True))
-        return get_ready(*args)
+        return get_ready(*args, **named)
 
     for pause in (0, 1.1):  # noqa: B007 - within the second that a run's name holds, and after it
         monkeypatch.setattr(work, "get_ready", while_another_starts)
