@@ -143,7 +143,7 @@ def load_run(path: Path | str) -> Run:
             results[exercise_id] = read_result(folders[exercise_id], exercise_id)
         except FileNotFoundError:
             continue
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except (msgspec.DecodeError, ValueError):
             damaged.append(exercise_id)
     run = Run(run_dir, manifest, tuple(selection), results, tuple(damaged))
     if manifest is None:
@@ -207,7 +207,7 @@ def read_manifest(run_dir: Path) -> Manifest | None:
         if data.get("format_version", 0) > FORMAT_VERSION:
             raise BadInput(f"{run_dir} was written by a newer polyglot-harness. Upgrade to read it.")
         return msgspec.convert(_upgraded(data) if data.get("format_version", 0) < 3 else data, Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError, TypeError, LookupError, AttributeError) as error:
+    except (msgspec.DecodeError, ValueError, TypeError, LookupError, AttributeError) as error:
         raise BadInput(f"{path} is damaged: {error}.") from None
 
 
@@ -264,7 +264,8 @@ def locked(run_dir: Path) -> Iterator[None]:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+    """Not msgspec's decoder, which refuses the surrogates that stand for a name's bytes that are not UTF-8."""
+    return msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
 
 
 def write_json(path: Path, data: Any) -> None:

@@ -2,8 +2,13 @@
 
 import json
 import multiprocessing
+import os
+import shutil
+import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+
+import pytest
 
 import benchmark
 from loopback import Answer, LoopbackModel, Refusal, in_turn, text_of
@@ -239,3 +244,12 @@ def test_an_errors_wording_does_not_make_it_a_failure(cli, tiny_set):
         True,
         False,
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other file systems refuse such a name")
+def test_a_run_in_a_folder_whose_name_is_not_utf_8_can_be_read_again(cli, tiny_set, tmp_path, monkeypatch):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    shutil.copytree(tiny_set("one"), folder / "set")
+    monkeypatch.setenv("AIDER_BENCHMARK_DIR", str(folder / "runs"))
+    record = record_of(cli("run", "-m", "reference", "--exercises-dir", folder / "set", "--no-unit-tests"))
+    assert (record["test_cases"], record["finished"]) == (1, True)
