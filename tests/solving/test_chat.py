@@ -9,8 +9,9 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Failure, Reply
 from polyglot_harness.runs.logbook import Kind, read_events
-from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver, lint
+from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver
 from polyglot_harness.solving.factory import reference_model
+from polyglot_harness.solving.feedback import lint
 from polyglot_harness.solving.formats import FORMATS
 from polyglot_harness.solving.templates import load_prompts, retry_message
 from support import ROOT, SAMPLE

@@ -4,7 +4,7 @@ import gc
 import pytest
 
 from polyglot_harness.exercises.fair import python as fair_python
-from polyglot_harness.solving.chat import lint
+from polyglot_harness.solving.feedback import lint
 
 SOURCE = "import leap\n" + "leap.is_leap(1, [2, [3]])\n" * 300 + "missing\n"
 USES = {

@@ -5,8 +5,9 @@ import json
 import pytest
 from chat_rig import PROMPTS, Script, make_job
 
-from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver, lint
+from polyglot_harness.solving.chat import ArchitectSolver, ChatSolver
 from polyglot_harness.solving.factory import reference_model
+from polyglot_harness.solving.feedback import lint
 from polyglot_harness.solving.formats import FORMATS, MAX_REPLY_LINES
 from polyglot_harness.solving.templates import first_message, retry_message
 from repository_support import repository_task
