@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from posixpath import basename
 
 from polyglot_harness.exercises.languages import language_named
@@ -14,14 +13,13 @@ from polyglot_harness.records import Failure, Files, Message, Model, Reply, Tool
 from polyglot_harness.runs.logbook import Kind
 from polyglot_harness.settings import ModelSettings
 from polyglot_harness.solving.feedback import Complaint, about_complaints, about_problems, lint
-from polyglot_harness.solving.formats import FORMATS, PLAN, Applied, EditFormat, is_too_long, tools
-from polyglot_harness.solving.formats.draft import Mistake, Problem
+from polyglot_harness.solving.formats import FORMATS, PLAN, EditFormat, is_too_long, tools
+from polyglot_harness.solving.formats.draft import Draft, Mistake
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import Wording, named_files, paragraphs
 
 MAX_FOLLOW_UPS = 3
 MAX_SINGLE_CALLS = 20
-_UNPARSED = Problem(Mistake.BAD_ARGUMENTS, "a tool", ["the server could not parse them."])
 _NOT_APPLIED = (
     "The context overflowed, or the reply was cut at the token limit or for repeating itself. None of it is applied."
 )
@@ -44,12 +42,12 @@ class ChatSolver:
     def _edit(self, message: str, files: Files) -> tuple[Files, Failure | None]:
         original = files
         for follow_ups_left in range(MAX_FOLLOW_UPS, -1, -1):
-            outcome, is_cut = self._get_edits(message, files, original)
-            edited, files = outcome.files != files, outcome.files
+            draft, is_cut = self._get_edits(message, files, original)
+            edited, files = draft.files != files, draft.files
             if is_cut:
                 return files, Failure.CONTEXT_EXHAUSTED
-            if outcome.problems:
-                message = about_problems(outcome.problems, files, edited, self._words(files))
+            if draft.problems:
+                message = about_problems(draft.problems, files, edited, self._words(files))
                 continue
             complaints = self._lint(original, files) if edited and follow_ups_left and self._lints else []
             if not complaints:
@@ -59,37 +57,38 @@ class ChatSolver:
         self._job.log.add(Kind.NOTE, f"No follow-up is left, so the model is not told this:\n\n{message}")
         return files, Failure.MALFORMED
 
-    def _get_edits(self, message: str, files: Files, original: Files) -> tuple[Applied, bool]:
+    def _get_edits(self, message: str, files: Files, original: Files) -> tuple[Draft, bool]:
         """The edits that answer one message, and whether the last reply was cut off.
 
         That is one reply, except from a model that makes one tool call at a time and waits for its result.
         """
+        exercise = self._job.exercise
+        named = named_files(exercise)
         for step in range(MAX_SINGLE_CALLS):
+            draft = Draft(files, self._may_write, (*exercise.read_only, *named), exercise.deletable)
             reply = self.conversation.ask(message, files)
             calls = reply.tool_calls
             if reply.exhausted or (step and not (calls or reply.malformed or tools.has_call_in_text(reply.text))):
-                return Applied(files), reply.exhausted  # its closing words may well quote the code
-            outcome = self._apply(reply, files)
-            rewrote_all = all(outcome.files.get(name) != original.get(name) for name in named_files(self._job.exercise))
+                break  # its closing words may well quote the code
+            self._apply(reply, draft)
+            rewrote_all = all(draft.files.get(name) != original.get(name) for name in named)
             is_last = len(calls) != 1 or (calls[0].name == tools.WRITE_FILE and rewrote_all)
-            if is_last or outcome.problems or outcome.files == files:
+            if is_last or draft.problems or draft.files == files:
                 break
-            files, message = outcome.files, self._words(outcome.files)("more_calls")
-        return outcome, False
+            files, message = draft.files, self._words(draft.files)("more_calls")
+        return draft, reply.exhausted
 
-    def _apply(self, reply: Reply, files: Files) -> Applied:
-        log, exercise = self._job.log, self._job.exercise
-        known = (*exercise.read_only, *named_files(exercise))
-        outcome = self._format.apply(reply.text, files, self._may_write, known, reply.tool_calls, exercise.deletable)
-        if reply.malformed and outcome.files == files and not outcome.problems:
-            outcome = replace(outcome, problems=(_UNPARSED,))
-        self.conversation.give_results(outcome.calls_applied, self._words(files))
-        written = "\n".join(outcome.files.values()) if self._format.uses_tools else reply.text
-        log.count(Usage(lazy_comments=len(lazy_comments(written, files.values()))))
-        if mistakes := Counter({problem.mistake.value: 1 for problem in outcome.problems}):
+    def _apply(self, reply: Reply, draft: Draft) -> None:
+        log = self._job.log
+        calls_applied = self._format.apply(reply.text, draft, reply.tool_calls)
+        if reply.malformed and draft.files == draft.before and not draft.problems:
+            draft.refuse(Mistake.BAD_ARGUMENTS, "a tool", ["the server could not parse them."])
+        self.conversation.give_results(calls_applied, self._words(draft.before))
+        written = "\n".join(draft.files.values()) if self._format.uses_tools else reply.text
+        log.count(Usage(lazy_comments=len(lazy_comments(written, draft.before.values()))))
+        if mistakes := Counter({problem.mistake.value: 1 for problem in draft.problems}):
             log.count(Usage(num_malformed_responses=1, num_error_outputs=1))
             log.details["malformed"] = dict(mistakes + Counter(log.details.get("malformed")))
-        return outcome
 
     def _lint(self, original: Files, files: Files) -> list[Complaint]:
         # Only the exercise's own language, since a suffix such as .h belongs to several.

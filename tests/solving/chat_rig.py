@@ -6,6 +6,7 @@ from polyglot_harness.records import Reply
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Chat, Editing, ModelSettings, Settings
+from polyglot_harness.solving.formats.draft import Draft
 from polyglot_harness.solving.solver import Job
 from polyglot_harness.solving.templates import load_prompts
 from support import ROOT, SAMPLE
@@ -23,6 +24,10 @@ def make_job(folder, edit_format="whole", exercise=LEAP, **options):
         prompts=PROMPTS,
     )
     return Job(exercise, settings, Logbook(folder), Control(), Sandbox())
+
+
+def draft_of(files):
+    return Draft(files, files.__contains__, known=(), deletable=())
 
 
 class Script:

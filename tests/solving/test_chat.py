@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from chat_rig import FILES, GOOD, LEAP, PROMPTS, Script, make_job
+from chat_rig import FILES, GOOD, LEAP, PROMPTS, Script, draft_of, make_job
 
 from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise import Exercise
@@ -100,8 +100,9 @@ def test_real_references_need_no_follow_up(real_set, tmp_path):
 @pytest.mark.parametrize("name", [name for name in FORMATS if FORMATS[name].example])
 def test_the_worked_example_applies(name):
     files = {"parcel.py": PROMPTS["example_request"].split("{fence}\n")[1]}
-    outcome = FORMATS[name].apply(PROMPTS[FORMATS[name].example].format(fence="```"), files, files.__contains__)
-    assert outcome.files["parcel.py"] == PROMPTS["whole_example"].split("{fence}\n")[1]
+    draft = draft_of(files)
+    FORMATS[name].apply(PROMPTS[FORMATS[name].example].format(fence="```"), draft)
+    assert draft.files["parcel.py"] == PROMPTS["whole_example"].split("{fence}\n")[1]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from chat_rig import draft_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,7 +22,9 @@ CHANGE = "-    pass\n+    return a + b\n"
 
 
 def apply(name, reply, files=STUB):
-    return FORMATS[name].apply(split_reasoning(reply)[1], files, files.__contains__)
+    draft = draft_of(files)
+    FORMATS[name].apply(split_reasoning(reply)[1], draft)
+    return draft
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -54,7 +57,7 @@ def test_recorded_replies(case, newline):
 )
 def test_a_reply_with_one_sensible_reading_is_applied(name, reply):
     outcome = apply(name, reply)
-    assert (outcome.files, outcome.problems) == (DONE, ())
+    assert (outcome.files, outcome.problems) == (DONE, [])
 
 
 @pytest.mark.parametrize(
@@ -98,7 +101,7 @@ def test_dropping_context_does_not_move_an_edit_into_another_function():
 )
 def test_an_unnamed_fence_is_applied_in_any_language(path, tag):
     outcome = apply("whole", f"```{tag}\nnew\n```\nThen run:\n```sh\nmake\n```", {path: "old\n"})
-    assert (outcome.files, outcome.problems) == ({path: "new\n"}, ())
+    assert (outcome.files, outcome.problems) == ({path: "new\n"}, [])
 
 
 def test_a_file_that_may_not_be_written_is_told_in_any_language():
@@ -133,7 +136,7 @@ PATHS = ["calc.py", "../x.py", "conftest.py", "*** Add File: ../x.py", "+++ /dev
 @given(before=FILES, after=FILES)
 def test_a_rendered_edit_parses_back(name, before, after):
     outcome = apply(name, FORMATS[name].render(before, after), before)
-    assert (outcome.files, outcome.problems) == (after, ())
+    assert (outcome.files, outcome.problems) == (after, [])
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from chat_rig import LEAP, Script, make_job
+from chat_rig import LEAP, Script, draft_of, make_job
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -36,12 +36,16 @@ def calling(*calls):
 
 
 def apply(*calls, text="", files=STUB):
-    return FORMATS["tools"].apply(text, files, files.__contains__, calls=calls)
+    draft = draft_of(files)
+    FORMATS["tools"].apply(text, draft, calls)
+    return draft
 
 
 def test_calls_are_applied_in_order_and_good_ones_are_kept():
-    outcome = apply(write("x = 2\r\ny = 2", "/project/a.py"), swap("z", ""), swap("2\r\ny", "3\nz"))
-    assert (outcome.files, outcome.calls_applied) == ({"a.py": "x = 3\nz = 2\n"}, (True, False, True))
+    draft = draft_of(STUB)
+    calls = [write("x = 2\r\ny = 2", "/project/a.py"), swap("z", ""), swap("2\r\ny", "3\nz")]
+    assert FORMATS["tools"].apply("", draft, calls) == [True, False, True]
+    assert draft.files == {"a.py": "x = 3\nz = 2\n"}
 
 
 def test_an_empty_string_fills_only_an_empty_file():
@@ -86,7 +90,7 @@ def test_a_rendered_call_parses_back(text):
 def test_any_arguments_are_described_and_refused_or_applied(name, arguments):
     odd = ToolCall("id", name, arguments)
     assert tools.describe(odd).startswith(name)
-    assert apply(odd).calls_applied == (False,)
+    assert FORMATS["tools"].apply("", draft_of(STUB), [odd]) == [False]
 
 
 def test_a_model_that_makes_one_call_at_a_time_can_finish_before_lint_and_tests(tmp_path):

@@ -1,26 +1,19 @@
-"""The edit formats, by name. Each is a pure function: a reply and files in; new files and problems out."""
+"""The edit formats, by name. Each reads a reply into a draft, which then holds the new files and the problems."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from polyglot_harness.records import Change, Files, ToolCall
 from polyglot_harness.runs.logbook import fence_for
 from polyglot_harness.solving.formats import diff, patch, tools, udiff, whole
-from polyglot_harness.solving.formats.draft import MAX_EDITS, Draft, Mistake, Problem, TooManyEdits
+from polyglot_harness.solving.formats.draft import MAX_EDITS, Draft, Mistake, Problem, TooLong
 from polyglot_harness.solving.formats.lines import to_lines, to_text
 from polyglot_harness.solving.formats.markdown import attempts_an_edit
 
 MAX_REPLY_CHARACTERS = 500_000
 MAX_REPLY_LINES = 20_000
 _DELETION = re.compile(r"[\s`]*+\*\*\* ?Delete File:(.*)", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Applied:
-    files: Files  # all of them, with every edit that could be made
-    problems: tuple[Problem, ...] = ()  # any at all makes the reply malformed
-    calls_applied: tuple[bool, ...] = ()  # for each tool call
 
 
 @dataclass(frozen=True)
@@ -37,33 +30,26 @@ class EditFormat:
     def uses_tools(self) -> bool:
         return self.read is None
 
-    def apply(
-        self,
-        reply: str,
-        files: Files,
-        may_write: Callable[[str], bool],
-        known: Collection[str] = (),
-        calls: Sequence[ToolCall] = (),
-        deletable: Collection[str] = (),
-    ) -> Applied:
-        too_long = Applied(files, (Problem(Mistake.TOO_LONG),), (False,) * len(calls))
-        if is_too_long(reply, calls, files):
-            return too_long
-        lines = to_lines(reply.removeprefix("\ufeff").replace("\r\n", "\n"))
-        draft = Draft(files, may_write, known, deletable)
-        lines = [line for line in lines if not _deletes(line, draft)]
+    def apply(self, reply: str, draft: Draft, calls: Sequence[ToolCall] = ()) -> list[bool]:
+        """Make the reply's edits in a new draft. Return, for each tool call, whether it was applied."""
         try:
+            if is_too_long(reply, calls, draft.before):
+                raise TooLong
+            lines = to_lines(reply.removeprefix("\ufeff").replace("\r\n", "\n"))
+            lines = [line for line in lines if not _deletes(line, draft)]
             if self.read:
                 self.read(lines, draft)
-            calls_applied = tuple(tools.run(call, draft) for call in calls)
-        except TooManyEdits:
-            return too_long
-        is_idle = not draft.edits and not draft.problems and draft.files == files
+            calls_applied = [tools.run(call, draft) for call in calls]
+        except TooLong:
+            draft.files = dict(draft.before)
+            draft.problems = [Problem(Mistake.TOO_LONG)]
+            return [False] * len(calls)
+        is_idle = not draft.edits and not draft.problems and draft.files == draft.before
         if is_idle and (attempts_an_edit(lines, draft) or (self.uses_tools and tools.has_call_in_text(reply))):
             draft.refuse(Mistake.WRONG_FORMAT)
-        elif is_idle and deletable and (match := next(filter(None, map(_DELETION.fullmatch, lines)), None)):
+        elif is_idle and draft.deletable and (match := next(filter(None, map(_DELETION.fullmatch, lines)), None)):
             draft.refuse(Mistake.DELETES_FILE, match[1].strip())
-        return Applied(draft.files, tuple(draft.problems), calls_applied)
+        return calls_applied
 
     def render(self, before: Files, after: Change) -> str:
         """A reply that turns `before` into `after`, except that each file that it changes ends with a newline."""

@@ -40,7 +40,7 @@ class Problem:
     sought: Sequence[str] = ()  # the lines that it expected in the file
 
 
-class TooManyEdits(Exception):
+class TooLong(Exception):
     pass
 
 
@@ -52,8 +52,9 @@ class Draft:
     ) -> None:
         """`known` are the other paths that the model was told of: read-only files, and those that it is to create."""
         self.known, self.deletable = dict.fromkeys([*files, *known]), deletable
-        self.files = dict(files)
-        self.problems: list[Problem] = []
+        self.before = files
+        self.files = dict(files)  # all of them, with every edit that could be made
+        self.problems: list[Problem] = []  # any at all makes the reply malformed
         self.edits = 0
         self.only_file = next(iter(files)) if len(files) == 1 else None
         self.suffixes = {splitext(path)[1] for path in files} - {""}
@@ -96,7 +97,7 @@ class Draft:
     def count_edit(self) -> None:
         self.edits += 1
         if self.edits > MAX_EDITS:
-            raise TooManyEdits
+            raise TooLong
 
     def lines(self, path: str) -> list[str]:
         return to_lines(self.files.get(path, ""))
