@@ -11,16 +11,6 @@ import msgspec
 
 
 @dataclass(frozen=True)
-class Grammar:
-    """A tree-sitter grammar, as a syntax check. A false complaint would cost a paid call, and could cost a pass."""
-
-    module: str
-    # Valid code that it rejects. Each match is respelled as something that it accepts in the same place.
-    respellings: tuple[tuple[str, str], ...] = ()
-    has_preprocessor: bool = False
-
-
-@dataclass(frozen=True)
 class Language:
     name: str  # as in an exercise's id
     title: str  # as people write it
@@ -29,7 +19,8 @@ class Language:
     other_tags: tuple[str, ...] = ()  # what else models tag a fence of its code with
     build_files: tuple[str, ...] = ()  # patterns for the names of files that decide how the tests are built and run
     protected: tuple[str, ...] = ()  # patterns for the ends of further paths that test a repository, or control that
-    lint: Grammar | str | None = None  # a grammar, or the name of a checker in solving/feedback.py
+    # The arguments of find_errors in solving/syntax_check.py, or the name of a checker in solving/feedback.py.
+    lint: dict[str, object] | str | None = None
     new_file: str | None = None  # a pattern for the names of files that a solver may add beside the editable ones
     new_file_template: str | None = None  # the template that tells a model so
     # A pattern and its replacement, which aider's harness applies to the tests before it runs their own command.

@@ -8,11 +8,11 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.exercises.languages import Grammar, language_of
+from polyglot_harness.exercises.languages import language_of
 from polyglot_harness.exercises.python_syntax import despite_other_threads
 from polyglot_harness.records import Files
 from polyglot_harness.runs.logbook import fence_for
@@ -103,7 +103,7 @@ def lint(files: Files, stub: Files | None = None) -> list[Complaint]:
 
 def _lint(path: str, text: str) -> list[Complaint]:
     checker = language.lint if (language := language_of(path)) else None
-    if isinstance(checker, Grammar):
+    if isinstance(checker, dict):
         return _lint_with_grammar(path, text, checker)
     return _lint_with_pyflakes(path, text) if checker == "pyflakes" else []
 
@@ -130,8 +130,8 @@ def _lint_with_pyflakes(path: str, text: str) -> list[Complaint]:
     return list(by_name.values())
 
 
-def _lint_with_grammar(path: str, text: str, grammar: Grammar) -> list[Complaint]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("syntax_check.py")), json.dumps(asdict(grammar))]
+def _lint_with_grammar(path: str, text: str, grammar: dict[str, object]) -> list[Complaint]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("syntax_check.py")), json.dumps(grammar)]
     # In its own session, Ctrl-C does not make it look broken.
     done = subprocess.run(command, input=text.encode(), capture_output=True, start_new_session=True, check=False)
     if done.returncode < 0:

@@ -1,4 +1,4 @@
-"""A program: `syntax_check.py GRAMMAR < source` prints the first syntax errors. Those and the Grammar are JSON.
+"""A program: `syntax_check.py GRAMMAR < source` prints the first syntax errors. Those and the grammar are JSON.
 
 It has a process of its own because tree-sitter cannot be interrupted, and takes minutes over some degenerate code,
 such as `List<List<List<...`. So that it starts quickly, it imports nothing of the package.
@@ -9,6 +9,7 @@ import json
 import re
 import resource
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tree_sitter import Language, Parser
@@ -22,9 +23,13 @@ _BRANCH = re.compile(r'^[ \t]*+(?:#[ \t]*+(?:else|elif|if 0)|extern "C")', re.MU
 
 
 def find_errors(
-    text: str, module: str, respellings: list[list[str]], has_preprocessor: bool
+    text: str, module: str, respellings: Sequence[list[str]] = (), has_preprocessor: bool = False
 ) -> list[tuple[int, int, str]]:
-    """The first and last line of each, counted from 1, and the token that is missing there, if known."""
+    """The first and last line of each, counted from 1, and the token that is missing there, if known.
+
+    A false complaint would cost a paid call, and could cost a pass. So `respellings` match valid code that the grammar
+    in `module` rejects, and replace it with something that it accepts in the same place.
+    """
     text = text.removesuffix("\n") + "\n"
     parser = Parser(Language(importlib.import_module(module).language()))
     if not parser.parse(text.encode()).root_node.has_error or (has_preprocessor and _needs_preprocessor(text)):
