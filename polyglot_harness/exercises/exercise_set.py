@@ -120,7 +120,8 @@ def _locate(address: str, notify: Callable[[str], None]) -> Path:
         if url.lower() == DEFAULT_URL.lower():
             return _locate(DEFAULT_SET, notify)
         name = re.split("[/:]", url)[-1]
-        return _cloned(address, benchmark_dir() / f"{name}-{hashlib.sha256(url.encode()).hexdigest()[:8]}", notify)
+        path = benchmark_dir() / f"{name}-{hashlib.sha256(url.encode()).hexdigest()[:8]}"
+        return path if path.is_dir() else repositories.clone(address, path, notify)
     here, there = user_path(address), benchmark_dir() / address
     if here.resolve() == _FORMER_SAMPLE_SET:
         return SAMPLE_SET
@@ -128,13 +129,6 @@ def _locate(address: str, notify: Callable[[str], None]) -> Path:
         if path.is_dir():
             return path
     if address == DEFAULT_SET:
-        return _cloned(DEFAULT_URL, there, notify, DEFAULT_COMMIT)
+        return repositories.clone(DEFAULT_URL, there, notify, DEFAULT_COMMIT)
     known = {DEFAULT_SET, *(path.name for parent in (here.parent, there.parent) for path in parent.glob("*"))}
     raise BadInput(f"There is no exercise set {address}.{did_you_mean(here.name, known - {here.name})}")
-
-
-def _cloned(url: str, path: Path, notify: Callable[[str], None], commit: str | None = None) -> Path:
-    if not path.is_dir():
-        notify(f"Cloning the exercises into {path}")
-        repositories.clone(url, path, commit)
-    return path

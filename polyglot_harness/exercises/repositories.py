@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,11 @@ def cause_of(done: subprocess.CompletedProcess[bytes]) -> str:
     return without_userinfo(match[1] if (match := re.search(r"fatal: (.*)", said)) else last_line(said)).rstrip(".")
 
 
-def clone(url: str, path: Path, commit: str | None) -> None:
+def clone(url: str, path: Path, notify: Callable[[str], None], commit: str | None = None) -> Path:
     def steps(target: Path) -> list[list[str]]:
         return [["clone", url, str(target)], *([["-C", str(target), "checkout", commit]] if commit else [])]
 
+    notify(f"Cloning the exercises into {path}")
     path.parent.mkdir(parents=True, exist_ok=True)
     # Cloned aside, so that an interrupted clone is never taken for a smaller set.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".clone-") as aside:
@@ -43,7 +45,7 @@ def clone(url: str, path: Path, commit: str | None) -> None:
             if (done := run_git(*step)).returncode:
                 by_hand = without_userinfo(" && ".join(shlex.join(["git", *each]) for each in steps(path)))
                 raise BadInput(f"Cannot clone the exercises ({cause_of(done)}). Get them with: {by_hand}")
-        Path(aside, path.name).rename(path)
+        return Path(aside, path.name).rename(path)
 
 
 def revision(directory: Path, digits: int = 40, *, search_parents: bool = False) -> str | None:

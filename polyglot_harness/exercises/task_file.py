@@ -23,7 +23,7 @@ _KEYS: dict[str, object] = dict.fromkeys(("edit", "tests", "context", "create"),
 _KEYS |= {"language": str, "libraries": tuple, "instructions": str, "reference": str}
 _REPOSITORY_KEYS = {"repository": str, "parent": str, "commit": str, "toolchain": dict, "thin": bool, "format": int}
 _SPELLINGS: dict[object, str] = {str: "text in quotes", dict: 'a heading, or a table such as { NAME = "text" }'}
-_FORMAT = 1
+FORMAT = 1
 _LISTS = ("tests", "edit", "context")  # where patterns overlap, the earlier one takes the file
 _MAX_PATTERNS = 100
 
@@ -143,8 +143,8 @@ def read_roles(folder: Path) -> dict[str, Any]:
 
 def _read(folder: Path) -> _Table:
     values = _values_in(path := folder / TASK_FILE)
-    if str(values.get("format", _FORMAT)) != str(_FORMAT):
-        raise BadInput(f"{path}: format is not {_FORMAT}, so a later release made this task. Upgrade to read it.")
+    if str(values.get("format", FORMAT)) != str(FORMAT):
+        raise BadInput(f"{path}: format is not {FORMAT}, so a later release made this task. Upgrade to read it.")
     table = _Table(str(path), values, _KEYS | _REPOSITORY_KEYS)
     table.require(*(("repository", "parent", "commit") if table.keys() & _REPOSITORY_KEYS else ("edit",)), "tests")
     return table

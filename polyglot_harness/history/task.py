@@ -16,7 +16,7 @@ from polyglot_harness.exercises import fair
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.languages import LANGUAGES, language_of
 from polyglot_harness.exercises.roles import is_protected
-from polyglot_harness.exercises.task_file import TASK_FILE
+from polyglot_harness.exercises.task_file import FORMAT, TASK_FILE
 from polyglot_harness.history.commits import Commit
 from polyglot_harness.history.ecosystems import ECOSYSTEMS
 from polyglot_harness.history.statement import Statement, is_thin, module_of
@@ -24,7 +24,6 @@ from polyglot_harness.judging.judge import Judge
 from polyglot_harness.judging.output import cause
 from polyglot_harness.settings import DeclaredToolchain
 
-FORMAT = 1
 _MOST_FILES, _MOST_BYTES = 30, 200_000  # of a fix
 _QUICK_ROUNDS, _QUICK_SECONDS = 4, 5.0  # where it costs little, more rounds than were asked for look for chance
 _NEAR_TESTS = 4  # files that a try runs besides those that the commit touched
@@ -62,10 +61,9 @@ def describe(commit: Commit, declared: Mapping[str, DeclaredToolchain]) -> dict[
     if len(commit.fix) > _MOST_FILES or len(diff := commit.diff(commit.fix)) > _MOST_BYTES or _NOT_TEXT.search(diff):
         raise Dropped(Reason.TOO_LARGE)
     language = next((row.name for row in map(language_of, commit.tests + commit.fix) if row), "")
-    ecosystem = ECOSYSTEMS.get(language)
     if language not in declared:
-        language = next((name for name in declared if not (ecosystem and name in LANGUAGES)), language)
-        ecosystem = ECOSYSTEMS.get(language)
+        language = next((name for name in declared if not (language in ECOSYSTEMS and name in LANGUAGES)), language)
+    ecosystem = ECOSYSTEMS.get(language)
     suffixes = "|".join(re.escape(PurePosixPath(name).suffix) for name in commit.tests)
     tests = _tests_to_run(commit, re.compile(ecosystem.test_file if ecosystem else f"({suffixes})$"))
     if not (tests and (ecosystem or language in declared)):

@@ -15,10 +15,10 @@ from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, LimitReached
 from polyglot_harness.exercises import fair
 from polyglot_harness.exercises.exercise import Exercise
-from polyglot_harness.exercises.task_file import TASK_FILE, read_language
+from polyglot_harness.exercises.task_file import FORMAT, TASK_FILE, read_language
 from polyglot_harness.history.commits import Commit, Repository, checked_source, last_commits
 from polyglot_harness.history.statement import Statement, is_thin
-from polyglot_harness.history.task import FORMAT, INSTRUCTIONS, Dropped, Reason, digest_of, make_task
+from polyglot_harness.history.task import INSTRUCTIONS, Dropped, Reason, digest_of, make_task
 from polyglot_harness.judging.judge import Judge
 from polyglot_harness.models import LiveModel
 from polyglot_harness.records import Message

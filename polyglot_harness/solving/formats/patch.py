@@ -37,8 +37,10 @@ def read(lines: list[str], draft: Draft) -> None:
             draft.refuse(Mistake.DELETES_FILE, path)
         elif section.action == "add":
             _add(path, body, draft)
-        else:
+        elif any(map(is_change, body)):
             _update(path, body, draft)
+        else:
+            draft.refuse(Mistake.WRONG_FORMAT, path)
 
 
 def _sections(lines: list[str]) -> list[_Section]:
@@ -71,9 +73,6 @@ def _add(path: str, body: list[str], draft: Draft) -> None:
 
 
 def _update(path: str, body: list[str], draft: Draft) -> None:
-    if not any(map(is_change, body)):
-        draft.refuse(Mistake.WRONG_FORMAT, path)
-        return
     cursor = 0
     for anchors, hunk, at_end in _hunks(body):
         draft.count_edit()

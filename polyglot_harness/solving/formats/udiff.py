@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby, product
+from itertools import groupby, product, zip_longest
 
 from polyglot_harness.solving.formats.draft import Draft, Mistake
 from polyglot_harness.solving.formats.lines import SIGNS, Hunk, Searchable, content, indent_of, is_blank, is_change
@@ -49,15 +49,13 @@ def _is_diff(block: Block) -> bool:
 def _parse(lines: list[str], name: str | None, draft: Draft) -> list[_FileDiff]:
     lines = [line for line in lines if not _GIT_HEADER.match(line)]
     diffs = [_FileDiff(name, name)]
-    index = 0
-    while index < len(lines):
-        line, second, third = [*lines[index : index + 3], "", ""][:3]
-        index += 1
+    ahead = zip_longest(lines, lines[1:], lines[2:], fillvalue="")
+    for line, second, third in ahead:
         is_header = line.startswith("--- ") and second.startswith("+++ ")
         # Inside a hunk, these could also be a removed `-- x` and an added `++ y`.
         if is_header and (third.startswith("@@") or len(diffs[-1].hunks) == 1):
             diffs.append(_FileDiff(_name(line, draft), _name(second, draft)))
-            index += 1
+            next(ahead)
         elif line.startswith("@@"):
             diffs[-1].hunks.append([])
         else:
