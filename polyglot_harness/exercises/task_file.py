@@ -80,7 +80,7 @@ def read_toolchains(path: Path) -> dict[str, DeclaredToolchain]:
     """By language."""
     toolchains = {}
     for typed, values in _values_in(path).items():
-        name = typed.strip().lower().replace("-", "_")
+        name = typed.strip().lower()
         if not (isinstance(values, dict) and _LANGUAGE_NAME.fullmatch(name)):
             raise BadInput(f"{path}: {name} must stand under a heading that names a language, such as [lua].")
         if (language := language_named(name).name) in toolchains:

@@ -15,6 +15,7 @@ from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.roles import is_outside
 from polyglot_harness.exercises.workspace import write_files
+from polyglot_harness.settings import JudgeSettings
 from support import record_of
 from task_support import SAMPLE_TASKS, make_task, read_task
 
@@ -150,6 +151,12 @@ def test_a_set_is_a_folder_of_tasks_and_warns_of_one_that_it_leaves_out(cli, tmp
     make_task(tmp_path / "set" / "two")
     with pytest.raises(BadInput, match="would both be python/two"):
         open_set(str(tmp_path / "set"))
+
+
+def test_a_toolchain_may_be_declared_for_a_language_with_a_hyphen(tmp_path):
+    make_task(tmp_path / "set" / "one", {"task.toml": EDIT + TESTS + 'language = "common-lisp"'})
+    write_files(tmp_path / "set", {"toolchain.toml": '[common-lisp]\ntest = "true"'})
+    assert list(open_set(str(tmp_path / "set")).with_toolchains(JudgeSettings()).toolchains) == ["common-lisp"]
 
 
 def test_a_link_may_lead_elsewhere_in_the_set_but_not_out_of_it(tmp_path):
