@@ -1,10 +1,10 @@
-"""A setting with all its repeats, or a published row, in one form for summaries, tables and charts."""
+"""The figures of a setting with all its repeats, and of a published row, for summaries, tables and charts."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -22,40 +22,68 @@ from polyglot_harness.userfiles import read_text
 MAX_LEADERBOARD_CHARACTERS = 1_000_000  # over a thousand rows
 
 
-@dataclass(frozen=True, kw_only=True)
 class Score:
     """Holds no local path. With repeats, each figure is their mean over the exercises that all of them finished."""
 
-    label: str
-    model: str
-    edit_format: str
-    cases: int
-    rates: dict[int, float]  # percent passed, by number of tries; never empty
-    interval: tuple[float, float]  # of the last rate
-    cost: float | None  # dollars per exercise; None when unknown
-    seconds: float | None  # per exercise
-    prompts_digest: str | None
-    marks: tuple[str, ...]
-    # A published row has none of the rest.
-    runs: tuple[Run, ...] = ()
-    records: tuple[Record, ...] = ()  # one for each repeat that is in the figures
-    pooled: Record = field(default_factory=dict)  # a record's figures, as if those were one long run
-    repeats: Record = field(default_factory=dict)  # a record's summary of them
-    by_language: dict[str, tuple[float, int]] = field(default_factory=dict)  # the last rate, and the exercises
-    failures: dict[str, float] = field(default_factory=dict)  # exercises by why they failed, the most common first
-    caveats: tuple[str, ...] = ()
+    published = False
 
-    @property
-    def published(self) -> bool:
-        return not self.runs
+    def __init__(self, label: str, runs: Sequence[Run]) -> None:
+        self.label = label
+        self.runs = tuple(runs)
+        used = _fit_to_average(runs)
+        self.records = tuple(map(record, used))  # one for each repeat that is in the figures
+        first, folders = self.records[0], folders_of(used[0])
+        self.model = printable(without_paths(_solver(first), folders))
+        self.edit_format = printable(first["edit_format"] or "")
+        self.prompts_digest = first.get("prompts_digest")
+        self.marks = tuple(dict.fromkeys(mark for row in self.records for mark in _marks_of(row)))
 
-    @property
-    def tries(self) -> int:
-        return max(self.rates)
+        own = {f"Repeat {run.repeat}": row.get("caveats", ()) for run, row in zip(used, self.records, strict=True)}
+        gaps = [f"Repeat {run.repeat} is not finished, and is not in the figures." for run in runs if run not in used]
+        self.caveats = [printable(without_paths(caveat, folders)) for caveat in each_once(own) + gaps]
 
-    @property
-    def rate(self) -> float:
-        return self.rates[self.tries]
+        shared = _finished_by_all(used)
+        results = [run.results[id] for run in used for id in shared]
+        self.cases = len(shared)
+        self.tries = tries = min(run.tries for run in used)
+        pool = replace(used[0], tries=tries, results={str(number): result for number, result in enumerate(results)})
+        self.pooled = figures(pool) | measurements(results)  # as if the repeats were one long run
+        self.repeats = _over_repeats(used, shared, tries) if used[1:] else {}
+        self.rates: dict[int, float] = {n: self.pooled[f"pass_rate_{n}"] for n in range(1, tries + 1)}
+        self.rate = self.rates[tries]  # in percent, as is its interval
+        self.interval = self.repeats.get(f"mean_pass_interval_{tries}") or self.pooled[f"pass_interval_{tries}"]
+
+        # Per exercise, and not from the record's totals, which are rounded. A cost of None is unknown.
+        self.cost = sum(each.usage.cost for each in results) / len(results) if self.pooled["price_known"] else None
+        self.seconds = sum(each.usage.duration for each in results) / len(results)
+        failures = Counter(outcomes.why_failed(each, tries) for each in results if not each.passed_within(tries))
+        self.failures = {words: count / len(used) for words, count in failures.most_common()}
+
+
+class Published:
+    """A leaderboard's row, with as much of a Score as it gives. Raises ValueError for a row that makes no sense."""
+
+    published = True
+
+    def __init__(self, row: dict[str, str]) -> None:
+        given = {n: _number(row, f"pass_rate_{n}", 100) for n in range(1, 100)}
+        self.rates = {n: rate for n, rate in given.items() if rate is not None}
+        self.label = self.model = printable(row.get("model", ""))
+        self.cases = math.ceil(_number(row, "test_cases") or 0)
+        for key, value in (("model", self.model), ("test_cases", self.cases), ("pass_rate_N", self.rates)):
+            if not value:
+                raise ValueError(f"{key} is missing.")
+        self.edit_format = printable(row.get("edit_format", ""))
+        self.prompts_digest = row.get("prompts_digest")
+        self.marks = _marks_of(row)
+        self.tries = max(self.rates)
+        self.rate = self.rates[self.tries]
+        # From the rate, since in some published rows pass_num and test_cases do not give it.
+        self.interval = [100 * end for end in inference.wilson(self.rate / 100, self.cases)]
+        # Published rows give a cost of 0 for a price that was not known.
+        cost = _number(row, "total_cost") if row.get("price_known", "").lower() != "false" else None
+        self.cost = cost / self.cases if cost else None
+        self.seconds = _number(row, "seconds_per_case")
 
 
 def _marks_of(row: Record) -> tuple[str, ...]:
@@ -74,7 +102,7 @@ def scores_of(runs: Sequence[Run], warn: Warn = lambda line: None) -> list[Score
     settings: list[list[Run]] = []
     for group in catalog.group_repeats(filter(finished, runs)):
         settings += [group] if _finished_by_all(_fit_to_average(group)) else [[run] for run in group]
-    return list(map(_score, short_names(list(map(name_of, settings))), settings))
+    return list(map(Score, short_names(list(map(name_of, settings))), settings))
 
 
 def scores_to_report(runs: Sequence[Run], warn: Warn) -> list[Score]:
@@ -134,38 +162,6 @@ def _beside_baseline(runs: Sequence[Run]) -> Record:
     return {"baseline": catalog.undated(min(against.names)), "differs": None, "verdict": None}
 
 
-def _score(label: str, runs: Sequence[Run]) -> Score:
-    used = _fit_to_average(runs)
-    rows, tries, shared = tuple(map(record, used)), min(run.tries for run in used), _finished_by_all(used)
-    results = [run.results[id] for run in used for id in shared]
-    pool = replace(used[0], tries=tries, results={str(number): result for number, result in enumerate(results)})
-    pooled, repeats, folders = figures(pool) | measurements(results), _over_repeats(used), folders_of(used[0])
-    low, high = repeats[f"mean_pass_interval_{tries}"] if repeats else pooled[f"pass_interval_{tries}"]
-    caveats = each_once({f"Repeat {run.repeat}": row.get("caveats", ()) for run, row in zip(used, rows, strict=True)})
-    caveats += [f"Repeat {run.repeat} is not finished, and is not in the figures." for run in runs if run not in used]
-    failures = Counter(outcomes.why_failed(result, tries) for result in results if not result.passed_within(tries))
-    languages = pooled["languages"].items()
-    return Score(
-        label=label,
-        model=printable(without_paths(_solver(rows[0]), folders)),
-        edit_format=printable(rows[0]["edit_format"] or ""),
-        cases=len(shared),
-        rates={n: pooled[f"pass_rate_{n}"] for n in range(1, tries + 1)},
-        interval=(low, high),
-        cost=sum(result.usage.cost for result in results) / len(results) if pooled["price_known"] else None,
-        seconds=sum(result.usage.duration for result in results) / len(results),
-        prompts_digest=rows[0].get("prompts_digest"),
-        marks=tuple(dict.fromkeys(mark for row in rows for mark in _marks_of(row))),
-        runs=tuple(runs),
-        records=rows,
-        pooled=pooled,
-        repeats=repeats,
-        by_language={name: (row[f"pass_rate_{tries}"], row["test_cases"] // len(used)) for name, row in languages},
-        failures={words: count / len(used) for words, count in failures.most_common()},
-        caveats=tuple(printable(without_paths(caveat, folders)) for caveat in caveats),
-    )
-
-
 def _fit_to_average(repeats: Sequence[Run]) -> Sequence[Run]:
     """A repeat that --against added and stopped midway must not shrink the others to its few exercises."""
     return [run for run in repeats if outcomes.is_whole(run)] or repeats
@@ -175,12 +171,10 @@ def _finished_by_all(runs: Sequence[Run]) -> list[str]:
     return sorted(set.intersection(*({result.id for result in finished(run)} for run in runs)))
 
 
-def _over_repeats(runs: Sequence[Run]) -> Record:
-    repeats, shared = len(runs), _finished_by_all(runs)
-    if repeats < 2 or not shared:
-        return {}
+def _over_repeats(runs: Sequence[Run], shared: Sequence[str], tries: int) -> Record:
+    repeats = len(runs)
     summary: Record = {"runs": repeats, "test_cases": len(shared)}
-    for n in range(1, min(run.tries for run in runs) + 1):
+    for n in range(1, tries + 1):
         passes = [sum(run.results[id].passed_within(n) for run in runs) for id in shared]
         summary[f"mean_pass_rate_{n}"] = round(100 * sum(passes) / (repeats * len(shared)), 1)
         summary[f"mean_pass_interval_{n}"] = [round(100 * end, 1) for end in inference.mean_interval(passes, repeats)]
@@ -202,7 +196,7 @@ def each_once(caveats: dict[str, Sequence[str]]) -> list[str]:
     return shared + [f"{name}: {each}" for name, own in caveats.items() for each in own if each not in shared]
 
 
-def read_leaderboard(path: Path, warn: Warn) -> list[Score]:
+def read_leaderboard(path: Path, warn: Warn) -> list[Published]:
     text = read_text(path)
     if len(text) > MAX_LEADERBOARD_CHARACTERS:
         raise BadInput(f"{path} is longer than the limit of {MAX_LEADERBOARD_CHARACTERS:,} characters.")
@@ -223,7 +217,7 @@ def read_leaderboard(path: Path, warn: Warn) -> list[Score]:
             if _number(row := _plain_values(node), "test_cases") == 0:
                 warn(f"{place} has no exercises, and is left out.")
             else:
-                scores.append(_published(row))
+                scores.append(Published(row))
         except ValueError as error:
             raise BadInput(printable(f"{place}: {error}")) from None
     return scores
@@ -240,30 +234,6 @@ def _plain_values(node: yaml.Node) -> dict[str, str]:
         if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
             row[name] = value.value.strip()
     return row
-
-
-def _published(row: dict[str, str]) -> Score:
-    given = {n: _number(row, f"pass_rate_{n}", 100) for n in range(1, 100)}
-    rates = {n: rate for n, rate in given.items() if rate is not None}
-    model, cases = printable(row.get("model", "")), math.ceil(_number(row, "test_cases") or 0)
-    if not (model and cases and rates):
-        raise ValueError(f"{'model' if not model else 'test_cases' if not cases else 'pass_rate_N'} is missing.")
-    # Published rows give a cost of 0 for a price that was not known.
-    cost = _number(row, "total_cost") if row.get("price_known", "").lower() != "false" else None
-    # From the rate, since in some published rows pass_num and test_cases do not give it.
-    low, high = inference.wilson(rates[max(rates)] / 100, cases)
-    return Score(
-        label=model,
-        model=model,
-        edit_format=printable(row.get("edit_format", "")),
-        cases=cases,
-        rates=rates,
-        interval=(100 * low, 100 * high),
-        cost=cost / cases if cost else None,
-        seconds=_number(row, "seconds_per_case"),
-        prompts_digest=row.get("prompts_digest"),
-        marks=_marks_of(row),
-    )
 
 
 def _number(row: dict[str, str], key: str, most: int = 10**9) -> float | None:

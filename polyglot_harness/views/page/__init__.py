@@ -1,9 +1,7 @@
 """--report: one self-contained HTML page. --graphs: its charts as images."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,7 @@ from polyglot_harness.stats.compare import compare
 from polyglot_harness.stats.local_paths import folders_of, without_local_folders, without_paths
 from polyglot_harness.stats.outcomes import language_of_id, short_names
 from polyglot_harness.stats.record import DIFFERENT_RULES
-from polyglot_harness.stats.scores import Score, best_value, read_leaderboard, scores_of, scores_to_report
+from polyglot_harness.stats.scores import Published, Score, best_value, read_leaderboard, scores_of, scores_to_report
 from polyglot_harness.views import transcripts
 from polyglot_harness.views.page import charts
 from polyglot_harness.views.text import counted, duration, tell, warn
@@ -32,32 +30,30 @@ _OUR_OWN_WORDS = (transcripts.ERROR, Kind.NOTE, Kind.AGENT)
 def write_report(path: Path, runs: Sequence[Run], leaderboards: Sequence[Path], is_narrowed: bool = False) -> None:
     published = [row for file in leaderboards for row in read_leaderboard(file, warn)]
     page = _render((scores_of if published else scores_to_report)(runs, warn), published, is_narrowed)
-    with _writing_to(path):
-        path.write_text(page, encoding="utf-8", errors="replace")
+    _write(path, page.encode(errors="replace"))
 
 
 def write_graphs(directory: Path, runs: Sequence[Run]) -> None:
     scores = scores_to_report(runs, warn)
     for name in charts.CHARTS:
-        with _writing_to(path := directory / f"{name}.png"):
-            charts.draw(name, scores, path)
+        _write(directory / f"{name}.png", charts.draw(name, scores, is_image=True))
 
 
-@contextmanager
-def _writing_to(path: Path) -> Iterator[None]:
+def _write(path: Path, content: bytes) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield
+        path.write_bytes(content)
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}.") from None
     tell(f"Wrote {path}")
 
 
-def _render(ours: list[Score], published: list[Score], is_narrowed: bool) -> str:
+def _render(ours: list[Score], published: list[Published], is_narrowed: bool) -> str:
     scores, runs = ours + published, [run for score in ours for run in score.runs]
     ids = sorted({id for run in runs for id in transcripts.exercises_of(run)})
-    grid = [_Row(id, [[transcripts.cell_of(run, id) for run in score.runs] for score in ours]) for id in ids]
-    names = [name for name in charts.CHARTS if (any(row.cost for row in scores) if name == "cost" else ours)]
+    grid = [_Row(id, ours) for id in ids]
+    has_data = {"pass-rates": True, "cost": any(row.cost for row in scores)}  # the other charts are only of ours
+    names = [name for name in charts.CHARTS if has_data.get(name, ours)]
     comparisons = [compare(ours[0].runs, candidate.runs) for candidate in ours[1:]]
     lists: dict[str, set[str]] = {}  # the exercises that each of a verdict's links leads to
     for number, each in enumerate(comparisons, 1):
@@ -77,7 +73,7 @@ def _render(ours: list[Score], published: list[Score], is_narrowed: bool) -> str
         comparisons=list(zip(ours[1:], comparisons, strict=True)),
         lists=lists,
         best_value=best_value(ours) if ours[2:] else None,  # of two, the verdict says it
-        charts={name: (charts.CHARTS[name][0], charts.draw(name, scores)) for name in ["pass-rates", *names]},
+        charts={name: (charts.CHARTS[name][0], charts.draw(name, ours, published).decode()) for name in names},
         grid=grid,
         languages=sorted({language_of_id(row.exercise) for row in grid if not row.is_left_out}),
         reasons=sorted({cell.words for row in grid for cell in row.cells if not cell.passed}),
@@ -87,18 +83,12 @@ def _render(ours: list[Score], published: list[Score], is_narrowed: bool) -> str
     )
 
 
-@dataclass(frozen=True)
 class _Row:
-    exercise: str
-    settings: list[list[transcripts.Cell]]  # for each setting, a cell for each repeat
-
-    @property
-    def cells(self) -> list[transcripts.Cell]:
-        return [cell for repeats in self.settings for cell in repeats]
-
-    @property
-    def is_left_out(self) -> bool:
-        return all(cell.words == "left out" for cell in self.cells)
+    def __init__(self, exercise: str, scores: Sequence[Score]) -> None:
+        self.exercise = exercise
+        self.settings = [[transcripts.cell_of(run, exercise) for run in score.runs] for score in scores]
+        self.cells = [cell for repeats in self.settings for cell in repeats]
+        self.is_left_out = all(cell.words == "left out" for cell in self.cells)
 
     @staticmethod
     def agreement(cells: Sequence[transcripts.Cell]) -> str:

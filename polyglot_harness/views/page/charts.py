@@ -5,14 +5,13 @@ import math
 import warnings
 from collections.abc import Sequence
 from itertools import accumulate, cycle, pairwise
-from pathlib import Path
 
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from polyglot_harness.stats.scores import Score
+from polyglot_harness.stats.scores import Published, Score
 from polyglot_harness.views.text import duration, printable
 
 _RUN_COLOURS = ("#2563eb", "#ea580c", "#0d9488", "#9333ea", "#db2777", "#65a30d", "#0891b2", "#a16207")
@@ -37,36 +36,36 @@ def run_colour(index: int) -> str:
     return _RUN_COLOURS[index % len(_RUN_COLOURS)]
 
 
-def draw(name: str, scores: Sequence[Score], image: Path | None = None) -> str:
-    """Save an image, or else return an SVG element, whose text matplotlib escapes. Published scores come last."""
+def draw(name: str, ours: Sequence[Score], published: Sequence[Published] = (), is_image: bool = False) -> bytes:
+    """A PNG image with its title, or else an SVG element, whose text matplotlib escapes."""
     title, chart = CHARTS[name]
     # From the defaults, since a user's matplotlibrc could, for one, hand names to LaTeX.
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, svg = Figure((_WIDTH, 0), layout="constrained"), io.StringIO()
-        height, legend = chart(figure.subplots(), scores, [score for score in scores if not score.published])
+        figure, file = Figure((_WIDTH, 0), layout="constrained"), io.BytesIO()
+        height, legend = chart(figure.subplots(), ours, published)
         labels = [_short(label, 24) for label, _ in legend]
         columns = 3 if all(len(label) < 15 for label in labels) else 2
-        figure.set_figheight(height + 0.22 * math.ceil(len(legend) / columns) + 0.3 * bool(image))
+        figure.set_figheight(height + 0.22 * math.ceil(len(legend) / columns) + 0.3 * is_image)
         if handles := [Patch(color=colour) for _, colour in legend]:
             figure.legend(handles, labels, loc="outside lower center", ncols=columns, handlelength=0.8)
-        if image:
+        if is_image:
             figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
-            figure.savefig(image, dpi=200)
-        else:
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
-    return "".join(svg.getvalue().partition("<svg")[1:])
+            figure.savefig(file, format="png", dpi=200)
+            return file.getvalue()
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
+        return b"".join(file.getvalue().partition(b"<svg")[1:])
 
 
 Drawn = tuple[float, list[tuple[str, str]]]
 """A chart's height in inches, and the labels and colours of its legend."""
 
 
-def _pass_rates(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Drawn:
-    published, shown = list(scores[len(ours) :]), list(ours)
+def _pass_rates(axes: Axes, ours: Sequence[Score], published: Sequence[Published]) -> Drawn:
+    shown: list[Score | Published] = list(ours)
     for turn in range(min(len(published), max(2, _ROWS_WITH_NEIGHBOURS - len(ours)))):
-        distances = [abs(row.rate - (ours[turn % len(ours)].rate if ours else 100)) for row in published]
-        shown.append(published.pop(distances.index(min(distances))))
+        rate = ours[turn % len(ours)].rate if ours else 100
+        shown.append(min((row for row in published if row not in shown), key=lambda row: abs(row.rate - rate)))
     for y, (index, score) in enumerate(sorted(enumerate(shown), key=lambda entry: -entry[1].rate)):
         colour, rates = _PUBLISHED if score.published else run_colour(index), [0.0, *score.rates.values()]
         for step, (start, end) in enumerate(pairwise(rates)):
@@ -78,10 +77,10 @@ def _pass_rates(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Drawn
     return 0.6 + 0.5 * len(shown), []
 
 
-def _cost(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Drawn:
+def _cost(axes: Axes, ours: Sequence[Score], published: Sequence[Published]) -> Drawn:
     priced = [(score.cost, score, run_colour(index)) for index, score in enumerate(ours) if score.cost]
-    published = sorted((score.cost, score.rate, score.label) for score in scores[len(ours) :] if score.cost)
-    if not (costs := [score.cost for score in scores if score.cost]):
+    points = sorted((row.cost, row.rate, row.label) for row in published if row.cost)
+    if not (costs := [each[0] for each in priced + points]):
         axes.set_axis_off()
         axes.text(0.5, 0.5, "No run has a known cost above zero.", ha="center", color=_MUTED)
         return 2.2, []
@@ -94,9 +93,10 @@ def _cost(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Drawn:
     axes.minorticks_off()
     axes.grid()
     legend = [(score.label, colour) for _, score, colour in priced]
-    if published:
-        _draw_published(axes, published)
-    return (4.1, [*legend, ("published", _PUBLISHED)]) if published else (2.2, legend)
+    if not points:
+        return 2.2, legend
+    _draw_published(axes, points)
+    return 4.1, [*legend, ("published", _PUBLISHED)]
 
 
 def _draw_published(axes: Axes, points: Sequence[tuple[float, float, str]]) -> None:
@@ -113,10 +113,11 @@ def _draw_published(axes: Axes, points: Sequence[tuple[float, float, str]]) -> N
             last_named = rate
 
 
-def _by_language(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Drawn:
-    languages, height = sorted({language for score in ours for language in score.by_language}), 0.8 / len(ours)
+def _by_language(axes: Axes, ours: Sequence[Score], published: Sequence[Published]) -> Drawn:
+    languages, height = sorted({language for score in ours for language in score.pooled["languages"]}), 0.8 / len(ours)
     for index, score in enumerate(ours):
-        for language, (rate, cases) in score.by_language.items():
+        for language, row in score.pooled["languages"].items():
+            rate, cases = row[f"pass_rate_{score.tries}"], row["test_cases"] // len(score.records)
             y = languages.index(language) - 0.4 + (index + 0.5) * height
             axes.barh(y, rate, height * 0.85, color=run_colour(index))
             axes.text(rate + 1, y, f"{rate:.0f}% of {cases}", va="center", color=_MUTED)
@@ -127,7 +128,7 @@ def _by_language(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Draw
     return 0.5 + len(languages) * (0.2 + 0.2 * len(ours)), legend
 
 
-def _failures(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Drawn:
+def _failures(axes: Axes, ours: Sequence[Score], published: Sequence[Published]) -> Drawn:
     legend = list(zip(dict.fromkeys(reason for score in ours for reason in score.failures), cycle(_REASON_COLOURS)))
     most = max(1, *(sum(score.failures.values()) for score in ours))
     for y, score in enumerate(ours):
@@ -144,16 +145,16 @@ def _failures(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Drawn:
     return 0.6 + 0.5 * len(ours), legend
 
 
-def _speed(axes: Axes, scores: Sequence[Score], ours: list[Score]) -> Drawn:
+def _speed(axes: Axes, ours: Sequence[Score], published: Sequence[Published]) -> Drawn:
     for y, score in enumerate(ours):
         speed = score.pooled.get("tokens_per_second")
-        axes.barh(y, score.seconds or 0, 0.34, color=run_colour(y))
-        _caption(axes, y, score, f"{speed:,.0f} tokens/s" if speed else "", duration(score.seconds or 0))
+        axes.barh(y, score.seconds, 0.34, color=run_colour(y))
+        _caption(axes, y, score, f"{speed:,.0f} tokens/s" if speed else "", duration(score.seconds))
     axes.set(xlim=(0, None), xlabel="seconds per exercise")
     return 0.6 + 0.5 * len(ours), []
 
 
-def _caption(axes: Axes, y: int, score: Score, detail: str, value: str) -> None:
+def _caption(axes: Axes, y: int, score: Score | Published, detail: str, value: str) -> None:
     """It stands above its bar, where a long name takes no width from the bar. Rows are added from the top."""
     marks = (_short(detail, 16), *score.marks, "published" * score.published)
     tail = "".join(f" · {mark}" for mark in marks if mark)
