@@ -39,29 +39,31 @@ class Pair(NamedTuple):
         tally.add(before, after, bool(old and new and _is_alike(old, new)), weight)
 
 
-class _InOrder:
-    """Gives the pairs to the stopping rule. Failures can end sooner than passes, so it never goes past a gap."""
+class _RuleOverRuns(StoppingRule):
+    """Takes its pairs from runs. Failures can end sooner than passes, so it never goes past a gap."""
 
     def __init__(self, old: Side, new: Side, against: Against) -> None:
         assert new[0].manifest
         order = new[0].manifest.selector.ordered(new[0].manifest.selection)
         couples = [(runs, _shared(*runs)) for runs in zip(old, new, strict=False)]
+        super().__init__(len(order), len(couples), against.margin)
         # What is left out keeps its place, since that is learnt only during the run.
         self.pairs = [Pair(id, *runs) if id in shared else None for runs, shared in couples for id in order]
-        self.rule = StoppingRule(len(order), len(couples), against.margin)
+        self.candidate = new
+        self.run_dirs = {run.path for run in (*old, *new)}
         self._tries = min(run.tries for run in (*old, *new))
 
     @property
     def has_stopped_early(self) -> bool:
-        return self.rule.verdict != "undecided" and not self.rule.is_whole
+        return self.verdict != "undecided" and not self.is_whole
 
     def go_on(self, is_awaited: Callable[[Pair], bool], left_out: Container[str] = ()) -> None:
-        while self.rule.verdict == "undecided" and self.rule.seen < len(self.pairs):
-            if (pair := self.pairs[self.rule.seen]) and pair.exercise not in left_out:
+        while self.verdict == "undecided" and self.seen < len(self.pairs):
+            if (pair := self.pairs[self.seen]) and pair.exercise not in left_out:
                 if is_awaited(pair):
                     return
-                pair.add_to(self.rule.tally, self._tries)
-            self.rule.advance()
+                pair.add_to(self.tally, self._tries)
+            self.advance()
 
 
 def choose_pairs(old: Side, new: Side) -> tuple[list[Pair], float, StoppingRule | None]:
@@ -71,9 +73,9 @@ def choose_pairs(old: Side, new: Side) -> tuple[list[Pair], float, StoppingRule 
     """
     against = new[0].against
     if against and is_baseline(old[0], against) and not (against.completing and all(map(is_whole, new))):
-        ordered = _InOrder(old, new, against)
-        ordered.go_on(lambda pair: pair.exercise not in pair.candidate.results)
-        return list(filter(None, ordered.pairs[: ordered.rule.looked_at])), 1, ordered.rule
+        rule = _RuleOverRuns(old, new, against)
+        rule.go_on(lambda pair: pair.exercise not in pair.candidate.results)
+        return list(filter(None, rule.pairs[: rule.looked_at])), 1, rule
     # With different numbers of repeats each meets each, and together they weigh as much as the fewer.
     couples = list(zip(old, new, strict=True) if len(old) == len(new) else product(old, new))
     pairs = [Pair(id, *runs) for runs in couples for id in sorted(_shared(*runs))]
@@ -88,15 +90,12 @@ class EarlyStops:
         self._awaited = {(run.path, id) for run in runs for id in run.selection if not run.is_finished(id)}
         self._left_out: set[str] = set()
         self._lock = threading.Lock()
-        self._followed: dict[_InOrder, list[Run]] = {}  # with the candidate's runs
-        self._by_run: dict[Path, list[_InOrder]] = {run.path: [] for run in runs}
+        self._rules: list[_RuleOverRuns] = []
         live = {run.path: replace(run, results=self._results[run.path]) for run in runs}
         for new in catalog.group_repeats(live.values()):
             if (against := new[0].against) and not against.completing:
                 old = [live.get(run.path, run) for run in catalog.load_baseline(against)]
-                self._followed[ordered := _InOrder(old, new, against)] = new
-                for run in (*old, *new):
-                    self._by_run.get(run.path, []).append(ordered)
+                self._rules.append(_RuleOverRuns(old, new, against))
         self._go_on()
 
     def add(self, run_dir: Path, outcome: Result | LeftOut) -> None:
@@ -110,27 +109,28 @@ class EarlyStops:
 
     def is_decided(self, run_dir: Path) -> bool:
         """Whether the rest of this run is not needed."""
-        return bool(self._by_run[run_dir]) and all(each.has_stopped_early for each in self._by_run[run_dir])
+        rules = [rule for rule in self._rules if run_dir in rule.run_dirs]
+        return bool(rules) and all(rule.has_stopped_early for rule in rules)
 
     def all_decided(self) -> bool:
-        return all(map(self.is_decided, self._by_run))
+        return all(map(self.is_decided, self._results))
 
     def remark(self) -> str:
         return "; ".join(
             f"{rule.tally.lost:g} lost, {rule.tally.gained:g} gained"
             + f", {' to '.join(map(signed, rule.interval))} points" * bool(rule.looked_at)
-            for rule in (ordered.rule for ordered in self._followed)
+            for rule in self._rules
         )
 
     def record(self) -> None:
         """From now on --cont completes the runs, where after a crash it would have stopped here again."""
-        for ordered, runs in self._followed.items():
-            for run in runs if ordered.has_stopped_early else ():
-                update_against(run.path, stopped_at=ordered.rule.seen)
+        for rule in self._rules:
+            for run in rule.candidate if rule.has_stopped_early else ():
+                update_against(run.path, stopped_at=rule.seen)
 
     def _go_on(self) -> None:
-        for ordered in self._followed:
-            ordered.go_on(lambda pair: any((r.path, pair.exercise) in self._awaited for r in pair[1:]), self._left_out)
+        for rule in self._rules:
+            rule.go_on(lambda pair: any((run.path, pair.exercise) in self._awaited for run in pair[1:]), self._left_out)
 
 
 def is_baseline(run: Run, against: Against) -> bool:
