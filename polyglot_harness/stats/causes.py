@@ -8,8 +8,8 @@ from itertools import count
 from typing import NamedTuple
 
 from polyglot_harness.exercises.lazy_comments import lazy_comments
-from polyglot_harness.records import Failure, Result, Try
-from polyglot_harness.runs.logbook import Kind, failing_lines, read_events
+from polyglot_harness.records import Failure, Result
+from polyglot_harness.runs.logbook import Event, Kind, failing_lines, read_events
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.inference import mcnemar_p
 from polyglot_harness.stats.outcomes import causes_of_try
@@ -38,15 +38,13 @@ class Cause:
     exercises: tuple[str, ...]  # all in which that run's side shows it
 
 
-class _Try(NamedTuple):
-    result: Result
-    number: int
-    outcome: Try
-    texts: dict[Kind, str]  # all its events of each kind
-
-    @property
-    def reply(self) -> str:
-        return self.texts[Kind.REPLY] or self.texts[Kind.AGENT] or self.texts[Kind.TOOL_CALL]
+class _Try:
+    def __init__(self, result: Result, number: int, events: Sequence[Event]) -> None:
+        self.result, self.number = result, number
+        self.outcome = result.tries[number - 1]
+        own = [event for event in events if event.try_number == number]
+        self.texts = {kind: "".join(f"{event.text}\n" for event in own if event.kind is kind) for kind in Kind}
+        self.reply = self.texts[Kind.REPLY] or self.texts[Kind.AGENT] or self.texts[Kind.TOOL_CALL]
 
 
 class _Example(NamedTuple):
@@ -141,12 +139,8 @@ def _habits(one: _Try) -> dict[str, str]:
 
 
 def _tries(run: Run, exercise_id: str) -> list[_Try]:
-    result = run.results[exercise_id]
-    tries = [_Try(result, number, outcome, defaultdict(str)) for number, outcome in enumerate(result.tries, 1)]
-    for event in read_events(run.folder(exercise_id)):
-        if 0 < event.try_number <= len(tries):
-            tries[event.try_number - 1].texts[event.kind] += f"{event.text}\n"
-    return tries
+    result, events = run.results[exercise_id], read_events(run.folder(exercise_id))
+    return [_Try(result, number, events) for number in range(1, len(result.tries) + 1)]
 
 
 def _cause(name: str, old: list[_Example], new: list[_Example], out_of: int) -> Cause:

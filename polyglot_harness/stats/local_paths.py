@@ -5,7 +5,6 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 
 from polyglot_harness.runs.rundir import Run
@@ -39,12 +38,8 @@ def without_paths(text: str, folders: Iterable[str] = ()) -> str:
 def without_local_folders(text: str, folders: Iterable[str] = ()) -> str:
     """Cut only the paths in these folders, or in the user's own. For prompts and code, where `/api/users` must stay."""
     own = (os.path.expanduser("~"), Path.cwd(), benchmark_dir(), tempfile.gettempdir(), sys.prefix)  # noqa: PTH111
-    pattern = _paths_in(frozenset(map(str, (*own, Path(__file__).parents[2], *folders))))
-    return pattern.sub(lambda match: f"…/{match[1]}" if match[1] else "…", text)
-
-
-@lru_cache(maxsize=8)
-def _paths_in(folders: frozenset[str]) -> re.Pattern[str]:
-    longest_first = sorted((folder.rstrip("/") for folder in folders if folder.startswith("/")), key=len, reverse=True)
-    known = "|".join([*map(re.escape, filter(None, longest_first)), _HOMES])
-    return re.compile(rf"(?=/){_START}(?:{known})(?![\w-])(?:/({_PART}))*")
+    names = {str(folder).rstrip("/") for folder in (*own, Path(__file__).parents[2], *folders)}
+    longest_first = sorted((name for name in names if name.startswith("/")), key=len, reverse=True)
+    known = "|".join([*map(re.escape, longest_first), _HOMES])
+    pattern = rf"(?=/){_START}(?:{known})(?![\w-])(?:/({_PART}))*"
+    return re.sub(pattern, lambda match: f"…/{match[1]}" if match[1] else "…", text)
