@@ -72,12 +72,9 @@ def describe_payment(runs: Sequence[Run]) -> str:
     return f"The finished exercises cost {paid}.{(reused + saved) * bool(usage.reused_calls)}"
 
 
-def prompt_diff(prompts: Differing, sides: tuple[str, str] = ("baseline", "candidate")) -> list[str]:
-    lines: list[str] = []
-    for name, texts in prompts.items():
-        before, after = ((prompt or "").split("\n") for prompt in astuple(texts))
-        lines += difflib.unified_diff(before, after, f"{name} ({sides[0]})", f"{name} ({sides[1]})", n=1, lineterm="")
-    return lines
+def prompt_diff(name: str, before: str, after: str, sides: Sequence[str] = ("baseline", "candidate")) -> Iterator[str]:
+    old, new = (f"{name} ({side})" for side in sides)
+    return difflib.unified_diff(before.split("\n"), after.split("\n"), old, new, n=1, lineterm="")
 
 
 def _advice(needs: ToDecide, can_go_on: bool, old: Sequence[Run], new: Sequence[Run]) -> str:
@@ -107,11 +104,11 @@ def _as_markdown(comparison: Comparison) -> list[str]:
     lines = [f"### {candidate} against {baseline}"]
     if comparison.pairs:
         lines += ["", *text.markdown_table(_figures(comparison))]
-    warnings = [("Warnings", list(comparison.warnings))] if comparison.warnings else []
-    causes = [(_CAUSES, list(_causes(comparison)))] if comparison.causes else []
-    for title, body in (*causes, *warnings, *_details(comparison, with_paths=False)):
-        body = list(map(without_local_folders if title == _PROMPTS else without_paths, body))
-        lines += ["", f"**{title}**", "", *text.code_block(body, "diff" if title == _PROMPTS else "text")]
+    lines += text.code_section(_CAUSES, map(without_paths, _causes(comparison)))
+    lines += text.code_section("Warnings", map(without_paths, comparison.warnings))
+    for title, body in _details(comparison, with_paths=False):
+        cut, syntax = (without_local_folders, "diff") if title == _PROMPTS else (without_paths, "text")
+        lines += text.code_section(title, map(cut, body), syntax)
     sentence = comparison.sentence.replace(", ".join(labels), f"{baseline}, {candidate}", 1)
     return [*lines, "", f"**{sentence}**"]
 
@@ -131,8 +128,9 @@ def _details(comparison: Comparison, with_paths: bool = True) -> list[tuple[str,
 
 def _what_differs(settings: Differing, prompts: Differing, files: dict[str, str]) -> list[tuple[str, list[str]]]:
     rows = [[name, _value(both.baseline), "->", _value(both.candidate)] for name, both in settings.items()]
+    diff = [line for name, both in prompts.items() for line in prompt_diff(name, both.baseline, both.candidate)]
     set_up = ("Set-up files that differ", text.table(list(files.items())))
-    return [("Settings that differ", text.table(rows)), (_PROMPTS, prompt_diff(prompts)), set_up]
+    return [("Settings that differ", text.table(rows)), (_PROMPTS, diff), set_up]
 
 
 def _value(value: object) -> str:

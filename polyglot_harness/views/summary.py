@@ -13,7 +13,7 @@ from polyglot_harness.stats.record import DIFFERENT_RULES, SELF_CHECK, Record
 from polyglot_harness.stats.scores import Score, best_value, each_once, records, run_list, scores_of, scores_to_report
 from polyglot_harness.stats.words import counted, printable
 from polyglot_harness.views import text
-from polyglot_harness.views.text import code_block, code_span, tell
+from polyglot_harness.views.text import code_section, code_span, tell
 
 _WORTH_SAYING = ("model", "agent", "edit_format", "temperature", "prompts_digest", "set_revision", "versions")
 _LEGEND = "A number is the try that passed; x failed; - has no verdict, and is not counted."
@@ -113,12 +113,9 @@ def show_table(runs: Sequence[Run], default_prompts: Mapping[str, str]) -> None:
         lines += ["", f"{'Every row has' if len(scores) > 1 else 'Measured with'} {', '.join(shared)}."]
     caveats = each_once({score.label: score.caveats for score in scores})
     caveats += [DIFFERENT_RULES] * (len({"fair" in score.marks for score in scores}) > 1)
-    for title, body, syntax in (
-        ("Caveats", caveats, "text"),
-        ("To repeat", [_to_repeat(score) for score in scores], "sh"),
-        ("Prompts that differ from the default", list(_changed_prompts(scores, default_prompts)), "diff"),
-    ):
-        lines += ["", f"**{title}**", "", *code_block(body, syntax)] if body else []
+    lines += code_section("Caveats", caveats)
+    lines += code_section("To repeat", map(_to_repeat, scores), "sh")
+    lines += code_section("Prompts that differ from the default", _changed_prompts(scores, default_prompts), "diff")
     print("\n".join(lines))
 
 
@@ -128,13 +125,13 @@ def _to_repeat(score: Score) -> str:
 
 
 def _changed_prompts(scores: Sequence[Score], defaults: Mapping[str, str]) -> Iterator[str]:
-    from polyglot_harness.stats.compare import BothSides
     from polyglot_harness.views.diffs import prompt_diff  # --stats alone does without its slow import
 
     for score in scores:
         if (manifest := score.runs[0].manifest) and not manifest.settings.leaderboard:
-            both = {name: BothSides(defaults.get(name, own), own) for name, own in manifest.settings.prompts.items()}
-            yield from map(without_local_folders, prompt_diff(both, ("default", score.label)))
+            for name, own in manifest.settings.prompts.items():
+                diff = prompt_diff(name, defaults.get(name, own), own, ("default", score.label))
+                yield from map(without_local_folders, diff)
 
 
 def _what_differs(scores: Sequence[Score]) -> dict[str, list[str]]:
@@ -162,7 +159,7 @@ def _figures(score: Score, most_tries: int, stress: str) -> dict[str, str]:
         "well formed": f"{score.pooled['percent_cases_well_formed']:.1f}%",
         "cost per run": "unknown" if score.cost is None else f"${score.cost * score.cases:,.2f}",
         "cost per solved": f"${solved:,.4f}" if (solved := score.pooled["cost_per_solved"]) is not None else "",
-        "time per exercise": text.duration(score.seconds or 0),
+        "time per exercise": text.duration(score.seconds),
         "tokens/s": f"{speed:,.0f}" if speed else "",
     }
 

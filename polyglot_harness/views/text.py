@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -25,18 +25,16 @@ class _Dumper(yaml.SafeDumper):
         """Each record must stand alone when it is pasted into another file."""
         return True
 
-    def represent_list(self, data: Any) -> yaml.SequenceNode:
-        is_interval = all(isinstance(item, float) for item in data)
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_interval)
+    def represent_data(self, data: Any) -> Any:
+        """An interval, or a few named numbers, go on one line, which keeps a record to a screen."""
+        node: Any = super().represent_data(data)
+        if isinstance(data, list):
+            node.flow_style = all(isinstance(item, float) for item in data)
+        elif isinstance(data, dict):
+            node.flow_style = all(isinstance(value, int | float) for value in data.values())
+        return node
 
-    def represent_dict(self, data: Any) -> yaml.MappingNode:
-        """A few numbers go on one line, which keeps a record to a screen."""
-        all_numbers = all(isinstance(value, int | float) for value in data.values())
-        return self.represent_mapping("tag:yaml.org,2002:map", data, flow_style=all_numbers)
 
-
-_Dumper.add_representer(list, _Dumper.represent_list)
-_Dumper.add_representer(dict, _Dumper.represent_dict)
 # YAML 1.2 reads the hashes 0123489 and 1234e56 as numbers. PyYAML does not, so it would leave them unquoted.
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"^[0-9]+([eE][0-9]+)?$"), list("0123456789"))
 
@@ -66,10 +64,11 @@ def code_span(text: str) -> str:
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
 
 
-def code_block(lines: Sequence[str], syntax: str = "text") -> list[str]:
-    lines = [printable(line) for line in lines]
+def code_section(title: str, body: Iterable[str], syntax: str = "text") -> list[str]:
+    """Markdown, and nothing if there is no body."""
+    lines = [printable(line) for line in body]
     fence = fence_for(lines)
-    return [fence + syntax, *lines, fence]
+    return ["", f"**{title}**", "", fence + syntax, *lines, fence] if lines else []
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
