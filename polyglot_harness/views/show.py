@@ -34,7 +34,7 @@ def show(runs: Sequence[Run], keywords: Sequence[str]) -> None:
 
 
 def _failures(name: str, run: Run) -> Iterator[str]:
-    failed, unfinished = _not_passed(run), len(run.selection) - len(run.results) if run.manifest else 0
+    failed, unfinished = _not_passed(run), len(run.selection) - len(run.results)
     heading = f"{name}: {len(failed)} of {counted(len(run.results), 'exercise')} did not pass"
     yield _heading(heading + (f", with {unfinished} more unfinished" if unfinished else ""))
     yield from table([[id, _last_try(run, id), clue] for id, clue in failed.items()])

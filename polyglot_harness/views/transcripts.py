@@ -31,13 +31,12 @@ class Cell(NamedTuple):
 
 
 def exercises_of(run: Run) -> set[str]:
-    # aider's harness copies the whole set into a run, whatever was selected.
-    return {*run.selection, *run.left_out} if run.manifest else set(run.results)
+    return {*run.selection, *run.left_out}
 
 
 def cell_of(run: Run, exercise_id: str) -> Cell:
     if not (result := run.results.get(exercise_id)):
-        words = "unfinished" if run.manifest and exercise_id in run.manifest.selection else "not run"
+        words = "unfinished" if exercise_id in run.selection else "not run"
         return Cell("unscored", "left out" if exercise_id in run.left_out else words, ran=False)
     if not is_scored(result):
         return Cell("unscored", in_words(why_unscored(result) or ""))

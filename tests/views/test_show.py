@@ -6,6 +6,7 @@ from loopback import LoopbackModel, in_turn
 from made_runs import ORIGINAL_A, ORIGINAL_B, make_run, result_for
 from polyglot_harness.records import Failure, Try
 from polyglot_harness.runs.logbook import HISTORY, Kind
+from polyglot_harness.runs.rundir import RESULTS
 from support import answering, local, make_set
 
 TASK = [(Kind.SYSTEM, "Be brief."), (Kind.MESSAGE, "Say the number.")]
@@ -129,3 +130,10 @@ def test_runs_by_aiders_harness_show_their_history_or_why_there_is_none(cli, tmp
     shown = cli("--show", run_dir, ORIGINAL_B, "-k", "go/say").stdout
     assert all(text in shown for text in ("Said aloud", "No conversation:"))
     assert "ValueError: No config file found" in cli("--show", run_dir).stdout
+
+
+def test_a_damaged_result_by_aiders_harness_is_unfinished_as_ours_is(cli, tmp_path):
+    run_dir = shutil.copytree(ORIGINAL_A, tmp_path / ORIGINAL_A.name)
+    (run_dir / "go/exercises/practice/say" / RESULTS).write_text('{"tests_outc')
+    assert words(cli("--show", run_dir).stdout)[0].endswith("with 1 more unfinished")
+    assert words(cli("--show", run_dir, "-k", "go/say").stdout)[0] == "go/say in fixture-a: unfinished"
