@@ -4,14 +4,14 @@ import re
 import time
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import LastingError
-from polyglot_harness.records import Reply, Usage
+from polyglot_harness.models.store import Call
 
 
 class Remedy(Enum):
@@ -35,18 +35,8 @@ class Fault:
     words: str = ""  # the server's own; not masked
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """Of one call."""
-
-    result: Reply | Fault
-    usage: Usage = field(default_factory=Usage)  # a reply that was broken off is still charged
-    raw: bytes = b""  # the response, where the caller needs more than the reply
-    parameters: dict[str, Any] = field(default_factory=dict)  # as they were sent
-    carried: dict[str, Any] = field(default_factory=dict)  # what the provider wants back with the reply
-    served: dict[str, str] = field(default_factory=dict)  # what the response says of who answered
-    symptoms: tuple[str, ...] = ()
-    note: str = ""  # why the reply was ended, for the history
+# Of one call. One with no reply has a fault, and may still be charged. Beside a reply, a fault says why it was ended.
+Outcome = tuple[Call, Fault | None]
 
 
 class Refused(LastingError):

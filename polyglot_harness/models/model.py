@@ -5,18 +5,19 @@ import math
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any, NoReturn
 
+from msgspec.structs import replace
+
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, RanOut, RunStopped
-from polyglot_harness.models.faults import ABANDONED, Fault, Outcome, Refused, Remedy
-from polyglot_harness.models.litellm import call as chat
-from polyglot_harness.models.store import Call, Store, chat_key, pack, read_attempts
+from polyglot_harness.models.faults import Fault, Outcome, Refused, Remedy
+from polyglot_harness.models.litellm.call import Provider, worded
+from polyglot_harness.models.store import Call, Store, chat_key, read_attempts
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.logbook import Kind, Logbook
 from polyglot_harness.runs.rundir import RESULTS
@@ -41,15 +42,17 @@ class LiveModel:
     """Several threads may ask at once."""
 
     def __init__(self, model: ModelSettings, log: Logbook, control: Control, role: str = "main") -> None:
-        self._log, self._control, self._provider = log, control, chat.provider_of(model, control)
+        self.log, self.control = log, control
+        self._provider = control.once(("provider", repr(model)), lambda: Provider(model, control))
         self.route, self._name = self._provider.route, model.name
         self._store = Store(log, role, self.route.address)
         self._carried: dict[str, dict[str, Any]] = {}  # by the id of a reply's first tool call
 
     def __call__(self, messages: Sequence[Message], /, **parameters: Any) -> Reply:
         def send() -> Outcome:
-            outcome = self.send_chat([chat.worded(message, self._carried) for message in messages], parameters)
-            return outcome if getattr(outcome.result, "tool_calls", ()) else replace(outcome, carried={})
+            call, fault = self.send_chat([worded(message, self._carried) for message in messages], parameters)
+            call.carried = call.carried if call.reply and call.reply.tool_calls else {}
+            return call, fault
 
         call = self.ask(chat_key(messages, parameters), send, messages)
         assert call.reply
@@ -59,19 +62,19 @@ class LiveModel:
 
     def send_chat(self, messages: Sequence[dict[str, Any]], parameters: Mapping[str, Any]) -> Outcome:
         """One call through litellm. Both arguments are worded as in OpenAI's chat API."""
-        return chat.send(self._provider, messages, parameters, self._control, self._log.activity)
+        return self._provider.send(messages, parameters, self.log.activity)
 
     def ask(self, key: str, send: Send, messages: Sequence[Message] = (), fits: Callable[[Call], bool] = bool) -> Call:
         """A saved reply to the request with this key, if it `fits`, or else the one that `send` gets."""
         if not (call := self._store.take(key, messages, fits)):
             return self._until_answered(lambda: self._call(send, key, messages))
-        if not (call.usage.reused_calls or (self._log.folder / RESULTS).exists()):
-            self._control.notify_once(_USED_AGAIN)
+        if not (call.usage.reused_calls or (self.log.folder / RESULTS).exists()):
+            self.control.notify_once(_USED_AGAIN)
         return call
 
     def _until_answered(self, attempt: Callable[[], Call | Fault]) -> Call:
         """Tell a request that always fails from an outage, which is waited out."""
-        provider, limit = self._provider, self._control.limits.outage_limit
+        provider, limit = self._provider, self.control.limits.outage_limit
         since, wait, deadline = time.monotonic(), FIRST_WAIT, math.inf
         failures, in_round, lost_rounds, in_outage = 0, 0, 0, False
         while isinstance(fault := attempt(), Fault):
@@ -97,75 +100,64 @@ class LiveModel:
             seconds = max(0, provider.resume_at - since) + max(0, min(wait * random.uniform(0.5, 1), deadline - since))
             if since >= provider.last_notice + NOTICE_SECONDS:
                 provider.last_notice = since
-                self._control.notify(f"{self._name}: {fault.message}. Trying again in {seconds:.1f} s.")
+                self.control.notify(f"{self._name}: {fault.message}. Trying again in {seconds:.1f} s.")
             self._sleep(seconds)
             wait *= 2
         return fault
 
     def _call(self, send: Send, key: str = "", messages: Sequence[Message] = ()) -> Call | Fault:
         """One call. A probe has no key."""
-        log, provider, queued = self._log, self._provider, time.monotonic()
+        log, provider, queued = self.log, self._provider, time.monotonic()
         log.activity.wait_for("a thread")
         # All of it is inside the slot, so that the next call sees this one's cost and Retry-After.
-        with self._control.model_slot():
+        with self.control.model_slot():
             log.count(Usage(queue_seconds=time.monotonic() - queued))
             while (pause := provider.resume_at - time.monotonic()) > 0:
                 self._sleep(pause)
-                self._control.permit_call()
+                self.control.permit_call()
             started = time.monotonic()
-            outcome = send()
-            result, seconds = outcome.result, time.monotonic() - started
-            if isinstance(result, Reply):
+            call, fault = send()
+            seconds = time.monotonic() - started
+            if call.reply:
                 provider.ever_heard, provider.last_answer = True, time.monotonic()
-                if outcome.note:
-                    log.add(Kind.NOTE, f"The reply was ended: {outcome.note}.")
-                spent = Usage(model_seconds=seconds) if key else Usage(retry_seconds=seconds)
-                return self._keep(replace(outcome, usage=outcome.usage + spent), key, messages, result if key else None)
-            if outcome.usage != Usage():
-                self._keep(outcome)
-            if result is ABANDONED:
-                self._control.raise_if_interrupted()
-            provider.ever_heard |= result.from_server
-            provider.resume_at = max(provider.resume_at, time.monotonic() + result.retry_after)
+                if fault:
+                    log.add(Kind.NOTE, f"The reply was ended: {fault.message}.")
+                call.usage += Usage(model_seconds=seconds) if key else Usage(retry_seconds=seconds)
+                return self._keep(replace(call, key=key, messages=tuple(messages), reply=call.reply if key else None))
+            assert fault
+            if call.usage != Usage():
+                self._keep(call)
+            self.control.raise_if_interrupted()
+            provider.ever_heard |= fault.from_server
+            provider.resume_at = max(provider.resume_at, time.monotonic() + fault.retry_after)
             log.count(Usage(provider_errors=1, retry_seconds=seconds))
-            log.add(Kind.NOTE, f"The {'call' if key else 'probe'} failed: {result.message}.")
-            if result.remedy is Remedy.STOP_RUN:
-                self._stop(result.message)
-            if (wait := result.retry_after) > self._control.limits.outage_limit:
-                self._stop(f"the provider asks to wait {wait:.0f} s, beyond --outage-limit: {result.message}")
-            return result
+            log.add(Kind.NOTE, f"The {'call' if key else 'probe'} failed: {fault.message}.")
+            if fault.remedy is Remedy.STOP_RUN:
+                self._stop(fault.message)
+            if (wait := fault.retry_after) > self.control.limits.outage_limit:
+                self._stop(f"the provider asks to wait {wait:.0f} s, beyond --outage-limit: {fault.message}")
+            return fault
 
     def _sleep(self, seconds: float) -> None:
-        self._log.activity.wait_for("a retry")
-        self._control.sleep(seconds)
-        self._log.count(Usage(retry_seconds=seconds))
+        self.log.activity.wait_for("a retry")
+        self.control.sleep(seconds)
+        self.log.count(Usage(retry_seconds=seconds))
 
     def _stop(self, cause: str) -> NoReturn:
-        self._control.stop(reason := RunStopped(f"{self._name}: {cause}."))
+        self.control.stop(reason := RunStopped(f"{self._name}: {cause}."))
         raise reason
 
-    def _keep(self, outcome: Outcome, key: str = "", asked: Sequence[Message] = (), reply: Reply | None = None) -> Call:
-        control, route, usage = self._control, self.route, outcome.usage
+    def _keep(self, call: Call) -> Call:
+        control, route, usage = self.control, self.route, call.usage
         control.charge(usage.cost)  # first, so that a reply that cannot be saved is still known to be paid for
         if usage.unpriced_calls and not usage.estimated_calls and control.limits.max_cost is not None:
             control.stop(RunStopped(f"{self._name} reported no token counts, so --max-cost cannot be kept."))
         # How the model was asked, where that can differ from its settings.
         sent = {"api_base": route.server, "prices": route.prices, "reasoning_effort_sent": route.other_effort}
-        known = outcome.served | sent | {"max_tokens": route.arguments.get("max_tokens")}
-        facts = {key: value for key, value in known.items() if value}
-        call = Call(
-            key=key,
-            messages=tuple(asked),
-            reply=reply,
-            packed=pack(outcome.raw),
-            usage=usage,
-            parameters=outcome.parameters,
-            address=route.address,
-            carried=outcome.carried,
-            facts=facts | {"temperature": route.arguments.get("temperature")},
-            symptoms=outcome.symptoms,
-        )
-        return self._store.add(call)
+        known = call.facts | sent | {"max_tokens": route.arguments.get("max_tokens")}
+        call.facts = {key: value for key, value in known.items() if value}
+        call.facts["temperature"] = route.arguments.get("temperature")
+        return self._store.add(replace(call, address=route.address))
 
 
 class ReplayModel:

@@ -10,8 +10,7 @@ from model_rig import OPENAI, Invocation, configured
 from loopback import Answer, LoopbackModel
 from polyglot_harness import credentials
 from polyglot_harness.errors import ExerciseError
-from polyglot_harness.models.faults import Outcome
-from polyglot_harness.models.store import key_of, read_attempts
+from polyglot_harness.models.store import Call, key_of, pack, read_attempts
 from polyglot_harness.records import Message, Reply, Usage
 from polyglot_harness.runs.rundir import CALLS, paid_for
 from support import ROOT, answering
@@ -111,7 +110,8 @@ def test_the_editor_has_calls_of_its_own(attempt):
 
 def passing_through(ask, sent):
     def call(body):
-        outcome = Outcome(Reply("ok"), Usage(cost=0.1), raw=b"data: \xff%r\n\n" % body[-1].encode() * 200)
+        packed = pack(b"data: \xff%r\n\n" % body[-1].encode() * 200)
+        outcome = Call(reply=Reply("ok"), usage=Usage(cost=0.1), packed=packed), None
         return ask.model.ask(key_of(body), lambda: sent.append(body) or outcome).raw
 
     return call

@@ -11,7 +11,6 @@ from typing import Any
 
 import httpx
 
-from polyglot_harness.control import Activity, Control
 from polyglot_harness.models import LiveModel, faults
 from polyglot_harness.models.faults import Fault, Outcome, Remedy
 from polyglot_harness.models.gateway.requests import LABELS, conversation, text_of, without
@@ -21,6 +20,7 @@ from polyglot_harness.models.litellm.route import TOKEN_LIMITS, Json
 from polyglot_harness.models.litellm.wire import ResponseFacts, json_object
 from polyglot_harness.models.replies import symptoms_of
 from polyglot_harness.models.settings_file import merged
+from polyglot_harness.models.store import Call, pack
 from polyglot_harness.records import Reply, ToolCall, Usage
 from polyglot_harness.runs.logbook import Kind
 
@@ -42,8 +42,6 @@ class Forwarding:
     model: LiveModel
     endpoint: Endpoint
     write: Callable[[bytes], None]
-    control: Control
-    activity: Activity
     status: int = 0  # of the latest attempt
     received: bytes | bytearray = b""
     delivered: int = 0  # bytes
@@ -57,16 +55,16 @@ class Forwarding:
         request |= {"stream_options": stream_options | {"include_usage": True}} if self._adds_counts else {}
         prepared = self.endpoint.request(request, headers, query)
         self.status, self.received, self._reader = 0, bytearray(), ResponseReader()
-        self._result: Reply | Fault = faults.ABANDONED
-        self.activity.wait_for("the model")
+        self._fault: Fault | None = faults.ABANDONED
+        self.model.log.activity.wait_for("the model")
         (thread := threading.Thread(target=self._exchange, args=[prepared], daemon=True)).start()
-        while thread.is_alive() and not self.control.interrupted.is_set():
+        while thread.is_alive() and not self.model.control.interrupted.is_set():
             thread.join(0.2)
         is_doubtful = not (self.endpoint.is_certain or self.endpoint.has_answered)
-        is_refused = isinstance(self._result, Fault) and self._result.remedy not in _MODELS_OWN
+        is_refused = self._fault and self._fault.remedy not in _MODELS_OWN
         if is_doubtful and is_refused and self.status in _NOT_SPOKEN:
             raise NotSpoken
-        return self._outcome(self._result, request, len(prepared.content))
+        return self._outcome(self._fault, request, len(prepared.content))
 
     def _exchange(self, request: httpx.Request) -> None:
         reader, fault = self._reader, None
@@ -83,7 +81,7 @@ class Forwarding:
             fault = faults.of_response(200, reader.error or "it gave no finish reason")
         if fault := fault or faults.of_finish(reader.finish):
             fault = faults.blaming_settings(fault, self.model.route.settings, self.endpoint.has_answered)
-        self._result = fault or reader.reply()
+        self._fault = fault
 
     def _read(self, response: httpx.Response) -> Fault | None:
         rest, streams = bytearray(), None
@@ -97,8 +95,8 @@ class Forwarding:
             if len(self.received) + len(rest) > LARGEST_RESPONSE:
                 return Fault(Remedy.FAIL_EXERCISE, f"the response is larger than {LARGEST_RESPONSE >> 20} MB")
             silence = time.monotonic() - self._reader.heard_at
-            if silence > self.model.route.model.request_timeout or self.control.interrupted.is_set():
-                return faults.silence(self.control.limits.threads)
+            if silence > self.model.route.model.request_timeout or self.model.control.interrupted.is_set():
+                return faults.silence(self.model.control.limits.threads)
         self._take([bytes(rest)], may_deliver=False)
         return None
 
@@ -109,35 +107,35 @@ class Forwarding:
             if not (self._adds_counts and document.get("choices") == [] and document.get("usage")):
                 self.received += event
             if self.status == 200 and (piece := reader.take(document)):
-                self.activity.stream(piece)
+                self.model.log.activity.stream(piece)
             if may_deliver and document and not (reader.finish or reader.error):
                 ready = len(self.received)
         if ready > self.delivered:
             self.write(bytes(self.received[self.delivered : ready]))
             self.delivered = ready
 
-    def _outcome(self, result: Reply | Fault, request: Json, size: int) -> Outcome:
+    def _outcome(self, fault: Fault | None, request: Json, size: int) -> Outcome:
         reader, model, usage = self._reader, self.model, Usage()
         if reader.usage and (reader.finish or not reader.written):
             usage = model.route.usage_of(self.endpoint.protocol, reader.usage, reader.service_tier)
         elif reader.written or reader.finish:  # a reply that broke off is charged too
             usage = model.route.estimated_usage(size, reader.written or len("".join(reader.text)))
-        is_overflow = isinstance(result, Fault) and result.remedy is Remedy.OVERFLOW
-        is_empty = result == Reply("") and not usage.completion_tokens
-        if isinstance(result, Fault):
-            result = _MODELS_OWN.get(result.remedy, result)
-        elif is_empty and [*conversation(request)][-1][0] is not Kind.TOOL_RESULT:
-            result = faults.NO_REPLY  # only after a tool's result may a model have nothing to say
-        if isinstance(result, Fault):
+        reply = _MODELS_OWN.get(fault.remedy) if fault else reader.reply()
+        if reply == Reply("") and not usage.completion_tokens and [*conversation(request)][-1][0] != Kind.TOOL_RESULT:
+            reply = None  # only after a tool's result may a model have nothing to say
+        if not reply:
+            fault = fault or faults.NO_REPLY
             # Once the agent has seen a part, only the agent can ask again.
-            is_too_late = self.delivered and result.remedy is not Remedy.STOP_RUN
-            return Outcome(replace(result, remedy=Remedy.FAIL_EXERCISE) if is_too_late else result, usage)
-        symptoms = tuple(symptoms_of(result, usage, model.route.model, "", has_tools=True, may_be_empty=True))
+            is_too_late = self.delivered and fault.remedy is not Remedy.STOP_RUN
+            return Call(usage=usage), replace(fault, remedy=Remedy.FAIL_EXERCISE) if is_too_late else fault
+        call = Call(reply=reply, usage=usage, facts=reader.served)
+        call.packed = pack(f"{self.status}\n".encode() + self.received)
+        call.parameters = recorded_parameters(without(request, LABELS))
+        found = symptoms_of(reply, usage, model.route.model, "", has_tools=True, may_be_empty=True)
+        call.symptoms = ("overflow",) if fault and fault.remedy is Remedy.OVERFLOW else tuple(found)
         if self.delivered:
-            usage += Usage(streamed_calls=1, first_token_seconds=reader.first_token_seconds)
-        raw, parameters = f"{self.status}\n".encode() + self.received, recorded_parameters(without(request, LABELS))
-        symptoms = ("overflow",) if is_overflow else symptoms
-        return Outcome(result, usage, raw, parameters, served=reader.served, symptoms=symptoms)
+            call.usage += Usage(streamed_calls=1, first_token_seconds=reader.first_token_seconds)
+        return call, None
 
 
 def _with_options(request: Json, options: Json) -> Json:

@@ -73,7 +73,7 @@ class CallHandler:
         self.waiting, self.accepting = WaitingTime(), True
         self.stop: Exception | None = None  # why the exercise cannot go on
         self.ending: Failure | ExerciseError | None = None  # what was wrong with the latest call
-        self._agent, self._log, self._control, self.transcript = agent, log, control, Transcript(log)
+        self._agent, self._log, self.transcript = agent, log, Transcript(log)
         self._models = {role: LiveModel(_with_caching(model), log, control, role) for role, model in models.items()}
         self._translators = {role: Translator(model.name, not agent.earlier_rules) for role, model in models.items()}
         self._endpoints: dict[tuple[str, str], Endpoint | None] = {}
@@ -124,7 +124,7 @@ class CallHandler:
         model = self._models[call.role]
         if endpoint := self.endpoint(call.role, call.protocol):
             with suppress(NotSpoken):
-                return self._forward(call, Forwarding(model, endpoint, write, self._control, self._log.activity))
+                return self._forward(call, Forwarding(model, endpoint, write))
             self._endpoints[call.role, call.protocol] = None
             self._log.add(Kind.NOTE, "The server refuses the agent's protocol, so its calls are translated.")
 
@@ -245,10 +245,10 @@ class WaitingTime:
 
 def _optional(send: Send) -> Outcome:
     """If aider's weak model is unknown or retired, aider lets its main model write the summary."""
-    result = (outcome := send()).result
-    if isinstance(result, Fault) and result.remedy is Remedy.STOP_RUN:
-        return replace(outcome, result=Fault(Remedy.FAIL_EXERCISE, "aider's weak model is refused"))
-    return outcome
+    call, fault = send()
+    if fault and fault.remedy is Remedy.STOP_RUN:
+        return call, Fault(Remedy.FAIL_EXERCISE, "aider's weak model is refused")
+    return call, fault
 
 
 def _with_caching(model: ModelSettings) -> ModelSettings:

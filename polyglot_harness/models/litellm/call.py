@@ -16,11 +16,11 @@ from polyglot_harness.credentials import mask
 from polyglot_harness.models import faults
 from polyglot_harness.models.faults import Fault, Outcome, Remedy
 from polyglot_harness.models.litellm import load_litellm
-from polyglot_harness.models.litellm.route import Json, Route, plan_route
+from polyglot_harness.models.litellm.route import Json, plan_route
 from polyglot_harness.models.litellm.wire import HIDDEN_TAG, LARGEST_BODY, LONGEST_REPLY, TooLong, Wire, json_object
 from polyglot_harness.models.replies import ENDLESS, ENDLESS_WHEN_SLOW, repeats_itself, symptoms_of
 from polyglot_harness.models.settings_file import split_secrets
-from polyglot_harness.models.store import encodable
+from polyglot_harness.models.store import Call, encodable
 from polyglot_harness.records import Message, Reply, ToolCall, Usage
 from polyglot_harness.settings import ModelSettings
 
@@ -46,48 +46,43 @@ class Server:
     last_token: float = -math.inf
 
 
-@dataclass
 class Provider:
     """What the threads of one invocation know together about a model. Times are on the monotonic clock."""
 
-    route: Route
-    server: Server
-    streams: bool
-    streams_work: bool = False  # whether one has come whole, with its token counts
-    ever_heard: bool = False  # whether anything has shown that a model server is there
-    last_answer: float = -math.inf
-    resume_at: float = -math.inf  # a Retry-After holds back every thread
-    last_notice: float = -math.inf
+    def __init__(self, model: ModelSettings, control: Control) -> None:
+        self._control = control
+        self.route = plan_route(model)
+        self.server = control.once(("server", self.route.server), Server)
+        self.streams = model.streaming
+        self.streams_work = False  # whether one has come whole, with its token counts
+        self.ever_heard = False  # whether anything has shown that a model server is there
+        self.last_answer = -math.inf
+        self.resume_at = -math.inf  # a Retry-After holds back every thread
+        self.last_notice = -math.inf
 
+    def send(self, messages: Sequence[Json], parameters: Mapping[str, Any], activity: Activity) -> Outcome:
+        """Streaming and a temperature of 0 are only our defaults, so a server that refuses them is asked without."""
+        route, name = self.route, self.route.model.name
+        exchange = _Exchange(self, messages, parameters, activity)
+        call, fault = exchange.outcome(exchange.watch(self._control))
+        if call.reply and exchange.wire.said_done and not self.streams_work:
+            self._stop_streaming("its streams hold no token counts")
+        if fault and fault.remedy is Remedy.OMIT_STREAM:
+            self._stop_streaming(fault.message)
+        elif fault and fault.remedy is Remedy.OMIT_TEMPERATURE and exchange.arguments.get("temperature") == 0:
+            route.arguments = {key: value for key, value in route.arguments.items() if key != "temperature"}
+            parameters = {**parameters, "temperature": None}
+            self._control.notify_once(f"{name} refuses a temperature of 0, so none is sent.")
+        else:
+            return call, fault
+        again, fault = self.send(messages, parameters, activity)
+        again.usage += call.usage
+        return again, fault
 
-def provider_of(model: ModelSettings, control: Control) -> Provider:
-    route = control.once(("route", repr(model)), lambda: plan_route(model))
-    server = control.once(("server", route.server), Server)
-    return control.once(("provider", repr(model)), lambda: Provider(route, server, model.streaming))
-
-
-def send(
-    provider: Provider, messages: Sequence[Json], parameters: Mapping[str, Any], control: Control, activity: Activity
-) -> Outcome:
-    """Streaming and a temperature of 0 are only our defaults, so a server that refuses them is asked without."""
-    route, name = provider.route, provider.route.model.name
-    exchange = _Exchange(provider, messages, parameters, activity)
-    outcome = exchange.outcome(exchange.watch(control))
-    fault = outcome.result if isinstance(outcome.result, Fault) else None
-    remedy, note = (fault.remedy, fault.message) if fault else (None, "its streams hold no token counts")
-    if remedy is Remedy.OMIT_STREAM or (exchange.wire.said_done and not (fault or provider.streams_work)):
-        provider.streams = False
-        control.notify_once(f"Calls to {name} are no longer streamed: {note}.", topic=name)
-        if not fault:
-            return outcome
-    elif remedy is Remedy.OMIT_TEMPERATURE and exchange.arguments.get("temperature") == 0:
-        route.arguments = {key: value for key, value in route.arguments.items() if key != "temperature"}
-        parameters = {**parameters, "temperature": None}
-        control.notify_once(f"{name} refuses a temperature of 0, so none is sent.")
-    else:
-        return outcome
-    again = send(provider, messages, parameters, control, activity)
-    return replace(again, usage=again.usage + outcome.usage)
+    def _stop_streaming(self, cause: str) -> None:
+        self.streams = False
+        name = self.route.model.name
+        self._control.notify_once(f"Calls to {name} are no longer streamed: {cause}.", topic=name)
 
 
 def worded(message: Message, carried: Mapping[str, Json]) -> Json:
@@ -213,38 +208,39 @@ class _Exchange:
         return (text[thought.end() :], thought[1]) if thought else (text, reasoning)
 
     def outcome(self, abandoned: Fault | None) -> Outcome:
-        outcome = self._unanswered(abandoned) if self._response is None else self._answered(self._response)
-        if self._written or isinstance(outcome.result, Reply):
+        call, fault = self._unanswered(abandoned) if self._response is None else self._answered(self._response)
+        if self._written or call.reply:
             self._provider.server.last_token = time.monotonic()
             self._provider.server.ended.append(time.monotonic())
-        if isinstance(reply := outcome.result, Reply):
+        if call.reply:
             prompt = "\n".join(each["content"] for each in self._messages if isinstance(each.get("content"), str))
             asked = (self._route.model, prompt, "tools" in self.arguments, self._after_tool)
-            symptoms = outcome.symptoms or tuple(symptoms_of(reply, outcome.usage, *asked))
-            outcome = replace(outcome, usage=outcome.usage + self._timing, symptoms=symptoms)
-        served = {name: faults.one_line(value) for name, value in self.wire.served.items()}
-        return replace(outcome, parameters=recorded_parameters(self.wire.request), served=served)
+            call.symptoms = call.symptoms or tuple(symptoms_of(call.reply, call.usage, *asked))
+            call.usage += self._timing
+        call.parameters = recorded_parameters(self.wire.request)
+        call.facts = {name: faults.one_line(value) for name, value in self.wire.served.items()}
+        return call, fault
 
     def _answered(self, response: Any) -> Outcome:
         wire, counts, listed = self.wire, getattr(response, "usage", None), response._hidden_params.get("response_cost")
         usage = self._route.priced(counts, wire.usage, wire.service_tier, listed) if counts else self._estimate()
-        charged = usage if usage.prompt_tokens or usage.completion_tokens else Usage()
+        unanswered = Call(usage=usage if usage.prompt_tokens or usage.completion_tokens else Usage())
         if not response.choices:
-            return Outcome(faults.NO_REPLY, charged)
+            return unanswered, faults.NO_REPLY
         message, finish = response.choices[0].message, response.choices[0].finish_reason
         fault = faults.of_finish(wire.finish) or faults.of_finish(finish)
         if fault and fault.remedy is not Remedy.MALFORMED:
-            return Outcome(fault, charged)
+            return unanswered, fault
         text, reasoning = encodable(message.content or ""), encodable(message.get("reasoning_content") or "")
         made = message.tool_calls or ()
         calls = tuple(ToolCall(each.id, each.function.name or "", encodable(each.function.arguments)) for each in made)
         if finish == "stop" and not (fault or text or calls or usage.completion_tokens or self._after_tool):
-            return Outcome(faults.NO_REPLY, charged)
+            return unanswered, faults.NO_REPLY
         # Some servers give the finish reason "tool_calls" for a call that they have cut.
         limit = self.arguments.get("max_tokens") or self.arguments.get("max_completion_tokens")
         cut = finish == "length" or bool(calls and usage.completion_tokens == limit) or len(text) > LONGEST_REPLY
         reply = Reply(text[:LONGEST_REPLY], reasoning, cut, calls, malformed=bool(fault))
-        return Outcome(reply, usage, carried=_carried(message.model_dump()), note=fault.message if fault else "")
+        return Call(reply=reply, usage=usage, carried=_carried(message.model_dump())), fault
 
     def _unanswered(self, abandoned: Fault | None) -> Outcome:
         wire, provider = self.wire, self._provider
@@ -252,15 +248,16 @@ class _Exchange:
         if too_long or self._endless:
             note = "it went beyond the longest that is read" if too_long else "it went on without end"
             usage = self._estimate(unread=too_long * LARGEST_BODY)
-            return Outcome(Reply(*self._so_far(), exhausted=True), usage, symptoms=("endless",), note=note)
+            reply = Reply(*self._so_far(), exhausted=True)
+            return Call(reply=reply, usage=usage, symptoms=("endless",)), Fault(Remedy.OVERFLOW, note)
         usage = self._estimate() if wire.began or self._written else Usage()
         fault = abandoned or faults.blaming_settings(self._fault(), provider.route.settings, provider.last_answer > 0)
         if fault.remedy is Remedy.OVERFLOW:
             usage = usage if self._written else Usage()
-            return Outcome(Reply("", exhausted=True), usage, symptoms=("overflow",), note=fault.message)
+            return Call(reply=Reply("", exhausted=True), usage=usage, symptoms=("overflow",)), fault
         if fault.remedy is Remedy.MALFORMED:
-            return Outcome(Reply(*self._so_far(), malformed=True), self._estimate(), note=fault.message)
-        return Outcome(fault, usage)
+            return Call(reply=Reply(*self._so_far(), malformed=True), usage=self._estimate()), fault
+        return Call(usage=usage), fault
 
     def _fault(self) -> Fault:
         wire, error, provider = self.wire, self._error, self._route.provider
