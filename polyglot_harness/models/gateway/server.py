@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -259,22 +259,21 @@ def _with_caching(model: ModelSettings) -> ModelSettings:
     return replace(model, cache_control=False, extra_params=marks | model.extra_params)
 
 
-@dataclass
 class _Pending:
-    """A call whose response the agent has not had whole."""
+    """A call whose response the agent has not had whole. Making one starts it."""
 
-    reader: web.Request  # the latest that asked for it
-    parts: list[bytes] = field(default_factory=list)
-    ending: Ending | None = None
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    def __init__(self, reader: web.Request, answer: Callable[..., Ending]) -> None:
+        self.reader = reader  # the latest that asked for it
+        self.parts: list[bytes] = []
+        self.changed = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self.ending = self._loop.run_in_executor(None, answer, self._write)
+        self.ending.add_done_callback(lambda _: self.changed.set())
 
-    def add(self, part: bytes) -> None:
+    def _write(self, part: bytes) -> None:
         self.parts.append(part)
-        self.changed.set()
-
-    def end(self, answer: asyncio.Future[Ending]) -> None:
-        self.ending = answer.result()
-        self.changed.set()
+        with suppress(RuntimeError):  # an abandoned call may outlive the loop
+            self._loop.call_soon_threadsafe(self.changed.set)
 
 
 class Gateway:
@@ -286,9 +285,9 @@ class Gateway:
         self.port: int = self._listener.getsockname()[1]
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="gateway", daemon=True)
-        self._callers = ThreadPoolExecutor(_CALLS_AT_ONCE, "gateway-call")
+        self._loop.set_default_executor(ThreadPoolExecutor(_CALLS_AT_ONCE, "gateway-call"))
         self._pending: dict[tuple[str, bytes], _Pending] = {}  # by path and body
-        self._under_way: set[asyncio.Future[Ending]] = set()
+        self._endings: list[asyncio.Future[Ending]] = []  # of all calls, even those that a repeat has replaced
         app = web.Application(client_max_size=LARGEST_REQUEST)
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
@@ -305,7 +304,6 @@ class Gateway:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        self._callers.shutdown()
         self.handler.close()
 
     def settle(self) -> int:
@@ -318,7 +316,8 @@ class Gateway:
     async def _settle(self) -> int:
         abandoned, self.handler.accepting = len(self._pending), False
         self._pending.clear()
-        await asyncio.gather(*self._under_way)
+        endings, self._endings = self._endings, []
+        await asyncio.gather(*endings)
         self.handler.accepting = True
         return abandoned
 
@@ -345,12 +344,12 @@ class Gateway:
         headers = {name.lower(): value for name, value in request.headers.items()}
         call = AgentCall(protocol, asked, headers, request.query_string, role=request.path.split("/")[1])
         if request.path.endswith(_COUNT):
-            return _whole(*await self._loop.run_in_executor(self._callers, self.handler.count_tokens, call))
+            return _whole(*await asyncio.to_thread(self.handler.count_tokens, call))
         pending = self._pending.get((request.path, body))
         # An agent that lost patience and asks again gets the reply that is already being paid for.
         if pending is None or pending.reader.transport:
-            pending = self._pending[request.path, body] = _Pending(request)
-            self._start(call, pending)
+            pending = self._pending[request.path, body] = _Pending(request, partial(self.handler.answer, call))
+            self._endings.append(pending.ending)
         pending.reader = request
         response = await _respond(request, protocol, bool(asked.get("stream")), pending)
         self._pending.pop((request.path, body), None)
@@ -358,31 +357,22 @@ class Gateway:
             await response.write_eof()
         return response
 
-    def _start(self, call: AgentCall, pending: _Pending) -> None:
-        def write(part: bytes) -> None:
-            with suppress(RuntimeError):  # an abandoned call may outlive the loop
-                self._loop.call_soon_threadsafe(pending.add, part)
-
-        answer = self._loop.run_in_executor(self._callers, self.handler.answer, call, write)
-        self._under_way.add(answer)
-        answer.add_done_callback(self._under_way.discard)
-        answer.add_done_callback(pending.end)
-
 
 async def _respond(request: web.Request, protocol: str, streams: bool, pending: _Pending) -> web.StreamResponse:
     """A slow call's response begins before its outcome is known, with what a parser skips: a comment, or a blank."""
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream" if streams else "application/json"})
     sent = 0
-    while sent < len(pending.parts) or not pending.ending:
+    while sent < len(pending.parts) or not pending.ending.done():
         if sent == len(pending.parts):
             pending.changed.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(pending.changed.wait(), HEARTBEAT_SECONDS)
                 continue
-        parts, sent = pending.parts[sent:], len(pending.parts)
+        parts = pending.parts[sent:]
+        sent += len(parts)
         await response.prepare(request)
         await response.write(b"".join(parts) or (b": waiting for the model\n\n" if streams else b"\n"))
-    status, rest = pending.ending
+    status, rest = pending.ending.result()
     if not response.prepared:
         response.set_status(status)
         is_json = status != 200 or rest.lstrip()[:1] == b"{"
