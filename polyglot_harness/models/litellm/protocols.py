@@ -54,7 +54,7 @@ class Endpoint:
     has_answered: bool = False
 
     def request(self, body: Json, headers: dict[str, str], query: str, suffix: str = "") -> httpx.Request:
-        url = self.url.copy_with(path=self.url.path + suffix).copy_merge_params(query)
+        url = self.url.copy_with(path=self.url.path + suffix, params=self.url.params.merge(query))
         headers = {name: value for name, value in headers.items() if not _NOT_FORWARDED.fullmatch(name)} | self.headers
         return self.client.build_request("POST", url, content=json.dumps(body), headers=headers)
 
