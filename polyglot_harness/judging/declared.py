@@ -94,10 +94,10 @@ class Declared(Toolchain):
                 put(exercise, trial.work, exercise.reference())
             else:
                 folder.copy(exercise.path, names, trial.work)
-            trial.online = [entry / "prepared"]
             env = {name: found[name] for name in found if _CERTIFICATES.fullmatch(name) or _ROUTES.fullmatch(name)}
             certificates = [Path(env[name]) for name in env if _CERTIFICATES.fullmatch(name)]
-            access = Access({**env, **self._access(trial).env}, [*_access_of(self.declared).readable, *certificates])
+            readable = [*_access_of(self.declared).readable, *certificates]
+            access = Access({**env, **self._access(trial).env}, readable, writable=[entry / "prepared"], network=True)
             done = trial.run(["sh", "-ec", self.declared.prepare], access)
             _require_success(f"The prepare command for {exercise.id}", done, needs.sandbox)
             if not exercise.repository:

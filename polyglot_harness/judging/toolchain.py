@@ -69,21 +69,13 @@ class Trial:
     work: Path  # inside scratch
     seconds_left: float
     for_agent: bool = False  # `work` is an agent's workspace, which must get no test and no answer
-    online: Sequence[Path] = ()  # for a preparation that has the network: the folders that it fills
     commands: list[Completed] = field(default_factory=list)
     readable: set[Path] = field(default_factory=set)  # all that its commands could read
 
     def run(self, argv: Sequence[str | Path], access: Access, **env: str) -> Completed:
-        command = Command(
-            argv=[str(word) for word in argv],
-            scratch=self.scratch,
-            cwd=self.work,
-            timeout=max(self.seconds_left, 0),
-            env={**access.env, **env},
-            readable=access.readable,
-            writable=self.online,
-            network=bool(self.online),
-        )
+        access = replace(access, env={**access.env, **env})
+        limit = max(self.seconds_left, 0)
+        command = Command(argv=list(map(str, argv)), scratch=self.scratch, cwd=self.work, timeout=limit, **vars(access))
         self.readable.update(access.readable)
         completed = self.needs.sandbox.run(command, self.needs.control)
         self.seconds_left -= completed.seconds - completed.lost
@@ -156,7 +148,7 @@ class WarmCompiler:
             with cls._lock:
                 if found := next((each for each in cls.idle[::-1] if each.key == key and each.thread.is_alive()), None):
                     cls.idle.remove(found)
-            compiler = found or cls(argv, access, trial.needs.sandbox, key)
+            compiler = found or cls(argv, access, trial.needs, key)
             unless_answered.callback(compiler.resources.close)
             if done := compiler._do_job(trial, names):
                 unless_answered.pop_all()
@@ -173,38 +165,36 @@ class WarmCompiler:
             while len(cls.idle) > keep:
                 cls.idle.pop(0).resources.close()
 
-    def __init__(self, argv: Sequence[str | Path], access: Access, sandbox: Sandbox, key: object) -> None:
+    def __init__(self, argv: Sequence[str | Path], access: Access, needs: Needs, key: object) -> None:
         def serve() -> None:
             with suppress(HarnessError, OSError):  # the fresh compiler meets the same trouble, and reports it
-                sandbox.run(command, control)
+                self.own.run(argv, access)
 
         self.key, self.thread, control = key, threading.Thread(target=serve, daemon=True), Control()
         with ExitStack() as stack:
-            self.scratch = scratch = stack.enter_context(sandbox.scratch())
-            (work := scratch / "work").mkdir()
-            for pipe in (pipes := [scratch / ".requests", scratch / ".replies"]):
+            # It ends in ten minutes, so that a run which has gone on to other languages does not keep it.
+            self.own = stack.enter_context(replace(needs, control=control).trial(600))
+            for pipe in (pipes := [self.own.work / "../.requests", self.own.work / "../.replies"]):
                 os.mkfifo(pipe)
             self._requests, self._replies = (stack.enter_context(pipe.open("r+b", buffering=0)) for pipe in pipes)
-            # It ends in ten minutes, so that a run which has gone on to other languages does not keep it.
-            command = Command(argv=list(map(str, argv)), scratch=scratch, cwd=work, timeout=600, **vars(access))
             self.thread.start()
             for ending in (self.thread.join, control.interrupt, self._requests.close):
                 stack.callback(ending)
             self.resources = stack.pop_all()
 
     def _do_job(self, trial: Trial, names: list[str]) -> Completed | None:
-        started, work, replies = time.monotonic(), self.scratch / "work", select.poll()
+        started, work, replies = time.monotonic(), self.own.work, select.poll()
         (work / BUILT).mkdir()
         write_files(work, {name: (trial.work / name).read_bytes() for name in (JOB, *names)})
         for path in (work / JOB, work / BUILT, *work.rglob("*")):
-            os.chown(path, self.scratch.stat().st_uid, -1)  # the sandbox may run it as another user
+            os.chown(path, self.own.scratch.stat().st_uid, -1)  # the sandbox may run it as another user
         self._requests.write(b"?")
         replies.register(self._replies, select.POLLIN)
         while not replies.poll(100):
             trial.needs.control.raise_if_interrupted()
             if not self.thread.is_alive() or time.monotonic() > started + min(30, trial.seconds_left):
                 return None
-        if (output := Sandbox.read_file(self.scratch, ".built/output")) is None:
+        if (output := Sandbox.read_file(self.own.scratch, work.parent / ".built/output")) is None:
             return None
         for path in (work / JOB, *work.iterdir()):
             shutil.rmtree(path) if path.is_dir() else path.unlink()

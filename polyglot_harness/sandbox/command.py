@@ -46,20 +46,18 @@ _INSTALLED = "bin conf include lib lib64 libexec pyvenv.cfg share shims ssl/open
 class Access:
     """What a command needs beyond the system's directories."""
 
-    env: Mapping[str, str] = field(default_factory=dict)
-    readable: Sequence[Path] = ()
+    env: Mapping[str, str] = field(default_factory=dict)  # added to a minimal PATH, HOME, TMPDIR, LANG and USER
+    readable: Sequence[Path] = ()  # toolchains and caches, at their own paths
+    writable: Sequence[Path] = ()  # directories that it fills in place, such as an entry of the cache
+    network: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command:
+class Command(Access):
     argv: Sequence[str]
     scratch: Path  # from Sandbox.scratch(): where it can write, and the parent of its HOME and TMPDIR
     cwd: Path  # inside scratch
     timeout: float  # seconds, apart from those that are lost to the machine or excused
-    env: Mapping[str, str] = field(default_factory=dict)  # added to a minimal PATH, HOME, TMPDIR, LANG and USER
-    readable: Sequence[Path] = ()  # toolchains and caches beyond the system's directories, at their own paths
-    writable: Sequence[Path] = ()  # directories that it fills in place, such as an entry of the cache
-    network: bool = False
     port: int | None = None  # without `network`: the one TCP port of the host that it reaches; see Sandbox.seen_port
     excused: Callable[[], float] = lambda: 0.0  # seconds so far that do not count; asked five times a second
     abandon: Callable[[], bool] = lambda: False  # asked as often; once it is true, the command times out at once

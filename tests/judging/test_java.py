@@ -244,7 +244,7 @@ def test_one_compiler_serves_many_solutions_and_keeps_nothing_of_them(monkeypatc
     more = {"src/main/java/Rule.java": f"class Rule {{ static boolean holds(int year) {{ {RULE} }} }}"}
     assert judge("return Rule.holds(year);", more=more).passed
     (pid,) = compilers()
-    assert not [path for path in WarmCompiler.idle[-1].scratch.rglob("*") if path.stem in ("Rule", "Leap")]
+    assert not [path for path in WarmCompiler.idle[-1].own.scratch.rglob("*") if path.stem in ("Rule", "Leap")]
     body = "return Rule.holds(year) || règle;"
     verdict = judge(body)
     assert verdict.failure == Failure.DID_NOT_COMPILE
