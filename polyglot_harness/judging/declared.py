@@ -69,9 +69,8 @@ class Declared(Toolchain):
     noise = (_DURATIONS,)
     version = staticmethod(lambda needs: _declared_version(needs.exercise.language, needs.declared, needs.sandbox))
 
-    def __init__(self, needs: Needs) -> None:
+    def prepare(self, needs: Needs) -> None:
         """Run the `prepare` command once for each set of inputs, and keep what it makes."""
-        super().__init__(needs)
         assert needs.declared
         exercise, declared, version = needs.exercise, needs.declared, self.version(needs)
         self.declared, self.entries = declared, list[Path]()
@@ -151,8 +150,7 @@ class ShellCommand(Toolchain):
 
     version = staticmethod(lambda needs: _command_version(needs.exercise.language, needs.declared.test, needs.sandbox))
 
-    def __init__(self, needs: Needs) -> None:
-        super().__init__(needs)
+    def prepare(self, needs: Needs) -> None:
         self.command, kind = self.version(needs).removeprefix("command: "), built_in(needs.exercise.language)
         self.noise = (*(kind.noise if kind else ()), _DURATIONS)
         try:

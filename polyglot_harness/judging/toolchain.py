@@ -17,22 +17,12 @@ from typing import ClassVar
 from polyglot_harness.control import Control
 from polyglot_harness.errors import BadInput, ExerciseError, HarnessError
 from polyglot_harness.exercises.exercise import Exercise
+from polyglot_harness.exercises.languages import LANGUAGES
 from polyglot_harness.exercises.workspace import write_files
 from polyglot_harness.judging.output import Report, one_line
 from polyglot_harness.sandbox import Access, Command, Completed, Sandbox
 from polyglot_harness.settings import DeclaredToolchain
 
-# A language is a row here, its class, and a row in exercises/languages.toml. The rest is optional: a sample `leap`, by
-# which the judge tells a broken toolchain from a broken task, and an outline in exercises/fair/ to show declarations.
-BUILT_IN = {
-    "cpp": "cpp:Cpp",
-    "go": "go:Go",
-    "java": "java:Java",
-    "javascript": "javascript:Javascript",
-    "python": "python:Python",
-    "rust": "rust:Rust",
-    "typescript": "javascript:Typescript",
-}
 JOB, BUILT = "../.job", "../.built"
 
 
@@ -103,7 +93,7 @@ class Trial:
 
 
 class Toolchain(ABC):
-    """Making one prepares an exercise. That is the only step that may use the network, and is quick once cached."""
+    """Making one prepares an exercise."""
 
     version: Callable[[Needs], str]  # raises RunStopped, with the command that installs it, when a program is missing
     noise: tuple[tuple[str, str], ...] = ()  # patterns for what differs between identical runs, and their replacements
@@ -112,10 +102,15 @@ class Toolchain(ABC):
 
     def __init__(self, needs: Needs) -> None:
         self.exercise, self.all_tests = needs.exercise, needs.all_tests
+        self.prepare(needs)
 
     def __repr__(self) -> str:
         """Changes with whatever was prepared."""
         return repr({**vars(self), "exercise": self.exercise.id})
+
+    @abstractmethod
+    def prepare(self, needs: Needs) -> None:
+        """The only step that may use the network. It is quick once cached."""
 
     @abstractmethod
     def test(self, trial: Trial) -> Report: ...
@@ -126,7 +121,10 @@ class Toolchain(ABC):
 
 
 def built_in(language: str) -> type[Toolchain] | None:
-    return pkgutil.resolve_name(f"{__package__}.{BUILT_IN[language]}") if language in BUILT_IN else None
+    """Each row of exercises/languages.toml has a module and a class of its name. The rest is optional: a sample `leap`,
+    to tell a broken toolchain from a broken task, and an outline in exercises/fair/ to show declarations."""
+    module = "javascript" if language == "typescript" else language
+    return pkgutil.resolve_name(f"{__package__}.{module}:{language.title()}") if language in LANGUAGES else None
 
 
 class WarmCompiler:

@@ -76,8 +76,7 @@ class Cpp(Toolchain):
     noise, equips_commands = _NOISE, False
     version = staticmethod(lambda _: _installation()[1])
 
-    def __init__(self, needs: Needs) -> None:
-        super().__init__(needs)
+    def prepare(self, needs: Needs) -> None:
         exercise, (self.compiler, version, self.linker) = needs.exercise, _installation()
         programs = [self.compiler, *(Path(shutil.which(name) or name) for name in ("cmake", "make"))]
         folders = [folder for program in programs for folder in (program.parent, program.resolve().parent)]

@@ -69,8 +69,7 @@ class Go(Toolchain):
     noise = _NOISE
     version = staticmethod(lambda _: _installation()[1])
 
-    def __init__(self, needs: Needs) -> None:
-        super().__init__(needs)
+    def prepare(self, needs: Needs) -> None:
         exercise, (root, version) = needs.exercise, _installation()
         # The go command passes over these, and over any folder that is a module of its own.
         names = [n for n in exercise.file_names() if not re.search(r"(?:^|/)(?:[._]|testdata/|vendor/)", n)]

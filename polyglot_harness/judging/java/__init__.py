@@ -156,8 +156,7 @@ class Java(Toolchain):
     noise = _NOISE
     version = staticmethod(lambda _: _jdk()[1])
 
-    def __init__(self, needs: Needs) -> None:
-        super().__init__(needs)
+    def prepare(self, needs: Needs) -> None:
         if not any(name.endswith(".java") for name in needs.exercise.tests):
             raise BadInput(f"{needs.exercise.path} lists no .java file among its tests.")
         (self.jdk, version), self.jars = _jdk(), _fetch(declared_jars(needs.exercise.path / "build.gradle"))

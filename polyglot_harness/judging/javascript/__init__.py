@@ -63,8 +63,7 @@ class Javascript(Toolchain):
     version = staticmethod(lambda _: _installation()[1])
     warm_up: tuple[str, ...] = ("warmup",)  # a folder of tests that fill the code cache, and the arguments to run them
 
-    def __init__(self, needs: Needs) -> None:
-        super().__init__(needs)
+    def prepare(self, needs: Needs) -> None:
         (self.node, version), package = _installation(), read_package(needs.exercise.path)
         declared = package.dev_dependencies | package.dependencies
         if "jest" not in declared and (others := _OTHER_RUNNERS & declared.keys()):

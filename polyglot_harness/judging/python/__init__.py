@@ -45,8 +45,7 @@ class Python(Toolchain):
     noise, equips_commands = _NOISE, False
     version = staticmethod(lambda _: f"Python {platform.python_version()}, pytest {_CACHE_KEY[1][0]}")
 
-    def __init__(self, needs: Needs) -> None:
-        super().__init__(needs)
+    def prepare(self, needs: Needs) -> None:
         exercise, self.packages = needs.exercise, cached("python", _CACHE_KEY, _copy_pytest)
         self.libraries = _install(exercise)
         self.dependencies = {d.name: d.version for d in metadata.distributions(path=list(map(str, self.libraries)))}

@@ -64,8 +64,7 @@ class Rust(Toolchain):
     noise = _NOISE
     version = staticmethod(lambda _: _installation()[1])
 
-    def __init__(self, needs: Needs) -> None:
-        super().__init__(needs)
+    def prepare(self, needs: Needs) -> None:
         exercise, (self.tools, version) = needs.exercise, _installation()
         own = [*[".meta/Cargo-example.toml"] * needs.reference, "Cargo.toml"]
         default = f'[package]\nname = "{exercise.name.replace(" ", "-")}"\nversion = "0.1.0"\nedition = "2021"\n'
