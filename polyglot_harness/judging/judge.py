@@ -107,8 +107,8 @@ class Judge:
         # seen it work. Any other toolchain may have broken just now.
         is_command = exercise.language in self.settings.test_commands
         if output.is_unexplained(verdict, report, exercise) and (reference.from_earlier_run or not is_command):
-            key = (exercise.language, is_command or time.time())
-            if fault := self._once(key, lambda: replace(again(exercise.reference()), lasting=False)).fault:
+            key = ("doubted", exercise.language, is_command or time.time())
+            if fault := self.control.once(key, lambda: again(exercise.reference())).fault:
                 raise RunStopped(f"{complaint} {fault}")
         return verdict
 
@@ -142,8 +142,7 @@ class Judge:
         if folder.exists() and not self._needs(exercise).declared:
             sample, judge = Exercise.read(language, folder), replace(self, settings=JudgeSettings())
             with suppress(BadInput):  # the sample's own libraries may be missing
-                check = partial(judge._check, sample, sample.reference())
-                if fault := self._once((folder, since), lambda: replace(check(), lasting=False)).fault:
+                if fault := self.control.once((folder, since), partial(judge._check, sample, sample.reference())).fault:
                     raise RunStopped(f"The {language} toolchain does not work here: {fault}")
 
     def _check(self, exercise: Exercise, change: Change, reference: Report | None = None) -> Checked:

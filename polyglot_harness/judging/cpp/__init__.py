@@ -54,10 +54,6 @@ class CmakeBuild:
     catch: str
     link_flags: tuple[str, ...]
 
-    @property
-    def test_flags(self) -> tuple[str, ...]:
-        return self.flags[self.tests[0]]
-
 
 @installed("g++", "apt install g++")
 def _installation(compiler: Path) -> tuple[Path, str, tuple[str, ...]]:
@@ -89,7 +85,8 @@ class Cpp(Toolchain):
         saved = cached("cpp-cmake", key, partial(self._configure, needs)) / "build.json"
         self.plan = plan = msgspec.json.decode(saved.read_bytes(), type=CmakeBuild)
         catch = (exercise.path / plan.catch).read_bytes()
-        header_flags = [flag for flag in plan.test_flags if not _NOT_FOR_CATCH.match(flag)]
+        self.test_flags = plan.flags[plan.tests[0]]
+        header_flags = [flag for flag in self.test_flags if not _NOT_FOR_CATCH.match(flag)]
         main_flags = [flag for flag in header_flags if not _NOT_FOR_MAIN.match(flag)]
 
         def build_header(directory: Path) -> None:
@@ -197,7 +194,7 @@ class Cpp(Toolchain):
         if any(not done.status and _first_include(trial, source) == header for source, done in built.items()):
             return True
         check = ("-fsyntax-only", "-include", header, "-xc++", os.devnull)
-        done = self._run(trial, self.compiler, *self.plan.test_flags, *check)
+        done = self._run(trial, self.compiler, *self.test_flags, *check)
         trial.withdraw(done)
         return not done.status
 

@@ -6,7 +6,6 @@ import re
 import resource
 import shutil
 import subprocess
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -179,12 +178,12 @@ class Java(Toolchain):
 
     def _build(self, needs: Needs) -> None:
         """Compile the runner, then archive the classes that the tests of the warm-up exercise load."""
-        with tempfile.TemporaryDirectory() as classes:
+        shutil.copyfile(_RUNNER / "gradle", self.runner / "gradle").chmod(0o755)
+        with needs.trial() as trial:
+            classes = str(trial.scratch / "runner")
             options = ["-proc:none", "-XDstringConcat=inline", "-cp", str(self.jars / "test"), "-d", classes]
             run_tool([self.jdk / "bin/javac", *options, *_RUNNER.glob("*.java")])
             run_tool([self.jdk / "bin/jar", "cf", self.runner / "runner.jar", "-C", classes, "."])
-        shutil.copyfile(_RUNNER / "gradle", self.runner / "gradle").chmod(0o755)
-        with needs.trial() as trial:
             for path in (_RUNNER / "warmup").rglob("*.java"):
                 if path.stem != "AssertjTest" or (self.jars / "test/org/assertj").exists():
                     write_files(trial.work, {str(path.relative_to(_RUNNER / "warmup")): path.read_text()})

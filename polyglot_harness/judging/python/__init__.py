@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import shutil
 import sys
 import venv
 from collections.abc import Iterator
@@ -70,16 +69,14 @@ class Python(Toolchain):
         paths = "\n".join(map(str, (*self.libraries, self.packages, work, work / "src")))
         write_files(next(home.glob("lib/*/site-packages")), {"task.pth": paths})
         write_files(home, {"bin/pytest": '#!/bin/sh\nexec "${0%/*}/python" -m pytest "$@"\n'})
-        (home / "bin/pytest").chmod(0o755)
         return Access({"PATH": f"{home / 'bin'}{os.pathsep}{os.defpath}"}, self.readable)
 
 
 def _copy_pytest(directory: Path) -> None:
     for file in (file for package in _PACKAGES for file in metadata.files(package) or ()):
         if file.name.endswith((".py", "METADATA")) and ".." not in file.parts:
-            (directory / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file.locate(), directory / file)
-    shutil.copyfile(_RUNNER, directory / _RUNNER.name)
+            write_files(directory, {str(file): file.read_binary()})
+    write_files(directory, {_RUNNER.name: _RUNNER.read_bytes()})
     # Writes bytecode for just the modules in use, which are a small part of pygments.
     env = {**_ENV, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": "", "PYTHONOPTIMIZE": "", "PYTHONPATH": ""}
     script = "import pytest, pygments.lexers.diff; pytest.main(['--noconftest', '-c', '/dev/null', '--help'])"

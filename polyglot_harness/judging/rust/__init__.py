@@ -7,7 +7,6 @@ import tomllib
 from collections import Counter
 from operator import itemgetter
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 
@@ -86,12 +85,11 @@ class Rust(Toolchain):
         self.dependencies = {n: ", ".join(each["version"] for each in locked if each["name"] == n) for n in names}
 
     def _build(self, needs: Needs, skeleton: Files) -> None:
-        with TemporaryDirectory() as temporary, fetching(f"The Cargo.toml of {needs.exercise.id} does not work."):
-            write_files(Path(temporary), skeleton)
-            own_packages = self._fetch(Path(temporary))
-        if (self.crates / "vendor").exists():
-            with needs.trial() as trial:  # a crate's build script and macros are somebody's code
-                write_files(trial.work, skeleton)
+        with needs.trial() as trial:  # a crate's build script and macros are somebody's code
+            write_files(trial.work, skeleton)
+            with fetching(f"The Cargo.toml of {needs.exercise.id} does not work."):
+                own_packages = self._fetch(trial.work)
+            if (self.crates / "vendor").exists():
                 access = self.equip(trial)
                 if (done := trial.run(["cargo", "test", "-q", "--no-run", *self.options], access)).status:
                     raise UnmetDependency(f"The crates of {needs.exercise.id} do not build: {one_line(done.output)}")
