@@ -100,7 +100,7 @@ class Declared(Toolchain):
             done = trial.run(["sh", "-ec", self.declared.prepare], access)
             _require_success(f"The prepare command for {exercise.id}", done, needs.sandbox)
             if not exercise.repository:
-                shutil.copytree(trial.product(trial.work), entry / "made", symlinks=True, copy_function=_copy)
+                trial.keep(trial.work, entry / "made")
 
     def _access(self, trial: Trial) -> Access:
         access = _access_of(self.declared)
@@ -253,13 +253,6 @@ def _require_success(what: str, done: Completed, sandbox: Sandbox) -> None:
         raise BadInput(f"{what} failed: it passed the limit on {done.exceeded or 'time'}.")
     if done.status:
         raise BadInput(f"{what} failed: {failing_lines(done.output) or f'it ended with status {done.status}.'}")
-
-
-def _copy(source: str | Path, destination: str | Path) -> None:
-    """With no setuid bit, and no pipes or sockets."""
-    if Path(source).is_file():
-        shutil.copyfile(source, destination)
-        Path(destination).chmod(0o755 if Path(source).stat().st_mode & 0o100 else 0o644)
 
 
 def _link_into(work: Path, made: Path) -> None:

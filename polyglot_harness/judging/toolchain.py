@@ -81,15 +81,27 @@ class Trial:
         """Let the exit status of a command that was only an experiment not count against the solution."""
         self.commands[self.commands.index(completed)] = replace(completed, status=0)
 
-    def product(self, path: Path) -> Path:
-        """What a step of preparation made in scratch, to be copied from outside, where a link could lead anywhere."""
-        if path.resolve() != path:
+    def keep(self, product: Path, destination: Path) -> None:
+        """Copy what a step of preparation made in scratch. That is done outside, where a link could lead anywhere."""
+        if product.resolve() != product:
             raise BadInput(f"The preparation of {self.needs.exercise.id} replaced its folder or product with a link.")
-        return path
+        if product.is_dir():
+            shutil.copytree(product, destination, symlinks=True, copy_function=_copy)
+        else:
+            shutil.copyfile(product, destination)
 
     def read(self, path: Path) -> str:
         """A file that a command wrote in scratch. Empty if there is none that is safe to read."""
         return Sandbox.read_file(self.scratch, path) or ""
+
+
+def _copy(source: str, destination: str) -> None:
+    """With no setuid bit, and no pipes or sockets. With its times, by which cargo tells what is built."""
+    if Path(source).is_file():
+        found = Path(source).stat()
+        shutil.copyfile(source, destination)
+        Path(destination).chmod(0o755 if found.st_mode & 0o100 else 0o644)
+        os.utime(destination, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
 class Toolchain(ABC):
@@ -170,7 +182,7 @@ class WarmCompiler:
 
         self.key, self.thread, control = key, threading.Thread(target=serve, daemon=True), Control()
         with ExitStack() as stack:
-            # It ends in ten minutes, so that a run which has gone on to other languages does not keep it.
+            # Its own trial ends in ten minutes, so that a run which has gone on to other languages does not keep it.
             self.own = stack.enter_context(replace(needs, control=control).trial(600))
             for pipe in (pipes := [self.own.work / "../.requests", self.own.work / "../.replies"]):
                 os.mkfifo(pipe)

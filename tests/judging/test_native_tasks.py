@@ -182,14 +182,25 @@ def test_go_modules(tmp_path, monkeypatch):
     assert make_judge().dependencies(exercise) == {"example.test/units": "v1.2.0", "example.test/years": "v1.2.0"}
 
 
-def test_a_crates_build_script_runs_without_the_users_variables(tmp_path, monkeypatch):
+BUILD_SCRIPT = """
+use std::{env, fs, os::unix::fs::PermissionsExt};
+fn main() {
+    assert!(env::var("DUMMY_API_KEY").is_err());
+    let made = env::var("OUT_DIR").unwrap() + "/made";
+    fs::write(&made, "").unwrap();
+    fs::set_permissions(&made, fs::Permissions::from_mode(0o4777)).unwrap();
+}
+"""
+
+
+def test_a_crates_build_script_gets_no_variable_of_the_users_and_leaves_no_setuid_file(tmp_path, monkeypatch):
     need("git")
     monkeypatch.setenv("DUMMY_API_KEY", "secret")
     monkeypatch.setenv("CARGO_HOME", str(tmp_path / "cargo"))
     monkeypatch.setenv("POLYGLOT_CACHE_DIR", str(tmp_path / "cache"))
     crate = {
         "Cargo.toml": '[package]\nname = "years"\nversion = "1.2.0"\n',
-        "build.rs": 'fn main() { assert!(std::env::var("DUMMY_API_KEY").is_err()) }',
+        "build.rs": BUILD_SCRIPT,
         "src/lib.rs": "pub const CYCLE: u64 = 400;",
     }
     write_files(tmp_path / "years", crate)
@@ -200,6 +211,7 @@ def test_a_crates_build_script_runs_without_the_users_variables(tmp_path, monkey
     verdict = judge(exercise, {"src/lib.rs": source})
     assert verdict.passed, verdict.output
     assert make_judge().dependencies(exercise) == {"years": "1.2.0"}
+    assert {path.stat().st_mode & 0o7777 for path in tmp_path.glob("cache/rust-*/target/**/out/made")} == {0o755}
 
 
 OWN_TESTS = {

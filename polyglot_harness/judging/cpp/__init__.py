@@ -134,7 +134,7 @@ class Cpp(Toolchain):
         with needs.trial() as trial:
             put(self.exercise, trial.work)
             self._step(trial, self.compiler, *arguments, "-o", trial.scratch / "product", also=[product.parent])
-            shutil.copyfile(trial.product(trial.scratch / "product"), product)
+            trial.keep(trial.scratch / "product", product)
 
     def _step(self, trial: Trial, *argv: str | Path, also: Sequence[Path] = ()) -> str:
         """A step of preparation. It is sandboxed, because a CMake file can run any program, and so can its flags."""

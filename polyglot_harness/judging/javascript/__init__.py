@@ -1,7 +1,6 @@
 """JavaScript and TypeScript, which share one jest runner: npm-test.sh starts it from a V8 code cache."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -106,7 +105,7 @@ class Javascript(Toolchain):
             report = self.run_jest(trial, self.warm_up[1:], RECORD_TO=str(record := trial.scratch / "code-cache.bin"))
             if not (report.whole and report.named("passed") and report.named("failed")):
                 raise RunStopped(f"The jest runner does not work here: {one_line(report.output)}")
-            shutil.copyfile(trial.product(record), runner / record.name)
+            trial.keep(record, runner / record.name)
 
     def test(self, trial: Trial) -> Report:
         solution, tests = ([*filter(_SOURCE.search, names)] for names in (self.exercise.editable, self.exercise.tests))

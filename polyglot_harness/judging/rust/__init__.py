@@ -94,7 +94,7 @@ class Rust(Toolchain):
                 if (done := trial.run(["cargo", "test", "-q", "--no-run", *self.options], access)).status:
                     raise UnmetDependency(f"The crates of {needs.exercise.id} do not build: {one_line(done.output)}")
                 trial.run(["cargo", "clean", *(f"--package={name}" for name in own_packages)], access)
-                shutil.copytree(trial.product(trial.scratch / "target"), self.crates / "target", symlinks=True)
+                trial.keep(trial.scratch / "target", self.crates / "target")
 
     def _fetch(self, project: Path) -> list[str]:
         """Download the crates, which runs none of their code. Return the names of the exercise's own packages."""
