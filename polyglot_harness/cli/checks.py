@@ -21,8 +21,8 @@ from polyglot_harness.history.commits import Commit
 from polyglot_harness.history.task import Reason
 from polyglot_harness.history.task_set import Outcome, opened, rewrite
 from polyglot_harness.judging.judge import Judge, check_exercise
-from polyglot_harness.models import check_model
 from polyglot_harness.models.forecast import Forecaster
+from polyglot_harness.models.litellm.route import check_model
 from polyglot_harness.runs import planning
 from polyglot_harness.runs.tries import describe_verdict, files_in
 from polyglot_harness.sandbox import detect

@@ -16,7 +16,7 @@ from polyglot_harness.errors import BadInput, did_you_mean
 from polyglot_harness.exercises.selection import language_list
 from polyglot_harness.exercises.task_file import read_toolchains
 from polyglot_harness.exercises.workspace import BUILD, FILES, SHOWN
-from polyglot_harness.models import full_name, new_model, resolve_model
+from polyglot_harness.models.settings_file import full_name, new_model, resolve_model
 from polyglot_harness.settings import REFERENCE, Agent, Aider, Chat, Custom, Editing, ModelSettings, NoSolver, Settings
 from polyglot_harness.solving import formats
 from polyglot_harness.solving.agents import aider, setup

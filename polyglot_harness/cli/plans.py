@@ -68,16 +68,6 @@ def own_manifest(run: Run, purpose: str) -> Manifest:
     return run.manifest
 
 
-def with_source_found(settings: Settings) -> Settings:
-    """The run that is replayed or judged again may have moved since the start."""
-    match solver := settings.solver:
-        case Chat(replay=str(address)):
-            solver = structs.replace(solver, replay=str(catalog.find_again(address)))
-        case Stored(run=address):
-            solver = structs.replace(solver, run=str(catalog.find_again(address)))
-    return replace(settings, solver=solver)
-
-
 def require_same_solver(source: Source, settings: Settings) -> None:
     """The record of a replay or a rejudging must describe the solver that did the work."""
     for name in source.settings.differences(settings):
@@ -241,7 +231,7 @@ class Planner:
 
     def continued(self, runs: Sequence[Run]) -> list[Plan]:
         manifests = [own_manifest(run, "continued") for run in runs]
-        first, old = manifests[0], [with_source_found(manifest.settings) for manifest in manifests]
+        first, old = manifests[0], [manifest.settings for manifest in manifests]
         self._require_same_question(manifests)
         # Every run must be among the cells given, and every cell among the runs.
         wanted = [[(was, now) for now in self._settings(was).values()] for was in old]

@@ -20,7 +20,7 @@ from polyglot_harness.history.commits import Commit, Repository, checked_source,
 from polyglot_harness.history.statement import Statement, is_thin
 from polyglot_harness.history.task import INSTRUCTIONS, Dropped, Reason, digest_of, make_task
 from polyglot_harness.judging.judge import Judge
-from polyglot_harness.models import LiveModel
+from polyglot_harness.models.model import LiveModel
 from polyglot_harness.records import Message
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.runs.rundir import locked, write_json

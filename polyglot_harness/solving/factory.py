@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import RanOut
-from polyglot_harness.models import LiveModel, ReplayModel, check_model
+from polyglot_harness.models.litellm.route import check_model
+from polyglot_harness.models.model import LiveModel, ReplayModel
 from polyglot_harness.records import Files, Message, Model, Reply, Turn
+from polyglot_harness.runs.catalog import find_again
 from polyglot_harness.runs.logbook import Kind, read_events
 from polyglot_harness.runs.rundir import exercise_folder, read_result
 from polyglot_harness.runs.tries import read_turns
@@ -39,6 +40,8 @@ def make_solver(job: Job) -> Solver:
 
 def check(settings: Settings, limits: Limits) -> list[str]:
     """Refuse what is bound to fail, before any money is spent. Return warnings."""
+    if source := settings.replay or settings.rejudge:
+        find_again(source)
     if isinstance(agent := settings.solver, Agent):
         check_access(agent)
         if agent.aider:
@@ -50,7 +53,7 @@ def _model(job: Job, model: ModelSettings, edit_format: str, role: str) -> Model
     if model.name == REFERENCE:
         return reference_model(job, edit_format)
     if replayed := job.settings.replay:
-        return ReplayModel(exercise_folder(Path(replayed), job.exercise.id), job.log, role)
+        return ReplayModel(exercise_folder(find_again(replayed), job.exercise.id), job.log, role)
     return LiveModel(model, job.log, job.control, role)
 
 
@@ -65,7 +68,7 @@ class StoredSolver:
     """For --rejudge."""
 
     def __init__(self, job: Job) -> None:
-        self._log, self._source = job.log, Path(job.settings.rejudge or "")
+        self._log, self._source = job.log, find_again(job.settings.rejudge or "")
         folder = exercise_folder(self._source, job.exercise.id)
         self._turns, self._events = read_turns(folder), read_events(folder)
         # The record still says what the work cost, although none of it is paid for again.

@@ -3,7 +3,8 @@
 import time
 
 from polyglot_harness.control import Control, Limits
-from polyglot_harness.models import LiveModel, ReplayModel, new_model, resolve_model
+from polyglot_harness.models.model import LiveModel, ReplayModel
+from polyglot_harness.models.settings_file import new_model, resolve_model
 from polyglot_harness.records import Message
 from polyglot_harness.runs.logbook import Kind, Logbook, read_events
 from polyglot_harness.runs.rundir import exercise_folder

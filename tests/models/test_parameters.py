@@ -9,8 +9,8 @@ from model_rig import ANTHROPIC, BEDROCK, GEMINI, OPENAI, Invocation, configured
 from loopback import Answer, LoopbackModel, in_turn
 from polyglot_harness.control import Limits
 from polyglot_harness.errors import BadInput, RunStopped
-from polyglot_harness.models import check_model
 from polyglot_harness.models.litellm import load_litellm
+from polyglot_harness.models.litellm.route import check_model
 from polyglot_harness.records import Reply
 
 ABSENT = None

@@ -13,7 +13,7 @@ from model_rig import configured
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import BadInput
-from polyglot_harness.models import resolve_model
+from polyglot_harness.models.settings_file import resolve_model
 from polyglot_harness.settings import ModelSettings
 from support import ROOT
 

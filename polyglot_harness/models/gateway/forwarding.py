@@ -11,13 +11,14 @@ from typing import Any
 
 import httpx
 
-from polyglot_harness.models import LiveModel, faults
+from polyglot_harness.models import faults
 from polyglot_harness.models.faults import Fault, Outcome, Remedy
 from polyglot_harness.models.gateway.requests import LABELS, conversation, text_of, without
 from polyglot_harness.models.litellm.call import recorded_parameters
 from polyglot_harness.models.litellm.protocols import Endpoint
 from polyglot_harness.models.litellm.route import TOKEN_LIMITS, Json
 from polyglot_harness.models.litellm.wire import ResponseFacts, json_object
+from polyglot_harness.models.model import LiveModel
 from polyglot_harness.models.replies import symptoms_of
 from polyglot_harness.models.settings_file import merged
 from polyglot_harness.models.store import Call, pack

@@ -20,14 +20,13 @@ from aiohttp import web
 from polyglot_harness.control import Control
 from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, HarnessError
-from polyglot_harness.models import LiveModel
 from polyglot_harness.models.faults import Fault, Outcome, Refused, Remedy, one_line
 from polyglot_harness.models.gateway.forwarding import Forwarding, NotSpoken
 from polyglot_harness.models.gateway.requests import Part, comparable, conversation, fits, sealed
 from polyglot_harness.models.litellm.protocols import PATHS, Endpoint, Translator, find_endpoint
 from polyglot_harness.models.litellm.route import Json
 from polyglot_harness.models.litellm.wire import json_object
-from polyglot_harness.models.model import Send
+from polyglot_harness.models.model import LiveModel, Send
 from polyglot_harness.models.store import Call, key_of
 from polyglot_harness.records import Failure, Reply, Usage
 from polyglot_harness.runs.logbook import Kind, Logbook
