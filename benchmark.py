@@ -217,6 +217,10 @@ def do_command(options: Options) -> int:
         return 0
     if options.reports:
         return reports.show_reports(options, PROMPTS)
+    if options.from_git:
+        from polyglot_harness.cli.from_git import make_set
+
+        return make_set(options)
     if options.only_checks:
         from polyglot_harness.cli import checks
 

@@ -193,7 +193,7 @@ class Options:
 
     @property
     def only_checks(self) -> bool:
-        return bool(self.from_git or self.prepare or self.verify or self.dry_run or (self.rejudge and not self.names))
+        return bool(self.prepare or self.verify or self.dry_run or (self.rejudge and not self.names))
 
     @property
     def style(self) -> Literal["text", "json", "markdown"]:

@@ -111,7 +111,7 @@ def _live(settings: Settings) -> Chat | Agent | Custom | NoSolver:
 
 
 def _baseline(name: str, options: Options) -> Source:
-    runs, *others = catalog.group_repeats(catalog.load_experiment(name))
+    runs, *others = catalog.by_cell(catalog.load_experiment(name))
     manifest = runs[0].manifest
     if others and manifest:
         raise BadInput(f"{name} is a grid. Give --against one of its settings, such as {manifest.cell_name}.")

@@ -15,7 +15,7 @@ from polyglot_harness.solving import factory
 
 INTERVAL = 10.0  # seconds between the lines of a slow preparation
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+Made = TypeVar("Made")
 
 
 def get_ready(assignments: Sequence[Assignment], control: Control, sandbox: Sandbox) -> tuple[dict[str, str], str]:
@@ -49,12 +49,12 @@ def judge_for(settings: Settings, control: Control, sandbox: Sandbox) -> Judge:
 
 
 def in_test_slots(
-    function: Callable[[Item], Outcome],
+    function: Callable[[Item], Made],
     exercises: Iterable[Item],
     control: Control,
     done: str,
     meanwhile: Callable[[], None] = lambda: None,
-) -> list[Outcome]:
+) -> list[Made]:
     """Say now and then how many are `done`. The first failure, or Ctrl-C, ends the rest."""
     with ThreadPoolExecutor(control.limits.test_slots) as pool:
         try:

@@ -43,7 +43,7 @@ def show_outcome(runs: Sequence[Run], options: Options) -> int:
     from polyglot_harness.views import diffs
 
     tell(diffs.describe_payment(runs))
-    sides = [catalog.load_baseline(against), *catalog.group_repeats(runs)]
+    sides = [catalog.load_baseline(against), *catalog.by_cell(runs)]
     verdict = diffs.show_diffs(sides, None, options.style, options.fail_on_regression)
     return verdict if options.fail_on_regression else status
 
@@ -53,7 +53,7 @@ def show_reports(options: Options, prompts: Path) -> int:
     if options.diffs:
         from polyglot_harness.views import diffs
 
-        sides = [cell for name in names for cell in catalog.group_repeats(catalog.load_experiment(name))]
+        sides = [cell for name in names for cell in catalog.by_cell(catalog.load_experiment(name))]
         return diffs.show_diffs(sides, _languages(options), options.style, options.fail_on_regression, options.margin)
     if page and page.suffix != ".html" and (page.suffix.lower() in _YAML or catalog.find_experiments(str(page))):
         raise BadInput(f"--report first takes the page to write, as in: --report report.html {page}")

@@ -230,7 +230,7 @@ class Repeats:
         return catalog.load_baseline(self._against)
 
     def _cells(self) -> list[list[Run]]:
-        return catalog.group_repeats(load_run(plan.path) for plan in self._plans)
+        return catalog.by_cell(load_run(plan.path) for plan in self._plans)
 
     def _for_baseline(self, count: int) -> list[Plan]:
         runs = self._baseline[:count]
@@ -259,7 +259,7 @@ def _another(plan: Plan, count: int) -> list[Plan]:
     """Further repeats, which the name of the plan's setting then stands for too."""
     manifest = replace(read_manifest(plan.path) or plan.manifest, settings=plan.manifest.settings)
     name = manifest.cell_name if plan.path.name in manifest.names else plan.path.name  # it may have been renamed
-    paths = ((number, plan.path.with_name(f"{name}-r{number}")) for number in itertools.count(2))
+    paths = ((n, plan.path.with_name(f"{name}-r{n}")) for n in itertools.count(2) if n != manifest.repeat)
     exercises = [exercise for exercise in plan.exercises if exercise.id not in manifest.left_out]
     plans = []
     for number, path in itertools.islice((each for each in paths if not each[1].exists()), max(count, 0)):

@@ -23,7 +23,7 @@ from polyglot_harness.judging.judge import Judge
 from polyglot_harness.models.model import LiveModel
 from polyglot_harness.records import Message
 from polyglot_harness.runs.logbook import Logbook
-from polyglot_harness.runs.rundir import locked, write_json
+from polyglot_harness.runs.rundir import LOCK, locked, read_json, write_json
 from polyglot_harness.settings import ModelSettings
 from polyglot_harness.userfiles import read_text
 
@@ -48,7 +48,7 @@ fix or of the tests. Reply with the issue alone, in Markdown.
 {tests}"""
 
 
-class Outcome(msgspec.Struct, omit_defaults=True):
+class Finding(msgspec.Struct, omit_defaults=True):
     """What became of one change."""
 
     task: str = ""  # its folder, if it was kept
@@ -65,7 +65,7 @@ class Outcome(msgspec.Struct, omit_defaults=True):
 class Record(msgspec.Struct):
     format: int = FORMAT
     first_commit: str = ""  # tells one repository from another
-    changes: dict[str, Outcome] = {}
+    changes: dict[str, Finding] = {}
 
 
 @dataclass
@@ -75,15 +75,15 @@ class TaskSet:
     commits: list[Commit]  # those to look at, newest first
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def note(self, commit: Commit, outcome: Outcome) -> None:
+    def note(self, commit: Commit, outcome: Finding) -> None:
         with self._lock:
             self.record.changes[commit.sha] = outcome
             write_json(self.path / _RECORD, self.record)
 
-    def fill(self, judge: Judge, most: int, repeats: int) -> Generator[tuple[Commit, Outcome], None, None]:
+    def fill(self, judge: Judge, most: int, repeats: int) -> Generator[tuple[Commit, Finding], None, None]:
         """Look at the commits, until `most` are kept (-1: all). No more are under way than could all be kept."""
         waiting, kept, threads = self.commits[::-1], 0, judge.control.limits.test_slots
-        running: dict[Future[Outcome], Commit] = {}
+        running: dict[Future[Finding], Commit] = {}
         with ThreadPoolExecutor(threads) as pool:
             try:
                 while running or (waiting and kept != most):
@@ -97,17 +97,17 @@ class TaskSet:
                 judge.control.interrupt()
                 raise
 
-    def _examine(self, commit: Commit, judge: Judge, repeats: int) -> Outcome:
-        known = self.record.changes.get(commit.sha, Outcome())
+    def _examine(self, commit: Commit, judge: Judge, repeats: int) -> Finding:
+        known = self.record.changes.get(commit.sha, Finding())
         if known.task or known.dropped in _SETTLED:
             return known
         try:
             staged, statement = make_task(commit, self.path / _STAGING, judge, repeats)
-            outcome = Outcome(task=staged.name, statement=statement)
+            outcome = Finding(task=staged.name, statement=statement)
             if not (self.path / staged.name).exists():  # it does if we were killed just before noting it
                 staged.rename(self.path / staged.name)
         except Dropped as dropped:
-            outcome = Outcome(dropped=dropped.reason.name, detail=dropped.detail)
+            outcome = Finding(dropped=dropped.reason.name, detail=dropped.detail)
         if outcome.task or outcome.detail or outcome.dropped in _SETTLED:
             self.note(commit, outcome)
         return outcome
@@ -117,7 +117,7 @@ class TaskSet:
 def opened(path: Path, address: str, count: int, notify: Callable[[str], None]) -> Iterator[TaskSet]:
     """The set in this folder, new or not, with the last `count` commits of the repository at `address`."""
     source, is_new = checked_source(address), not (path / _RECORD).exists()
-    if is_new and path.exists() and (path.is_file() or any(path.iterdir())):
+    if is_new and path.exists() and (path.is_file() or {each.name for each in path.iterdir()} - {LOCK}):
         raise BadInput(f"{path} is not empty, and --from-git did not make it. Give --exercises-dir a new folder.")
     path.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -146,8 +146,8 @@ def opened(path: Path, address: str, count: int, notify: Callable[[str], None]) 
 
 def _load(file: Path) -> Record:
     try:
-        record = msgspec.json.decode(read_text(file), type=Record)
-    except msgspec.DecodeError as error:
+        record = msgspec.convert(read_json(file), Record)
+    except (msgspec.DecodeError, ValueError) as error:
         raise BadInput(f"{file} is damaged: {error}. Replace its text with {{}}, and run this again.") from None
     if record.format > FORMAT:
         raise BadInput(f"{file} was written by a later release. Upgrade to add to this set.")

@@ -22,7 +22,7 @@ from polyglot_harness.records import Failure, Verdict
 from polyglot_harness.runs.logbook import failing_lines
 from polyglot_harness.userfiles import cache_dir
 
-Outcome = Literal["passed", "failed", "skipped"]
+Status = Literal["passed", "failed", "skipped"]
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # some runners copy colour codes into their reports
 _TAP_TEST = re.compile(r"(?:    )*(not )?ok(?= |$) *(\d{1,9}\b)? *(?:-(?: |$))?(.*)")
@@ -38,7 +38,7 @@ _ADDRESS = re.compile(r"\b0x(?:0000)?[0-9a-f]{9,12}\b")
 @dataclass(frozen=True)
 class Test:
     name: str  # may be empty, or shared with other tests
-    outcome: Outcome
+    outcome: Status
     # Tests are compared by their number in each group. Where names are made of data, which may differ between runs or
     # between right solutions, the group is the function or file. A test that a solution brought has none.
     group: str | None
@@ -52,11 +52,11 @@ class Report:
     whole: bool = False  # the runner reached its end
     tolerated: bool = False  # this is a reference's, and its failed tests and its exit status count for no solution
 
-    def named(self, outcome: Outcome) -> list[str]:
+    def named(self, outcome: Status) -> list[str]:
         return [test.name for test in self.tests if test.outcome == outcome]
 
 
-def outcome_of(word: str) -> Outcome:
+def outcome_of(word: str) -> Status:
     return "passed" if word.lower().startswith(("pass", "ok")) else "failed" if "fail" in word.lower() else "skipped"
 
 

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import ClassVar
 
@@ -107,7 +108,7 @@ def _copy(source: str, destination: str) -> None:
 class Toolchain(ABC):
     """Making one prepares an exercise."""
 
-    version: Callable[[Needs], str]  # raises RunStopped, with the command that installs it, when a program is missing
+    version: Callable[[Needs], str]  # for a missing program it raises RunStopped, as `installed` in cache.py does
     noise: tuple[tuple[str, str], ...] = ()  # patterns for what differs between identical runs, and their replacements
     equips_commands = True  # if not, a --test-command needs no preparation, and so can judge any exercise
     dependencies: Mapping[str, str] = {}  # the version of each library that was fetched
@@ -133,10 +134,10 @@ class Toolchain(ABC):
 
 
 def built_in(language: str) -> type[Toolchain] | None:
-    """Each row of exercises/languages.toml has a module and a class of its name. The rest is optional: a sample `leap`,
-    to tell a broken toolchain from a broken task, and an outline in exercises/fair/ to show declarations."""
-    module = "javascript" if language == "typescript" else language
-    return pkgutil.resolve_name(f"{__package__}.{module}:{language.title()}") if language in LANGUAGES else None
+    """The class of the language's name, in the module of its name. Optional beside it are a sample `leap`, to tell a
+    broken toolchain from a broken task, and an outline in exercises/fair/, to show declarations."""
+    module = f"{__package__}.{'javascript' if language == 'typescript' else language}"  # these two share their runner
+    return pkgutil.resolve_name(f"{module}:{language.title()}") if language in LANGUAGES and find_spec(module) else None
 
 
 class WarmCompiler:

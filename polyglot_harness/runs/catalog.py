@@ -45,15 +45,12 @@ def load_experiment(name: str) -> list[Run]:
     return [load_run(path) for path in experiments[0]]
 
 
-def group_repeats(runs: Iterable[Run]) -> list[list[Run]]:
-    """Runs that are repeats of one setting, in order of first mention. A copy of a run is no repeat of it."""
-    groups: dict[object, dict[int, Run]] = {}
+def by_cell(runs: Iterable[Run]) -> list[list[Run]]:
+    """The runs of one experiment, with the repeats of each setting in one list."""
+    cells: dict[str, list[Run]] = {}
     for run in runs:
-        key: object = run.manifest.cell_name if run.manifest else run.path
-        if groups.get(key, {}).get(run.repeat, run).path != run.path:
-            key = run.path
-        groups.setdefault(key, {})[run.repeat] = run
-    return [list(group.values()) for group in groups.values()]
+        cells.setdefault(run.manifest.cell if run.manifest else "", []).append(run)
+    return list(cells.values())
 
 
 def address_of(run_dir: Path) -> str:

@@ -25,7 +25,7 @@ MANIFEST = "manifest.json"
 RESULTS = ".aider.results.json"
 CALLS = ".aider.calls.jsonl"
 REUSABLE = ".aider.lent.json"  # other runs' calls, while the exercise is under way
-_LOCK = ".lock"
+LOCK = ".lock"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,7 +170,7 @@ def _from_aider(run: Run) -> Run:
 
 
 def read_result(folder: Path, exercise_id: str) -> Result:
-    return Result.from_json(_read_json(folder / RESULTS), exercise_id)
+    return Result.from_json(read_json(folder / RESULTS), exercise_id)
 
 
 class _Charge(msgspec.Struct):
@@ -203,7 +203,7 @@ def read_manifest(run_dir: Path) -> Manifest | None:
     if not path.is_file():
         return None
     try:
-        data = _read_json(path)
+        data = read_json(path)
         if data.get("format_version", 0) > FORMAT_VERSION:
             raise BadInput(f"{run_dir} was written by a newer polyglot-harness. Upgrade to read it.")
         return msgspec.convert(_upgraded(data) if data.get("format_version", 0) < 3 else data, Manifest)
@@ -255,7 +255,7 @@ def write_result(run_dir: Path, result: Result) -> None:
 @contextmanager
 def locked(run_dir: Path) -> Iterator[None]:
     """The kernel drops the lock when its holder dies, so none is ever stale."""
-    with (run_dir / _LOCK).open("w") as file:
+    with (run_dir / LOCK).open("w") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -263,9 +263,9 @@ def locked(run_dir: Path) -> Iterator[None]:
         yield
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     """Not msgspec's decoder, which refuses the surrogates that stand for a name's bytes that are not UTF-8."""
-    return msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
+    return msgspec.convert(json.loads(path.read_bytes(), parse_constant=int), dict[str, Any])  # int refuses NaN
 
 
 def write_json(path: Path, data: Any) -> None:

@@ -48,7 +48,7 @@ def store_turn(folder: Path, turn: Turn) -> None:
 
 def read_turns(folder: Path) -> list[Turn]:
     """Empty for a run of format 1, or by aider's harness."""
-    lines = (folder / TRIES).read_bytes().splitlines() if (folder / TRIES).exists() else []
+    lines = (folder / TRIES).read_bytes().split(b"\n")[:-1] if (folder / TRIES).exists() else []  # less a torn one
     turns = [(each["files"], each["failure"] and Failure(each["failure"])) for each in map(json.loads, lines)]
     return [Turn(_through(reveal, files), failure) for files, failure in turns]
 

@@ -358,7 +358,7 @@ def _about_the_judging(ours: Manifest, theirs: Manifest, paired: set[str]) -> It
     elif ours.set_revision != theirs.set_revision:
         yield f"The sets differ in revision ({ours.set_revision} and {theirs.set_revision}), but not in any pair."
     if ours.settings.judge != theirs.settings.judge:
-        yield "The sides were judged differently: --all-tests, --test-command or --test-timeout differs."
+        yield "The sides were judged differently: --all-tests, --test-command, --test-timeout or a toolchain differs."
     if tools := [name for name, version in ours.toolchains.items() if theirs.toolchains.get(name, version) != version]:
         yield f"The toolchains differ for {', '.join(tools)}."
     if ids := [id for id, versions in ours.dependencies.items() if theirs.dependencies.get(id, versions) != versions]:

@@ -1,7 +1,7 @@
 """What became of each exercise, as it is stored and as people read it, and which runs belong together."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from typing import Any, TypeGuard
@@ -104,6 +104,17 @@ def causes_of_try(result: Result, number: int) -> list[str]:
 
 def in_words(reason: str) -> str:
     return _WORDS.get(reason, reason.replace("_", " "))
+
+
+def group_repeats(runs: Iterable[Run]) -> list[list[Run]]:
+    """Runs that are repeats of one setting, in order of first mention. A copy of a run is no repeat of it."""
+    groups: dict[object, dict[int, Run]] = {}
+    for run in runs:
+        key: object = run.manifest.cell_name if run.manifest else run.path
+        if groups.get(key, {}).get(run.repeat, run).path != run.path:
+            key = run.path
+        groups.setdefault(key, {})[run.repeat] = run
+    return [list(group.values()) for group in groups.values()]
 
 
 def name_of(repeats: Sequence[Run]) -> str:

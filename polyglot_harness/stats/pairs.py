@@ -13,7 +13,7 @@ from polyglot_harness.records import LeftOut, Result
 from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Against, Run, read_manifest, update_against
 from polyglot_harness.stats.inference import StoppingRule, Tally
-from polyglot_harness.stats.outcomes import is_scored, is_whole
+from polyglot_harness.stats.outcomes import group_repeats, is_scored, is_whole
 from polyglot_harness.stats.words import signed
 
 Side = Sequence[Run]
@@ -92,7 +92,7 @@ class EarlyStops:
         self._lock = threading.Lock()
         self._rules: list[_RuleOverRuns] = []
         live = {run.path: replace(run, results=self._results[run.path]) for run in runs}
-        for new in catalog.group_repeats(live.values()):
+        for new in group_repeats(live.values()):
             if (against := new[0].against) and not against.completing:
                 old = [live.get(run.path, run) for run in catalog.load_baseline(against)]
                 self._rules.append(_RuleOverRuns(old, new, against))

@@ -14,7 +14,7 @@ from polyglot_harness.runs import catalog
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats import inference, outcomes
 from polyglot_harness.stats.local_paths import folders_of, without_paths
-from polyglot_harness.stats.outcomes import Warn, finished, name_of, short_names
+from polyglot_harness.stats.outcomes import Warn, finished, group_repeats, name_of, short_names
 from polyglot_harness.stats.record import Record, figures, measurements, record, worth_saying
 from polyglot_harness.stats.words import printable
 from polyglot_harness.userfiles import read_text
@@ -100,7 +100,7 @@ def scores_of(runs: Sequence[Run], warn: Warn = lambda line: None) -> list[Score
         if not finished(run):
             warn(f"{run.name} has no result to show, and is left out.")
     settings: list[list[Run]] = []
-    for group in catalog.group_repeats(filter(finished, runs)):
+    for group in group_repeats(filter(finished, runs)):
         settings += [group] if _finished_by_all(_fit_to_average(group)) else [[run] for run in group]
     return list(map(Score, short_names(list(map(name_of, settings))), settings))
 
@@ -138,7 +138,7 @@ def records(runs: Sequence[Run]) -> list[Record]:
 
 def run_list() -> Record:
     """Every setting in the benchmark directory, oldest first, and what was paid for them all."""
-    settings = catalog.group_repeats(sorted(catalog.newest_first(), key=lambda run: (run.repeat, run.name)))
+    settings = group_repeats(sorted(catalog.newest_first(), key=lambda run: (run.repeat, run.name)))
     rows = []
     for label, runs in zip(short_names(list(map(name_of, settings))), settings, strict=True):
         score = next(iter(scores_of(runs)), None)

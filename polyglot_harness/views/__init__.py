@@ -1,1 +1,1 @@
-"""The terminal, Markdown, charts and the page. Nothing here computes a figure."""
+"""The terminal, Markdown, charts and the page. Every score and verdict comes from stats/."""

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from polyglot_harness.credentials import mask
 from polyglot_harness.records import Failure, Result
-from polyglot_harness.runs.logbook import HISTORY, Kind, read_events
+from polyglot_harness.runs.logbook import EVENTS, HISTORY, Kind, read_events
 from polyglot_harness.runs.rundir import Run
 from polyglot_harness.stats.outcomes import NOT_RECORDED, causes_of_try, in_words, is_scored, why_failed, why_unscored
 from polyglot_harness.views.text import counted, duration
@@ -83,7 +83,9 @@ def passages_of(run: Run, exercise_id: str) -> list[Passage]:
 
 
 def _from_events(run: Run, exercise_id: str) -> Iterator[Passage]:
-    events, result = read_events(run.folder(exercise_id)), run.results.get(exercise_id)
+    events, result = read_events(folder := run.folder(exercise_id)), run.results.get(exercise_id)
+    if events and len(events) < (folder / EVENTS).read_bytes().count(b"\n"):
+        return  # a line is damaged, and the Markdown history tells the whole story
     edited = {event.try_number for event in events if event.kind is Kind.EDIT}
     failed = {number: one.failed_tests for number, one in enumerate(result.tries if result else (), 1)}
     for event in events:

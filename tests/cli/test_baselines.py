@@ -92,6 +92,18 @@ def test_a_run_goes_on_after_its_baseline_is_renamed_and_its_directory_moved(
     assert Counter(map(asked_about, server.requests)) == {"one": 1, "two": 1}
 
 
+def test_a_renamed_second_repeat_and_those_added_to_it_are_one_setting(cli, server, benchmark_dir, tmp_path):
+    (tmp_path / "mine.py").write_text(HARMFUL)
+    prices = ("--input-price", 1, "--output-price", 1)
+    cli("base", *local(server), *QUICK, *prices, "--repeat", 2)
+    next(benchmark_dir.glob("*--base-r2")).rename(benchmark_dir / "kept")
+    cli("change", "--against", "kept", "--prompts", "mine.py", "--max-cost", 1)
+    runs = catalog.load_experiment("kept")
+    assert len({run.repeat for run in runs}) == len(runs) > 1
+    (comparison,) = json.loads(cli("--diffs", "kept", "change", "--json").stdout)
+    assert comparison["baseline"] == [run.name for run in runs]
+
+
 def test_prompts_may_name_a_run(cli, server, tmp_path):
     (tmp_path / "mine.py").write_text(HARMFUL)
     record_of(cli("hurried", *local(server), *QUICK, "--prompts", "mine.py"))

@@ -8,7 +8,7 @@ import pytest
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.workspace import BUILD, TESTS, Workspace, apply_allowed, put, write_files
 from polyglot_harness.records import Turn
-from polyglot_harness.runs.tries import files_in, fresh_folder, read_turns, store_turn
+from polyglot_harness.runs.tries import TRIES, files_in, fresh_folder, read_turns, store_turn
 from support import record_of
 from task_support import ANSWER, make_task, read_task
 
@@ -134,6 +134,8 @@ def test_the_runs_folder_gives_back_a_stored_change_and_a_later_edit_by_hand(wor
     exercise, folder = workspace.exercise, fresh_folder(tmp_path / "run", workspace.exercise)
     change = {"answer.py": None, "lib/a.py": "caf\udce9", "b.py": "1"}
     store_turn(folder, Turn(change))
+    with (folder / TRIES).open("a") as file:
+        file.write('{"files": {"torn')
     assert read_turns(folder) == [Turn(change)]
     write_files(folder, {"b.py": b"\xef\xbb\xbf2\r\n", "helper.py": "A = 2\n"})
     assert files_in(folder, exercise) == {**change, "b.py": "2\n"}

@@ -168,9 +168,10 @@ def test_what_the_results_say_of_themselves_reaches_the_record(tmp_path, capsys)
     assert "Cost: unknown" in err
 
 
-def test_unfinished_and_damaged_results_are_named_and_not_counted(tmp_path):
+@pytest.mark.parametrize("damaged", ['{"tests_outc', '{"tests_outcomes": [true], "cost": NaN}'])
+def test_unfinished_and_damaged_results_are_named_and_not_counted(tmp_path, damaged):
     run = make_run(tmp_path, "run", ["P", "FF", None])
-    (run.folder("python/e001") / rundir.RESULTS).write_text('{"tests_outc')
+    (run.folder("python/e001") / rundir.RESULTS).write_text(damaged)
     row = record(rundir.load_run(run.path))
     assert (row["test_cases"], row["pass_rate_2"]) == (1, 100.0)
     assert "python/e001" in row["caveats"][0]

@@ -137,3 +137,10 @@ def test_a_damaged_result_by_aiders_harness_is_unfinished_as_ours_is(cli, tmp_pa
     (run_dir / "go/exercises/practice/say" / RESULTS).write_text('{"tests_outc')
     assert words(cli("--show", run_dir).stdout)[0].endswith("with 1 more unfinished")
     assert words(cli("--show", run_dir, "-k", "go/say").stdout)[0] == "go/say in fixture-a: unfinished"
+
+
+def test_a_damaged_event_does_not_hide_its_reply(cli, benchmark_dir):
+    cli("run", "--demo", "-k", "leap", "--no-unit-tests")
+    (events,) = benchmark_dir.rglob(".aider.events.jsonl")
+    events.write_text(events.read_text().replace('"kind":"Reply"', '"kind'))
+    assert "This is the exercise's reference solution." in cli("--show", "run", "-k", "leap").stdout

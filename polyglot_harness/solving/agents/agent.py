@@ -261,10 +261,10 @@ class AgentSolver:
             command = replace(self._command(line, {}), scratch=apart, cwd=apart, timeout=300)
             env = {key: text.replace(str(self._scratch), str(apart)) for key, text in command.env.items()}
             done = self._job.sandbox.run(replace(command, env=env), self._job.control)
-        if done.status or not (version := _VERSION.search(done.output)):
+        if done.status:
             hint = "If it needs a file that it cannot see, give --agent-read PATH."
             raise RunStopped(f"{self._name} cannot start: {last_line(done.output)} {hint}")
-        return f"{self._name} {version[0]}"
+        return f"{self._name} {version[0] if (version := _VERSION.search(done.output)) else last_line(done.output)}"
 
     def _diagnose(self, error: type[BaseException] | None, *_: object) -> None:
         """At the end of the exercise, tell the run's diagnosis whether the agent did any work."""

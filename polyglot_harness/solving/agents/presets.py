@@ -1,4 +1,4 @@
-"""How an agent is started. presets.toml has those that --agent knows by name."""
+"""How an agent is started. presets.toml has those that --agent knows, each under the name of its executable."""
 
 import re
 from collections.abc import Callable
