@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from polyglot_harness import __version__
-from polyglot_harness.cli.options import NoRepeats, Options
+from polyglot_harness.cli.options import CommandLine, Options
 from polyglot_harness.control import Activity, Control
 from polyglot_harness.errors import BadInput, HarnessError, Interrupted, LimitReached, stops_the_run
 from polyglot_harness.records import Change, LeftOut, Result, Try, Turn, Usage, Verdict
@@ -35,6 +35,7 @@ from polyglot_harness.runs.tries import (
     store_turn,
     unified_diff,
 )
+from polyglot_harness.sandbox import Sandbox
 from polyglot_harness.settings import Custom
 from polyglot_harness.solving.solver import Job, Solver, SolverFactory
 from polyglot_harness.userfiles import nearest_file, read_text
@@ -42,7 +43,6 @@ from polyglot_harness.views.text import tell, tolerate_any_text
 
 if TYPE_CHECKING:
     from polyglot_harness.judging.judge import Judge
-    from polyglot_harness.sandbox import Sandbox
     from polyglot_harness.stats.compare import compare
 
 __all__ = ["HarnessError", "Job", "Options", "Run", "Turn", "Usage", "app", "compare", "load_run", "run_benchmark"]
@@ -99,7 +99,7 @@ def take_turn(job: Job, solver: Solver, message: str, files: Change) -> Turn:
 
 
 def run_exercise(
-    assignment: Assignment, control: Control, sandbox: "Sandbox", solver: SolverFactory | None = None
+    assignment: Assignment, control: Control, sandbox: Sandbox, solver: SolverFactory | None = None
 ) -> Result | LeftOut:
     """Copy an exercise and do it from its stub. A failure that is not the model's is never scored."""
     from polyglot_harness.cli.readiness import judge_for
@@ -181,7 +181,7 @@ def fan_out(
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
-@app.command(cls=NoRepeats, no_args_is_help=True)
+@app.command(cls=CommandLine, no_args_is_help=True)
 @wraps(Options, updated=())  # typer reads the flags from the fields of Options
 def main(**values: Any) -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):  # `docker stop` and a hang-up are as gentle as Ctrl-C

@@ -19,6 +19,7 @@ from polyglot_harness.errors import BadInput
 from polyglot_harness.exercises.exercise_set import SAMPLE_SET
 from polyglot_harness.exercises.selection import comma_list, language_list
 from polyglot_harness.runs.catalog import find_experiments
+from polyglot_harness.sandbox import available_cpus
 from polyglot_harness.settings import REFERENCE
 
 _everyday, _run, _change, _exercises, _model, _agent, _tests, _limits, _reports = (
@@ -219,8 +220,6 @@ class Options:
 
     @property
     def limits(self) -> Limits:
-        from polyglot_harness.sandbox import available_cpus
-
         max_time = None if self.max_time is None else _seconds(str(self.max_time))
         limits = given(threads=self.threads, max_cost=self.max_cost, max_time=max_time, outage_limit=self.outage_limit)
         return Limits(test_slots=self.test_slots or available_cpus(), **limits)
@@ -263,16 +262,23 @@ class Options:
 # fmt: on
 
 
-class NoRepeats(TyperCommand):
-    """typer would keep the last value of an option that is given twice, and drop the other in silence."""
-
+class CommandLine(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """typer would keep the last value of an option that is given twice, and drop the other in silence."""
         *_, seen = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(seen).items():
             if count > 1 and not option.multiple and (option.metavar or option.secondary_opts):
                 typer.echo(f"{'/'.join([option.opts[0], *option.secondary_opts])} is given more than once.", err=True)
                 raise typer.Exit(BadInput.exit_status)
-        return super().parse_args(ctx, args)
+        if args and self.get_help_option(ctx) not in seen:
+            ctx.meta["given"] = [each for each in dict.fromkeys(seen) if each.name != "names"]
+            ctx.allow_extra_args = True
+        ctx.params["names"] = super().parse_args(ctx, args) or None
+        return []
+
+    def get_params(self, ctx: Any) -> Any:
+        """Only the options that are given. For any value but a switch, even None, typer loads pydantic, slowly."""
+        return ctx.meta.get("given", super().get_params(ctx))
 
 
 def chosen(option: _Choice | None, otherwise: _Choice) -> _Choice:

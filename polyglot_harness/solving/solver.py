@@ -4,16 +4,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from polyglot_harness.control import Control
 from polyglot_harness.exercises.exercise import Exercise
 from polyglot_harness.records import Files, Turn
 from polyglot_harness.runs.logbook import Logbook
+from polyglot_harness.sandbox import Access, Sandbox
 from polyglot_harness.settings import Agent, Settings
-
-if TYPE_CHECKING:  # --stats starts without it
-    from polyglot_harness.sandbox import Access, Sandbox
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,9 @@ class Job:
     settings: Settings
     log: Logbook
     control: Control
-    sandbox: "Sandbox"
+    sandbox: Sandbox
     resources: ExitStack = field(default_factory=ExitStack)  # closed when the exercise ends
-    equip: Callable[[Exercise, Path, Path], "Access"] | None = None  # given a scratch directory and a workspace in it
+    equip: Callable[[Exercise, Path, Path], Access] | None = None  # given a scratch directory and a workspace in it
 
     @property
     def agent(self) -> Agent:
