@@ -75,7 +75,7 @@ def test_the_python_tracks_references_pass(cli, benchmark_dir):
 def test_a_further_tracks_references_pass_and_its_stubs_fail(cli, tmp_path, language):
     if not (track := os.environ.get(variable := f"POLYGLOT_{language.upper()}_TRACK")):
         pytest.skip(f"set {variable}")
-    (declaration,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.DOTALL)
+    *_, declaration = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.DOTALL)
     (tmp_path / "lua.toml").write_text(declaration)
     options = ("--toolchain", "lua.toml") if language == "lua" else ()
     found = yaml.safe_load(cli("--verify", "--repeat", 1, "--exercises-dir", track, *options).stdout)
