@@ -262,7 +262,7 @@ def run_on_loopback(cli, exercises, selection):
         return FORMATS["whole"].render(exercise.stub(), exercise.reference())
 
     with LoopbackModel(respond) as server:
-        record = record_of(cli("run", *AIDER, *local(server), *selection, "--threads", 2))
+        record = record_of(cli("run", *AIDER, *local(server), *selection, "--threads", 2, "--no-fair"))
     print(record)
     assert (record["pass_num_1"], record["pass_num_2"], len(record["languages"])) == (11, 12, 6)
     assert (record["prompt_tokens"], record["completion_tokens"]) == (server.prompt_tokens, server.completion_tokens)

@@ -1,6 +1,7 @@
 """A real two-node Ray cluster. Opt in with POLYGLOT_RAY=1 and the extra `ray`."""
 
 import os
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -106,9 +107,11 @@ def test_against_reuses_replies_and_stops_where_a_local_run_does(cli, start, tin
     with LoopbackModel(second_try_passes) as server, ray_nodes.node(head=True), ray_nodes.node():
         record_of(cli("base", *local(server), "--threads", 4, "--test-command", "python=grep -q 42 answer.py"))
         here = cli("here", *change)
+        shutil.rmtree(next(tmp_path.glob("benchmarks/*--here")))  # or its replies would be reused too
         server.requests.clear()
         process = start("there", *change, "--ray", ray_nodes.ADDRESS)
         stdout, stderr = process.communicate()
-    assert (process.returncode, stdout.splitlines()[-1]) == (3, here.stdout.splitlines()[-1]), stderr
+    verdict = here.stdout.splitlines()[-1].replace("here is", "there is")
+    assert (process.returncode, stdout.splitlines()[-1]) == (3, verdict), stderr
     assert 0 < len(server.requests) < 40
     assert all("Give up" in str(request) for request in server.requests)
