@@ -37,7 +37,11 @@ def reference_run(cli, benchmark_dir, *options):
     ids=["whole", "diff", "whole-all-tests", "diff-all-tests"],
 )
 def test_every_reference_passes(cli, benchmark_dir, real_set, options, tests):
-    assert reference_run(cli, benchmark_dir, "--exercises-dir", real_set, *options) == (225, tests)
+    assert reference_run(cli, benchmark_dir, "--exercises-dir", real_set, "--no-fair", *options) == (225, tests)
+
+
+def test_every_test_runs_with_no_option_given(cli, benchmark_dir, real_set):
+    assert reference_run(cli, benchmark_dir, "--exercises-dir", real_set, "-k", "javascript/grep") == (1, 25)
 
 
 @pytest.mark.parametrize(
@@ -48,19 +52,19 @@ def test_five_references_per_language_pass_in_each_format(cli, benchmark_dir, re
     exercises = open_set(str(real_set))
     ids = [id_ for name in exercises.sizes for id_ in Selector(languages=(name,), count=5).select(exercises.folders)]
     architect = ("architect", "--editor-edit-format") if edit_format.startswith("editor-") else ()
-    options = ("--exercises-dir", real_set, "-k", ",".join(ids), "-e", *architect, edit_format)
+    options = ("--exercises-dir", real_set, "--no-fair", "-k", ",".join(ids), "-e", *architect, edit_format)
     assert reference_run(cli, benchmark_dir, *options)[0] >= 30
 
 
 def test_only_the_free_points_pass_with_no_model(cli, benchmark_dir, real_set):
-    record = record_of(cli("run", "--no-aider", "--exercises-dir", real_set))
+    record = record_of(cli("run", "--no-aider", "--no-fair", "--exercises-dir", real_set))
     results = load_run(benchmark_dir / record["dirname"]).results.values()
     assert sorted(result.id for result in results if result.passed) == FREE_POINTS
     assert (record["test_cases"], record["passes_without_edit"]) == (225, 6)
 
 
 def test_verify_names_the_free_points(cli, real_set):
-    outcome = cli("--verify", "--exercises-dir", real_set)
+    outcome = cli("--verify", "--no-fair", "--exercises-dir", real_set)
     found = yaml.safe_load(outcome.stdout)
     assert (outcome.exit_code, found["references_passed"], found["free_points"]) == (0, 225, FREE_POINTS)
     assert sum(found["tests_skipped_by_default"].values()) == TESTS_SKIPPED

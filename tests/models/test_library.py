@@ -2,8 +2,14 @@
 
 import subprocess
 import sys
+import tomllib
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from loopback import Answer, LoopbackModel, in_turn
+from support import ROOT
 
 # Each round lets the collector find a dropped stream at another point while a new thread's context changes.
 COLLECTS_A_STREAM = """
@@ -38,3 +44,11 @@ def test_collecting_a_dropped_stream_does_not_crash_python():
             [sys.executable, "-X", "dev", "-c", COLLECTS_A_STREAM, server.url], capture_output=True, text=True
         )
     assert ran.returncode == 0, ran.stderr
+
+
+def test_an_install_takes_only_the_minor_version_that_is_tested():
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (allowed,) = [each.specifier for each in map(Requirement, dependencies) if each.name == "litellm"]
+    tested = Version(metadata.version("litellm"))
+    assert tested in allowed
+    assert f"{tested.major}.{tested.minor + 1}" not in allowed
