@@ -68,7 +68,7 @@ class Completed:
     status: int  # 128 + N after signal N
     output: str  # stdout and stderr together; past the cap, the start and the end
     seconds: float
-    lost: float = 0.0  # of those seconds, how many it spent paused or waiting for a processor
+    lost: float = 0.0  # of those seconds, how many it spent paused, or waiting for a processor or the disk
     timed_out: bool = False
     stalled: bool = False  # it lost more time than its deadline can be put off
     free_disk: int = sys.maxsize  # the fewest bytes that were free in scratch while it ran

@@ -24,12 +24,13 @@ import warnings  # noqa: F401 (os.execvpe imports it, when Python's library may 
 # uid, Landlock ruleset, whether it may pass any directory, the number of seccomp(2), and its filter
 Confinement = tuple[int, int, bool, int, bytes]
 Bounds = tuple[float, float, int, int]  # seconds, seconds that may be lost, bytes of memory, threads
-Processes = dict[int, tuple[int, int, float, bool]]  # pid -> bytes of memory, threads, CPU seconds, is runnable
+Processes = dict[int, tuple[int, int, float, bool]]  # pid -> bytes of memory, threads, CPU seconds, is kept waiting
 
 WATCH_INTERVAL = 0.1  # seconds between looks at the caps; an exit is noticed at once
 SILENCE = 1.0  # seconds without a look, or without a word from the harness, that count as a pause
 TICK = 1 / os.sysconf("SC_CLK_TCK")
 KILLED = 128 + signal.SIGKILL
+KEPT_WAITING = ([b"R"], [b"D"])  # a thread's states: it wants a processor, or waits for the disk or for swap
 MEMORY_FIELDS = (b"RssAnon:", b"RssShmem:", b"VmSwap:")
 
 # From linux/prctl.h, linux/capability.h and their neighbours.
@@ -147,7 +148,7 @@ def _give_tmpfiles(requests: int, scratch: str) -> None:
 
 
 class Watch:
-    """Holds a command to its limits, and counts the seconds in which it wanted one processor and did not get it.
+    """Holds a command to its limits, and counts the seconds in which it waited for one processor, or for the disk.
 
     A command that sleeps, or that competes only with its own threads, loses nothing. Each look is a sample, so a
     single one may add or take away too much, and only their sum means something.
@@ -243,8 +244,8 @@ def descendants_by_proc(root: int) -> Processes:
         status = _read(f"/proc/{pid}/task/{threads[-1]}/status") if threads else b""
         kilobytes = sum(int(line.split()[1]) for line in status.splitlines() if line.startswith(MEMORY_FIELDS))
         ticks = sum(map(int, _stat(f"/proc/{pid}")[11:15]))  # its own, and those of the children that it has reaped
-        runnable = any(_stat(f"/proc/{pid}/task/{task}")[:1] == [b"R"] for task in threads)
-        usage[pid] = (kilobytes * 1024, len(threads), ticks * TICK, runnable)
+        waits = any(_stat(f"/proc/{pid}/task/{task}")[:1] in KEPT_WAITING for task in threads)
+        usage[pid] = (kilobytes * 1024, len(threads), ticks * TICK, waits)
     usage.pop(root, None)
     return usage
 

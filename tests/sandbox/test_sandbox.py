@@ -680,3 +680,19 @@ def test_the_public_certificates_can_be_read_offline(kind):
     if not (bundle := Path("/etc/ssl/certs/ca-certificates.crt")).exists():
         pytest.skip("needs Debian's ca-certificates")
     assert shell(sandbox_of(kind), f"grep -q CERTIFICATE {bundle}").status == 0
+
+
+# Until its child has opened the pipe, the kernel holds this process in the state of one that waits for the disk.
+HELD_BY_THE_KERNEL = """
+import os, subprocess
+os.mkfifo("pipe")
+subprocess.Popen("sleep 4; : > pipe", shell=True)
+os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 9, "pipe", os.O_RDONLY, 0)])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize(("code", "timed_out"), [(HELD_BY_THE_KERNEL, False), ("import time; time.sleep(60)", True)])
+def test_a_wait_like_that_for_a_slow_disk_does_not_count_and_a_sleep_does(code, timed_out):
+    with Sandbox().scratch() as directory:
+        assert run_in(Sandbox(), directory, [sys.executable, "-S", "-c", code], timeout=2).timed_out == timed_out
