@@ -17,7 +17,8 @@ from typing import Any
 import httpx
 
 from polyglot_harness.control import Control
-from polyglot_harness.models.gateway.server import CallHandler, Gateway
+from polyglot_harness.models.gateway.handler import CallHandler
+from polyglot_harness.models.gateway.server import Gateway
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import Agent, ModelSettings
 

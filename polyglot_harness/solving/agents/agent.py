@@ -13,7 +13,8 @@ from polyglot_harness.credentials import mask
 from polyglot_harness.errors import ExerciseError, RunStopped, last_line
 from polyglot_harness.exercises.lazy_comments import lazy_comments
 from polyglot_harness.exercises.workspace import BUILD, FILES, TESTS, Workspace, write_files
-from polyglot_harness.models.gateway.server import CallHandler, Gateway
+from polyglot_harness.models.gateway.handler import CallHandler
+from polyglot_harness.models.gateway.server import Gateway
 from polyglot_harness.models.litellm.protocols import PATHS
 from polyglot_harness.models.store import Call, Store
 from polyglot_harness.records import Change, Failure, Turn, Usage

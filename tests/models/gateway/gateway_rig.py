@@ -8,7 +8,8 @@ import pytest
 
 from loopback import LoopbackModel
 from polyglot_harness.control import Control, Limits
-from polyglot_harness.models.gateway.server import CallHandler, Gateway
+from polyglot_harness.models.gateway.handler import CallHandler
+from polyglot_harness.models.gateway.server import Gateway
 from polyglot_harness.runs.logbook import Logbook
 from polyglot_harness.settings import Agent, ModelSettings
 

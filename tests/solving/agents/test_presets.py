@@ -16,7 +16,7 @@ from loopback import Answer, LoopbackModel, Refusal, text_of
 from netns import loopback_only
 from polyglot_harness.exercises.exercise_set import open_set
 from polyglot_harness.exercises.workspace import write_files
-from polyglot_harness.models.gateway.server import CallHandler
+from polyglot_harness.models.gateway.handler import CallHandler
 from polyglot_harness.solving.agents.presets import PRESETS
 from support import SAMPLE, local, record_of
 
